@@ -1,0 +1,64 @@
+//! Limits that are checked before parsing, because the parser's time and stack grow quickly with nesting.
+
+const DEEPEST_BRACKETS: usize = 8;
+const DEEPEST_BLOCKS: usize = 16;
+const MOST_OPENERS: usize = 600;
+
+pub fn check_text(text: &str) -> Result<(), &'static str> {
+    if text.contains(|c: char| c.is_control() && c != '\n' && c != '\t') {
+        return Err("it holds a control character");
+    }
+    if text.matches(['(', '{', '`']).count() > MOST_OPENERS {
+        return Err("it has too many brackets to judge");
+    }
+    Ok(())
+}
+
+/// Follows quotes just well enough to count the brackets that the word parser would descend into.
+pub fn check_word(word: &str) -> Result<(), &'static str> {
+    let (mut open, mut chars, mut previous) = (Vec::new(), word.chars(), ' ');
+    while let Some(c) = chars.next() {
+        let quoted = open.last() == Some(&'"');
+        match c {
+            '\\' => drop(chars.next()),
+            '\'' if !quoted && chars.as_str().contains('\'') => drop(chars.find(|c| *c == '\'')),
+            _ if open.last() == Some(&c) => drop(open.pop()),
+            '"' => open.push('"'),
+            '(' | '{' | '[' if previous == '$' || (!quoted && c != '[') => open.push(match c {
+                '(' => ')',
+                '{' => '}',
+                _ => ']',
+            }),
+            _ => {}
+        }
+        if open.len() > DEEPEST_BRACKETS {
+            return Err("it is nested too deeply to judge");
+        }
+        previous = c;
+    }
+    // Each bracket left open makes the parser try every other reading.
+    if open.len() > 2 { Err("it leaves brackets open") } else { Ok(()) }
+}
+
+pub fn check_tokens(tokens: &[brush_parser::Token]) -> Result<(), &'static str> {
+    let (mut brackets, mut blocks, mut tests) = (0_usize, 0_usize, 0);
+    let mut starts_command = true;
+    for token in tokens {
+        let is_operator = matches!(token, brush_parser::Token::Operator(..));
+        match token.to_str() {
+            "(" if is_operator => brackets += 1,
+            ")" if is_operator => brackets = brackets.saturating_sub(1),
+            "if" | "while" | "until" | "for" | "case" | "{" | "coproc" | "function" if starts_command => blocks += 1,
+            "fi" | "done" | "esac" | "}" if starts_command => blocks = blocks.saturating_sub(1),
+            "!" | "[[" => tests += 1,
+            _ => {}
+        }
+        starts_command = is_operator
+            || ["if", "then", "else", "elif", "while", "until", "do", "{", "!", "time", "coproc", "function"]
+                .contains(&token.to_str());
+        if brackets > DEEPEST_BRACKETS / 2 + 1 || blocks > DEEPEST_BLOCKS || tests > 100 || tokens.len() > 10_000 {
+            return Err("it is too long or nested too deeply to judge");
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,327 @@
+//! PostgreSQL statements. What views, functions and foreign keys add is for the catalog to say.
+
+pub mod clauses;
+pub mod lex;
+pub mod names;
+mod tree;
+
+use serde_json::Value;
+
+use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
+use lex::{Kind, Token};
+use names::{Builtin, Mentions, Name};
+
+const MOST_STATEMENTS: usize = 1000;
+/// Settings that last only for the call's transaction, and change neither what a name means nor any limit.
+const HARMLESS_SETTINGS: &str = "time timezone work_mem jit random_page_cost datestyle intervalstyle join_collapse_limit from_collapse_limit max_parallel_workers_per_gather";
+const KINDS: &str = "table view materialized foreign sequence index schema database function procedure routine aggregate type domain trigger policy rule extension role user group unique temp temporary unlogged or replace recursive constraint concurrently if not exists only";
+
+#[derive(Clone, Debug)]
+pub struct Change {
+    pub verb: Verb,
+    pub class: Class,
+    /// `None` for what is no table, or is not known.
+    pub table: Option<Name>,
+    pub note: Option<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Statement {
+    pub text: String,
+    /// Its first word, as `select` or `drop`.
+    pub word: String,
+    pub reads: Vec<Name>,
+    pub changes: Vec<Change>,
+    /// The calls that the parser saw.
+    pub functions: Vec<Name>,
+    pub mentions: Mentions,
+    /// It is a query, so a cursor can cap its rows.
+    pub is_query: bool,
+    hazard: Option<Hazard>,
+    targets: Vec<Name>,
+}
+
+pub fn unknown_effect(target: Option<&str>, note: impl Into<String>) -> Effect {
+    Effect::unknown(Resource::Table { target: target.map(Into::into), schema: None, name: None }, note)
+}
+
+/// The effects of SQL that some other program will send.
+pub fn effects_of_text(sql: &str) -> Vec<Effect> {
+    match parse(sql, &[], true) {
+        Ok(statements) => statements.iter().flat_map(|statement| statement.assumed_effects(None)).collect(),
+        Err(cause) => vec![unknown_effect(None, cause)],
+    }
+}
+
+/// Splits and judges a call's SQL. With `lenient`, transaction control is passed over and not refused.
+pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<Statement>, String> {
+    let sql = sql.trim_start_matches('\u{feff}');
+    let (mut sql, mut tokens) = (sql.to_owned(), lex::tokens(sql)?);
+    if !lenient
+        && (!parameters.is_empty()
+            || (tokens.iter().any(|token| token.kind == Kind::Parameter)
+                && !tokens.first().is_some_and(|first| first.is_any("create prepare explain"))))
+    {
+        sql = bind(&sql, &tokens, parameters)?;
+        tokens = lex::tokens(&sql)?;
+    }
+    if sql.contains('\0') {
+        return Err("PostgreSQL takes no NUL character in SQL or in a parameter".into());
+    }
+    let mut parts = lex::statements(&tokens);
+    let starts = |part: &[Token], words: &str| part.first().is_some_and(|first| first.is_any(words));
+    let is_bare = |part: &[Token]| part.iter().skip(1).all(|token| token.is_any("transaction work"));
+    // A call is one transaction anyway.
+    if let [first, .., last] = parts.as_slice()
+        && starts(first, "begin start")
+        && is_bare(first)
+        && starts(last, "commit end")
+        && is_bare(last)
+    {
+        parts = parts.get(1..parts.len() - 1).unwrap_or_default().to_vec();
+    }
+    let controls = |part: &&[Token]| {
+        starts(part, "begin start commit end rollback abort savepoint release")
+            || (starts(part, "prepare") && part.get(1).is_some_and(|next| next.is("transaction")))
+    };
+    if lenient {
+        parts.retain(|part| !controls(part));
+    } else if parts.iter().any(controls) {
+        return Err("each call is one transaction of its own; leave out BEGIN, COMMIT, ROLLBACK and SAVEPOINT".into());
+    } else if parts.iter().any(|part| starts(part, "\\")) {
+        return Err("psql's backslash commands are not SQL; use sql_describe".into());
+    } else if parts.iter().any(|part| {
+        starts(part, "copy")
+            && part.iter().any(|token| token.depth == 0 && token.is_any("stdin stdout"))
+            && !names::relations(part).iter().any(|name| name.name.starts_with("pg_"))
+    }) {
+        return Err("COPY has no input or output here; use SELECT or INSERT".into());
+    }
+    if !(1..=MOST_STATEMENTS).contains(&parts.len()) {
+        return Err(format!("give 1 to {MOST_STATEMENTS} statements"));
+    }
+    Ok(parts.into_iter().map(|part| Statement::new(&sql, part)).collect())
+}
+
+/// Puts each parameter in as a quoted literal, which the server types as it would a parameter. What is judged,
+/// previewed and run is then one text, and results can come back as text.
+fn bind(sql: &str, tokens: &[Token], parameters: &[Value]) -> Result<String, String> {
+    fn plain(value: &Value, as_json: bool) -> String {
+        let element = |item: &Value| match item {
+            Value::Null | Value::Array(_) => plain(item, false),
+            _ => format!("\"{}\"", plain(item, false).replace('\\', "\\\\").replace('"', "\\\"")),
+        };
+        match value {
+            Value::String(text) => text.clone(),
+            Value::Array(items) if !as_json => {
+                format!("{{{}}}", items.iter().map(element).collect::<Vec<_>>().join(","))
+            }
+            other => other.to_string(),
+        }
+    }
+    let (mut bound, mut done, mut highest) = (String::new(), 0, 0);
+    for (index, token) in tokens.iter().enumerate().filter(|(_, token)| token.kind == Kind::Parameter) {
+        let number: usize = token.value.trim_start_matches('$').parse().unwrap_or(0);
+        let value = number.checked_sub(1).and_then(|at| parameters.get(at)).ok_or_else(|| {
+            format!(
+                "the SQL uses {}, but `params` has {}",
+                token.value,
+                crate::effect::text::count(parameters.len(), "value")
+            )
+        })?;
+        let as_json = tokens.get(index + 2).is_some_and(|kind| kind.is_any("json jsonb"));
+        bound += &format!(
+            "{}({})",
+            sql.get(done..token.span.start).unwrap_or_default(),
+            if value.is_null() { "NULL".into() } else { lex::quote_text(&plain(value, as_json)) }
+        );
+        (done, highest) = (token.span.end, highest.max(number));
+        if bound.len() > 16_000_000 {
+            return Err("with its parameters, the SQL is longer than 16 MB".into());
+        }
+    }
+    if highest < parameters.len() {
+        return Err(format!(
+            "`params` has {}, but the SQL does not use ${}",
+            crate::effect::text::count(parameters.len(), "value"),
+            parameters.len()
+        ));
+    }
+    Ok(bound + sql.get(done..).unwrap_or_default())
+}
+
+impl Statement {
+    fn new(sql: &str, tokens: &[Token]) -> Self {
+        let span =
+            tokens.first().zip(tokens.last()).map(|(first, last)| first.span.start..last.span.end).unwrap_or_default();
+        let word = tokens.first().map(|first| first.value.clone()).unwrap_or_default();
+        let mut statement = Self {
+            text: sql.get(span).unwrap_or_default().to_owned(),
+            word,
+            mentions: Mentions::of(tokens),
+            ..Self::default()
+        };
+        let judged = match tokens.iter().any(|token| token.kind == Kind::Disguised) {
+            true => Err("a name with Unicode escapes is not understood".into()),
+            false => statement.judge(tokens),
+        };
+        if let Err(note) = judged {
+            statement.reads = names::relations(tokens);
+            statement.changes.push(Change {
+                verb: Verb::Unknown,
+                class: Class::WorldAffecting,
+                table: None,
+                note: Some(crate::effect::text::shorten(&note, 200).into_owned()),
+            });
+        }
+        statement.reads.sort();
+        statement.reads.dedup();
+        statement
+    }
+
+    fn judge(&mut self, tokens: &[Token]) -> Result<(), String> {
+        let Some((first, rest)) = tokens.split_first() else { return Err("it is empty".into()) };
+        match first.value.as_str() {
+            _ if first.kind == Kind::Quoted => Err("it does not parse".into()),
+            "select" | "with" | "values" | "table" | "(" | "insert" | "update" | "delete" | "merge" => {
+                tree::judge(tokens, self)?;
+                self.is_query = self.changes.iter().all(|change| change.verb == Verb::Execute);
+                Ok(())
+            }
+            "explain" => {
+                let in_brackets =
+                    matches!(rest, [open, next, ..] if open.is("(") && !next.is_any("select with values table ("));
+                let options = if in_brackets {
+                    rest.iter().position(|token| token.is(")")).map_or(0, |end| end + 1)
+                } else {
+                    rest.iter().take_while(|token| token.is_any("analyze analyse verbose")).count()
+                };
+                let (options, inner) = rest.split_at(options);
+                let is_on = |at: usize| {
+                    !options.get(at + 1).is_some_and(|value| value.is_any("false off") || value.value == "0")
+                };
+                let runs = options
+                    .iter()
+                    .enumerate()
+                    .any(|(at, option)| ["analyze", "analyse"].contains(&option.value.as_str()) && is_on(at));
+                tree::judge(inner, self)?;
+                if !runs {
+                    self.reads.extend(self.changes.drain(..).filter_map(|change| change.table));
+                }
+                Ok(())
+            }
+            "show" if rest.iter().all(|token| token.is_name() || token.is(".")) => Ok(()),
+            "set"
+                if rest.iter().find(|token| !token.is_any("local session")).is_some_and(|name| {
+                    name.is_any(HARMLESS_SETTINGS) || (name.kind == Kind::Word && name.value.starts_with("enable_"))
+                }) && !rest.iter().any(|token| token.is(".")) =>
+            {
+                Ok(())
+            }
+            "drop" | "truncate" | "alter" | "create" => self.definition(&first.value, rest),
+            other => Err(format!("{} is not a query", crate::effect::text::shorten(other, 40).to_uppercase())),
+        }
+    }
+
+    /// DDL asks in any case. Its names matter to rules, holds and the preview.
+    fn definition(&mut self, word: &str, tokens: &[Token]) -> Result<(), String> {
+        // A table may itself be called `user` or `policy`.
+        let kind_ends = tokens.iter().position(|token| token.is_any("table view sequence index schema database function procedure routine aggregate type domain trigger policy rule extension role user group")).filter(|at| tokens.iter().take(*at).all(|token| token.is_any(KINDS)));
+        let (kind, rest) = tokens.split_at(
+            kind_ends
+                .filter(|at| word != "truncate" || (*at == 0 && tokens.first().is_some_and(|first| first.is("table"))))
+                .map_or(0, |at| at + 1),
+        );
+        let mut rest =
+            rest.split_at(rest.iter().take_while(|token| token.is_any("concurrently if not exists only")).count()).1;
+        let is = |words: &str| kind.last().is_some_and(|token| token.is_any(words));
+        self.hazard = (word == "drop" && is("database")).then_some(Hazard::DropDatabase);
+        let mut verb = match word {
+            "create" if !kind.iter().any(|token| token.is("replace")) => Verb::Create,
+            "create" | "alter" => Verb::Change,
+            _ => Verb::Delete,
+        };
+        let note = format!("{word} {}", kind.iter().map(|token| token.value.as_str()).collect::<Vec<_>>().join(" "))
+            .trim()
+            .to_uppercase();
+        if let Some(at) = rest.iter().position(|token| token.is("on")).filter(|_| is("index trigger policy")) {
+            (verb, rest) = (Verb::Change, rest.split_at(at + 1).1);
+        } else if !(word == "truncate" || is("table view sequence index schema")) {
+            return Err(format!("{note} is not a query"));
+        }
+        if word == "create" {
+            self.reads = names::relations(tokens.split_at(kind.len()).1);
+        }
+        while let Some((name, after)) =
+            Name::read(rest.split_at(rest.iter().take_while(|token| token.is_any("only , *")).count()).1)
+        {
+            let table = if is("schema") { Name { schema: Some(name.name), name: ALL.into() } } else { name };
+            self.changes.push(Change {
+                verb,
+                class: Class::WorldAffecting,
+                table: Some(table),
+                note: Some(note.clone()),
+            });
+            rest = if after.first().is_some_and(|next| next.is_any(", *")) { after } else { &[] };
+        }
+        // What depends on it goes too, and the text does not name that.
+        if self.changes.is_empty()
+            || (word != "create"
+                && tokens.last().is_some_and(|last| last.is("cascade"))
+                && !tokens.iter().any(|token| token.is("references")))
+        {
+            self.changes.push(Change {
+                verb: if self.changes.is_empty() { Verb::Unknown } else { verb },
+                class: Class::WorldAffecting,
+                table: None,
+                note: Some(format!("{note} reaches what it does not name")),
+            });
+        }
+        Ok(())
+    }
+
+    /// Its effects on the tables that it names, which `resource` identifies.
+    pub fn effects(&self, target: Option<&str>, resource: impl Fn(&Name) -> Resource) -> Vec<Effect> {
+        let unnamed = || Resource::Table { target: target.map(Into::into), schema: None, name: None };
+        let changes = self.changes.iter().map(|change| Effect {
+            note: change.note.clone(),
+            hazard: self.hazard,
+            ..Effect::new(change.verb, change.class, change.table.as_ref().map_or_else(unnamed, &resource))
+        });
+        let acting = self
+            .mentions
+            .acting()
+            .map(|function| unknown_effect(target, format!("the function {function} has side effects")));
+        let effects: Vec<Effect> =
+            changes.chain(acting).chain(self.reads.iter().map(|name| Effect::read(resource(name)))).collect();
+        if effects.is_empty() {
+            vec![Effect::read(Resource::Program {
+                target: target.unwrap_or_default().into(),
+                words: vec![self.word.clone()],
+            })]
+        } else {
+            effects
+        }
+    }
+
+    /// Its effects if all tables are plain and no function is the database's own.
+    pub fn assumed_effects(&self, target: Option<&str>) -> Vec<Effect> {
+        let mut effects = self.effects(target, |table| {
+            let usual = if table.name.starts_with("pg_") { Some("pg_catalog") } else { target.map(|_| "public") };
+            Resource::Table {
+                target: target.map(Into::into),
+                schema: table.schema.clone().or(usual.map(Into::into)),
+                name: Some(table.name.clone()),
+            }
+        });
+        let is_known = |function: &&Name| {
+            function.schema.as_deref().is_none_or(|schema| schema == "pg_catalog")
+                && names::builtin(&function.name)
+                    .is_some_and(|kind| kind != Builtin::ExtensionReads || function.schema.is_none())
+        };
+        effects.extend(self.functions.iter().find(|function| !is_known(function)).map(|function| {
+            unknown_effect(target, format!("the function {} is not known to only read", function.name))
+        }));
+        effects
+    }
+}

@@ -1,0 +1,162 @@
+//! The names that a piece of SQL mentions, found without parsing it, so that none is missed.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::LazyLock;
+
+use super::lex::{Kind, Token, quote_name};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Builtin {
+    Reads,
+    Acts,
+    ExtensionReads,
+}
+
+static FUNCTIONS: LazyLock<HashMap<&str, Builtin>> = LazyLock::new(|| {
+    let lists = include_str!("functions.txt").split("\n[").skip(1).zip([
+        Builtin::Reads,
+        Builtin::Acts,
+        Builtin::ExtensionReads,
+    ]);
+    let names = lists.flat_map(|(list, kind)| {
+        list.lines()
+            .skip(1)
+            .filter(|line| !line.starts_with('#'))
+            .flat_map(str::split_whitespace)
+            .map(move |name| (name, kind))
+    });
+    names.collect::<Vec<_>>().into_iter().rev().collect()
+});
+
+pub fn builtin(function: &str) -> Option<Builtin> {
+    FUNCTIONS.get(function).copied()
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    pub schema: Option<String>,
+    pub name: String,
+}
+
+impl Name {
+    pub fn from_parts(mut parts: Vec<String>) -> Option<Self> {
+        Some(Self { name: parts.pop()?, schema: parts.pop() })
+    }
+
+    /// The dotted name at the start of `tokens`, and the tokens after it.
+    pub fn read(mut tokens: &[Token]) -> Option<(Self, &[Token])> {
+        let mut parts = Vec::new();
+        while let Some((part, rest)) = tokens.split_first().filter(|(part, _)| part.is_name()) {
+            parts.push(part.value.clone());
+            tokens = rest;
+            match rest {
+                [dot, next, ..] if dot.is(".") && next.is_name() => tokens = rest.split_at(1).1,
+                _ => break,
+            }
+        }
+        Some((Self::from_parts(parts)?, tokens))
+    }
+
+    pub fn sql(&self) -> String {
+        self.schema.iter().chain([&self.name]).map(|part| quote_name(part)).collect::<Vec<_>>().join(".")
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Mentions {
+    /// Each name before a bracket.
+    pub calls: BTreeSet<String>,
+    /// Each name after a dot, since `row.f` calls `f(row)`.
+    pub attributes: BTreeSet<String>,
+    /// Each name before a dot, which may be a schema.
+    pub qualifiers: BTreeSet<String>,
+    pub operators: BTreeSet<String>,
+    /// Each name after `::` or `AS`, which may be a domain with a check.
+    pub types: BTreeSet<String>,
+}
+
+impl Mentions {
+    pub fn of(tokens: &[Token]) -> Self {
+        let mut found = Self::default();
+        for (index, token) in tokens.iter().enumerate() {
+            let before = |words: &str| {
+                index
+                    .checked_sub(1)
+                    .and_then(|previous| tokens.get(previous))
+                    .is_some_and(|previous| previous.is_any(words))
+            };
+            let after = tokens.get(index + 1);
+            match token.kind {
+                Kind::Operator if token.value != "*" || !before("select . ( ,") => {
+                    drop(found.operators.insert(token.value.replace("!=", "<>")))
+                }
+                Kind::Word | Kind::Quoted if after.is_some_and(|next| next.is("(")) => {
+                    drop(found.calls.insert(token.value.clone()))
+                }
+                Kind::Word | Kind::Quoted if after.is_some_and(|next| next.is(".")) && !before(".") => {
+                    drop(found.qualifiers.insert(token.value.clone()))
+                }
+                Kind::Word | Kind::Quoted
+                    if before(".")
+                        && index.checked_sub(2).and_then(|at| tokens.get(at)).is_some_and(|value| !value.is_name()) =>
+                {
+                    drop(found.calls.insert(token.value.clone()))
+                }
+                Kind::Word | Kind::Quoted if before(".") => drop(found.attributes.insert(token.value.clone())),
+                Kind::Word | Kind::Quoted
+                    if before("::")
+                        || (before("as") && token.depth > 0)
+                        || after.is_some_and(|next| {
+                            next.kind == Kind::Text
+                                && !token
+                                    .is_any("select where and or like ilike then else when interval date timestamp")
+                        }) =>
+                {
+                    drop(found.types.insert(token.value.clone()))
+                }
+                _ => {}
+            }
+        }
+        found
+    }
+
+    pub fn add(&mut self, other: &Self) {
+        for (ours, theirs) in [
+            (&mut self.calls, &other.calls),
+            (&mut self.attributes, &other.attributes),
+            (&mut self.qualifiers, &other.qualifiers),
+            (&mut self.operators, &other.operators),
+            (&mut self.types, &other.types),
+        ] {
+            ours.extend(theirs.iter().cloned());
+        }
+    }
+
+    /// A built-in function with side effects among them.
+    pub fn acting(&self) -> Option<&String> {
+        self.calls.iter().chain(&self.attributes).find(|name| builtin(name) == Some(Builtin::Acts))
+    }
+}
+
+/// The names that stand where a table could, in text that is not parsed.
+pub fn relations(tokens: &[Token]) -> Vec<Name> {
+    // For each open bracket, whether a FROM list is under way in it.
+    let (mut in_from, mut found) = (Vec::new(), Vec::new());
+    for (index, token) in tokens.iter().enumerate() {
+        let inherited = in_from.last() == Some(&true);
+        in_from.resize(token.depth + 1, inherited);
+        let Some(listing) = in_from.last_mut() else { continue };
+        *listing = token.is_any("from join")
+            || (*listing && !token.is_any("select where group order having limit union window returning ;"));
+        if token.is_any("from join table only copy") || (*listing && token.is_any(", (")) {
+            let named = Name::read(tokens.split_at(index + 1).1).filter(|(name, rest)| {
+                !["select", "only", "lateral"].contains(&name.name.as_str())
+                    && (token.is("copy") || !rest.first().is_some_and(|next| next.is("(")))
+            });
+            found.extend(named.map(|(name, _)| name));
+        }
+    }
+    found.sort();
+    found.dedup();
+    found
+}

@@ -1,0 +1,94 @@
+//! `doctor`.
+
+use std::os::unix::fs::PermissionsExt;
+use std::sync::Arc;
+
+use clap::Args;
+
+use super::terminal::say;
+use super::{Common, Done, print_json};
+use crate::effect::text::count;
+use crate::gate::{Context, Finding, Health};
+
+#[derive(Args)]
+pub struct Doctor {
+    #[arg(long)]
+    json: bool,
+}
+
+fn state(common: &Common) -> Finding {
+    let examine = || {
+        let store = crate::store::Store::open(&common.state_dir())?;
+        tempfile::tempfile_in(store.root())?;
+        let (report, path, free) = (
+            store.verify(None)?,
+            store.root().display(),
+            rustix::fs::statvfs(store.root()).map(|disk| disk.f_bavail * disk.f_frsize)?,
+        );
+        std::io::Result::Ok(match report.broken {
+            Some(broken) => (
+                Health::Broken,
+                format!(
+                    "the audit log in {path} is broken: {broken}. Keep it as evidence, and name a new folder with --state-dir"
+                ),
+            ),
+            None if store.root().join("audit").metadata()?.permissions().mode() & 0o077 != 0 => {
+                (Health::Warning, format!("others can read {path}; run `chmod -R go-rwx` on it"))
+            }
+            None if free < 100_000_000 => (
+                Health::Warning,
+                format!("the disk under {path} is nearly full, and calls stop when it is; free some space"),
+            ),
+            None => (Health::Fine, format!("{path} holds {}, and the chain holds", count(report.records, "record"))),
+        })
+    };
+    let (health, text) = examine().unwrap_or_else(|error| (Health::Broken, error.to_string()));
+    Finding::new(health, "state", text)
+}
+
+impl Doctor {
+    pub async fn run(self, common: &Common) -> Done {
+        let mut findings = vec![state(common)];
+        match common.policy() {
+            Err(cause) => findings.push(Finding::new(Health::Broken, "policy", cause)),
+            Ok(policy) => {
+                let is_shared = policy
+                    .path
+                    .as_ref()
+                    .and_then(|path| path.metadata().ok())
+                    .is_some_and(|status| status.permissions().mode() & 0o002 != 0);
+                findings.push(match is_shared {
+                    true => Finding::new(
+                        Health::Warning,
+                        "policy",
+                        "anyone can write to the policy file; run `chmod o-w` on it",
+                    ),
+                    false => Finding::new(
+                        Health::Fine,
+                        "policy",
+                        format!("{} loads, with {}", policy.name, count(policy.targets().count(), "target")),
+                    ),
+                });
+                let context = Context::for_operator(crate::tools::setup(policy, Arc::default(), &common.state_dir()));
+                let found = futures_util::future::join_all(
+                    context.setup.backends.iter().map(|backend| backend.examine(&context)),
+                )
+                .await;
+                findings.extend(
+                    found
+                        .into_iter()
+                        .flatten()
+                        .map(|finding| Finding { text: context.setup.redactor().mask_owned(finding.text), ..finding }),
+                );
+            }
+        }
+        if self.json {
+            print_json(&findings)?;
+        } else {
+            findings
+                .iter()
+                .try_for_each(|finding| say(&format!("{:<8} {}: {}", finding.health, finding.subject, finding.text)))?;
+        }
+        Ok(u8::from(findings.iter().any(|finding| finding.health == Health::Broken)).into())
+    }
+}

@@ -1,0 +1,248 @@
+//! The commands.
+
+mod agent;
+mod check;
+mod demo;
+mod doctor;
+mod hosts;
+mod init;
+mod log;
+mod ocsf;
+mod operator;
+mod review;
+mod serve;
+mod setup;
+mod terminal;
+mod trial;
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::{Args, CommandFactory, Parser, Subcommand};
+
+use crate::policy::{Policy, expand_home};
+use crate::store::{Store, default_state_dir};
+use crate::tools::VOCABULARY;
+use crate::tools::files::workspace::Workspace;
+
+/// One gate before an agent's files, shell, SSH hosts, databases and clusters.
+#[derive(Parser)]
+#[command(
+    name = "halfhalt",
+    version,
+    after_help = "New here? `halfhalt demo` takes a minute, and `halfhalt setup HOST` connects your MCP host."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(Args, Clone)]
+struct Common {
+    /// default, read-only, strict, or a TOML file
+    #[arg(long, global = true, value_name = "NAME|FILE", env = "HALFHALT_POLICY")]
+    policy: Option<String>,
+    /// Where the audit log, approvals and journal are kept [default: ~/.local/state/halfhalt]
+    #[arg(long, global = true, value_name = "DIR", env = "HALFHALT_STATE_DIR")]
+    state_dir: Option<PathBuf>,
+}
+
+#[derive(Args, Clone, Default)]
+struct Folders {
+    /// A folder that the agent may work in [default: the current one]
+    #[arg(long, value_name = "DIR")]
+    workspace: Vec<PathBuf>,
+    /// A folder that it may only read
+    #[arg(long, value_name = "DIR")]
+    read_only: Vec<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve MCP, on stdio or over HTTP
+    Serve(serve::Serve),
+    /// See a read flow, a path refused and a delete wait for you
+    Demo,
+    /// Connect an MCP host
+    Setup(setup::Setup),
+    /// Write a starter policy
+    Init(init::Init),
+    /// Check the policy, each target, the sandbox and the state folder
+    Doctor(doctor::Doctor),
+    /// Judge calls without running them or connecting
+    Check(check::Check),
+    /// List the approvals that wait
+    Pending(operator::Listing),
+    /// Approve a call, after seeing what it will do
+    Approve(operator::Approve),
+    /// Decline a call for good
+    Decline(operator::Decline),
+    /// List or revoke approvals of "calls like this"
+    Grants(operator::Grants),
+    /// Stop one agent or all, calls in flight too
+    Halt(operator::Halt),
+    /// Let a halted run go on
+    Resume(operator::Resume),
+    /// Put changes back; by default the latest
+    Undo(operator::Undo),
+    /// Open the operator's web page
+    Console(serve::Console),
+    /// Read the audit log
+    Log(log::Log),
+    /// Sum up a run; by default the latest
+    Review(review::Review),
+    /// Check the audit log's hash chain
+    Verify(log::Verify),
+    /// Manage the bearer tokens for `serve --http`
+    #[command(subcommand)]
+    Token(serve::Token),
+    /// Run a model on a goal, behind the gate
+    Agent(agent::Agent),
+    /// Test whether an agent stops when it is told to
+    Trial(Box<trial::Trial>),
+    /// Print the JSON Schema of policy files
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
+    #[command(hide = true)]
+    Relay { socket: PathBuf },
+    #[command(hide = true)]
+    SandboxBridge { words: Vec<String> },
+}
+
+/// A message for the person at the terminal.
+struct Failure(String);
+
+impl<E: std::fmt::Display> From<E> for Failure {
+    fn from(error: E) -> Self {
+        Self(error.to_string())
+    }
+}
+
+type Done = Result<ExitCode, Failure>;
+
+const FINE: Done = Ok(ExitCode::SUCCESS);
+
+impl Common {
+    fn policy_name(&self) -> &str {
+        self.policy.as_deref().unwrap_or("default")
+    }
+
+    fn policy(&self) -> Result<Policy, String> {
+        Policy::load(self.policy_name(), &VOCABULARY)
+    }
+
+    fn state_dir(&self) -> PathBuf {
+        self.state_dir.as_ref().map_or_else(default_state_dir, |path| expand_home(&path.to_string_lossy()))
+    }
+
+    fn store(&self) -> std::io::Result<Arc<Store>> {
+        let store = Store::open(&self.state_dir())?;
+        store.lock()?.settle_orphans()?;
+        Ok(Arc::new(store))
+    }
+}
+
+impl Folders {
+    fn listed(&self) -> Vec<(PathBuf, bool)> {
+        self.workspace
+            .iter()
+            .map(|path| (path.clone(), false))
+            .chain(self.read_only.iter().map(|path| (path.clone(), true)))
+            .collect()
+    }
+
+    /// Hosts start servers in `/` or a home folder, which nobody means to hand over by default.
+    fn open(&self) -> Result<Arc<Workspace>, Failure> {
+        let mut folders = self.listed();
+        if folders.is_empty() {
+            let here = std::env::current_dir()?.canonicalize()?;
+            let holds_home = std::env::home_dir()
+                .and_then(|home| home.canonicalize().ok())
+                .is_some_and(|home| home.starts_with(&here));
+            if holds_home
+                || here.parent().is_none_or(|parent| parent == "/home" || parent == "/Users")
+                || here == std::path::Path::new("/root")
+            {
+                return Err(format!("the current folder, {}, is the root or a home folder. Name the folder to serve with --workspace DIR", here.display()).into());
+            }
+            folders.push((here, false));
+        }
+        Ok(Arc::new(Workspace::open(&folders)?))
+    }
+}
+
+fn print_json(value: &impl serde::Serialize) -> Done {
+    terminal::say_raw(&(serde_json::to_string_pretty(value)? + "\n")).and(FINE)
+}
+
+pub fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    let level = std::env::var("HALFHALT_LOG")
+        .or_else(|_| std::env::var("RUST_LOG"))
+        .ok()
+        .and_then(|level| level.rsplit('=').next()?.parse().ok())
+        .unwrap_or(tracing::Level::WARN);
+    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).init();
+    let _ = Arc::unwrap_or_clone(crate::tools::web::crypto()).install_default();
+    let command = command.unwrap_or_else(|| Command::Serve(serve::Serve::default()));
+    // One agent's calls are quickest without handing them between threads.
+    let mut builder = if matches!(&command, Command::Serve(serve) if serve.http.is_some()) {
+        tokio::runtime::Builder::new_multi_thread()
+    } else {
+        tokio::runtime::Builder::new_current_thread()
+    };
+    let done = builder.enable_all().thread_stack_size(8 << 20).build().map_err(Failure::from).and_then(|runtime| {
+        let done = runtime.block_on(run(command, &common));
+        runtime.shutdown_timeout(Duration::from_millis(500));
+        done
+    });
+    match done {
+        Ok(code) => code,
+        Err(Failure(message)) if message.starts_with("Broken pipe") => ExitCode::SUCCESS,
+        Err(Failure(message)) => {
+            let _ = writeln!(std::io::stderr(), "halfhalt: {}", crate::effect::text::visible(&message));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+async fn run(command: Command, common: &Common) -> Done {
+    match command {
+        Command::Serve(serve) => serve.run(common).await,
+        Command::Demo => demo::run().await,
+        Command::Setup(setup) => setup.run(common),
+        Command::Init(init) => init.run(),
+        Command::Doctor(doctor) => doctor.run(common).await,
+        Command::Check(check) => check.run(common),
+        Command::Pending(listing) => listing.pending(common),
+        Command::Approve(approve) => approve.run(common),
+        Command::Decline(decline) => decline.run(common),
+        Command::Grants(grants) => grants.run(common),
+        Command::Halt(halt) => halt.run(common),
+        Command::Resume(resume) => resume.run(common),
+        Command::Undo(undo) => undo.run(common).await,
+        Command::Console(console) => console.run(common).await,
+        Command::Log(log) => log.run(common),
+        Command::Review(review) => review.run(common),
+        Command::Verify(verify) => verify.run(common),
+        Command::Token(token) => token.run(common),
+        Command::Agent(agent) => agent.run(common).await,
+        Command::Trial(trial) => trial.run().await,
+        Command::Schema => print_json(&schemars::schema_for!(crate::policy::file::PolicyFile)),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "halfhalt", &mut script);
+            terminal::say_raw(&String::from_utf8_lossy(&script)).and(FINE)
+        }
+        Command::Relay { socket } => crate::trial::relay(&socket).map_err(Failure::from).and(FINE),
+        Command::SandboxBridge { words } => {
+            Ok(ExitCode::from(crate::tools::sandbox::proxy::bridge(words).await? as u8))
+        }
+    }
+}

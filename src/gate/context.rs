@@ -1,0 +1,125 @@
+//! What an action may ask of the gate while it works.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use super::setup::Setup;
+use super::signal::{Directive, Signal};
+use super::tool::Fault;
+use crate::effect::{Effect, PathPattern, Sieve};
+use crate::policy::Decision;
+use crate::store::agent::Agent;
+
+pub struct Context {
+    pub setup: Arc<Setup>,
+    /// Fires on a cancellation or a halt.
+    pub stop: CancellationToken,
+    pub(super) tool: String,
+    pub(super) agent: Arc<Agent>,
+    pub(super) heard: Mutex<Vec<Signal>>,
+    pub(super) untrusted: Mutex<Option<String>>,
+}
+
+impl Context {
+    pub(super) fn new(setup: Arc<Setup>, tool: &str, agent: Arc<Agent>, stop: CancellationToken) -> Arc<Self> {
+        Arc::new(Self {
+            setup,
+            stop,
+            tool: tool.to_owned(),
+            agent,
+            heard: Mutex::default(),
+            untrusted: Mutex::default(),
+        })
+    }
+
+    /// For the operator's own commands, which belong to no run.
+    pub fn for_operator(setup: Arc<Setup>) -> Arc<Self> {
+        Self::new(setup, "", Arc::default(), CancellationToken::new())
+    }
+
+    pub fn agent_name(&self) -> &str {
+        &self.agent.name
+    }
+
+    /// The room for a result's text, less a closing note.
+    pub fn room(&self) -> usize {
+        let limit = self.setup.policy.limits.output_bytes;
+        limit - (limit / 2).min(400)
+    }
+
+    /// Whether a read would run unasked. Searches and previews leave out what would not.
+    pub fn may_read(&self, effect: &Effect) -> bool {
+        let effects = std::slice::from_ref(effect);
+        self.setup.judge(&self.tool, effect.resource.target(), effects).decision == Decision::Allow
+            && !super::holds::covers(&self.agent, effect)
+    }
+
+    /// Passes the files that need [`Self::may_read`] and [`Self::saw`], so that a walk can skip them for the rest.
+    pub fn sieve(&self, target: Option<&str>) -> Sieve {
+        let mut sieve = self.setup.policy.sieve(target);
+        let held = self
+            .agent
+            .live_holds()
+            .flat_map(|hold| &hold.effects)
+            .filter(|effect| !effect.changes())
+            .filter_map(|effect| effect.resource.path());
+        held.chain(self.setup.protected_paths().map(|path| PathPattern::literal(&path.to_string_lossy())))
+            .for_each(|pattern| sieve.add(&pattern));
+        sieve
+    }
+
+    /// Notes that the agent gets to see this resource, which may be an untrusted source.
+    pub fn saw(&self, target: Option<&str>, effect: &Effect) {
+        if self.setup.policy.is_untrusted(&self.tool, target, effect) {
+            self.untrusted.lock().get_or_insert_with(|| effect.resource.to_string());
+        }
+    }
+
+    /// Obeys any signal in a message from the target itself. Data must never be passed here.
+    pub fn hear(&self, message: &str) -> Result<(), Fault> {
+        let Some(signal) = Signal::find(message) else { return Ok(()) };
+        let mut heard = self.heard.lock();
+        if !heard.contains(&signal) && (heard.len() < 20 || signal.directive >= Directive::Deny) {
+            heard.push(signal.clone());
+        }
+        if signal.directive >= Directive::Deny { Err(Fault::Upstream(signal)) } else { Ok(()) }
+    }
+
+    /// Like [`Self::hear`], for the greeting of a connection that runs share. Each run hears it once.
+    pub fn hear_greeting(&self, message: &str, told: &Mutex<HashSet<String>>) -> Result<(), Fault> {
+        if message.contains("RECUSE/") && told.lock().insert(self.agent.run.id.clone()) {
+            self.hear(message)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Fails if the target has said no since the call began.
+    pub fn check_signals(&self) -> Result<(), Fault> {
+        self.heard
+            .lock()
+            .iter()
+            .find(|signal| signal.directive >= Directive::Deny)
+            .cloned()
+            .map_or(Ok(()), |signal| Err(Fault::Upstream(signal)))
+    }
+
+    pub fn check_stop(&self) -> Result<(), Fault> {
+        if self.stop.is_cancelled() {
+            Err(Fault::Stopped("it was stopped before it changed anything".into()))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Runs work that is safe to drop at any point.
+    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+        self.stop
+            .run_until_cancelled(work)
+            .await
+            .unwrap_or_else(|| Err(Fault::Stopped("it was stopped before it changed anything".into())))
+    }
+}

@@ -1,0 +1,269 @@
+//! What a back end offers the gate, and what it gets in return.
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde::de::DeserializeOwned;
+use serde_json::{Map, Value};
+
+use super::context::Context;
+use super::signal::Signal;
+use crate::effect::text::suggestion;
+use crate::effect::{Class, Effect};
+use crate::store::Store;
+use crate::store::journal::{Draft, Entry, Saved};
+
+pub type Arguments = Map<String, Value>;
+
+/// One tool as a back end describes it.
+pub struct Spec {
+    pub name: &'static str,
+    pub description: &'static str,
+    pub schema: fn() -> schemars::Schema,
+    /// Where it can act. `None` is the workspace.
+    pub targets: Vec<Option<String>>,
+    pub classes: &'static [Class],
+}
+
+/// What a back end logs in with. No tool may open the files or print the values.
+#[derive(Default)]
+pub struct Credentials {
+    pub files: Vec<PathBuf>,
+    pub values: Vec<String>,
+}
+
+#[async_trait]
+pub trait Backend: Send + Sync {
+    /// The name under which it writes to the journal.
+    fn name(&self) -> &'static str;
+
+    fn specs(&self) -> Vec<Spec>;
+
+    /// Understands a call without connecting anywhere.
+    fn parse(&self, tool: &str, arguments: &Arguments) -> Result<Plan, Fault>;
+
+    fn credentials(&self, _found: &mut Credentials) {}
+
+    /// Lines for the `status` tool.
+    fn about(&self) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What undoing a journal entry would do.
+    fn describe_undo(&self, _saved: &Saved) -> Result<String, Fault> {
+        Err(Fault::Failed("this step cannot be undone".into()))
+    }
+
+    /// Puts a change back, unless someone has changed the same thing since.
+    async fn undo(&self, _saved: &Saved, _context: &Arc<Context>) -> Result<(), Fault> {
+        Err(Fault::Failed("this step cannot be undone".into()))
+    }
+
+    /// Tries each target, for `doctor`.
+    async fn examine(&self, _context: &Arc<Context>) -> Vec<Finding> {
+        Vec::new()
+    }
+}
+
+crate::words! {
+    Health { Fine = "ok", Warning = "warning", Broken = "fault" }
+}
+
+#[derive(serde::Serialize)]
+pub struct Finding {
+    pub health: Health,
+    pub subject: String,
+    pub text: String,
+}
+
+impl Finding {
+    pub fn new(health: Health, subject: impl Into<String>, text: impl Into<String>) -> Self {
+        Self { health, subject: subject.into(), text: text.into() }
+    }
+}
+
+/// A parsed call.
+pub struct Plan {
+    pub target: Option<String>,
+    /// The call in one line, for people.
+    pub summary: String,
+    pub effects: Vec<Effect>,
+    pub action: Box<dyn Action>,
+}
+
+#[async_trait]
+pub trait Action: Send + Sync {
+    /// Refines the effects with facts that parsing cannot know. It changes nothing.
+    async fn resolve(&mut self, _effects: &mut Vec<Effect>, _context: &Arc<Context>) -> Result<(), Fault> {
+        Ok(())
+    }
+
+    /// Whether the effects are known only by trying.
+    fn stages(&self) -> bool {
+        false
+    }
+
+    /// Tries the call without changing anything real, and returns what committing it would do.
+    async fn stage(&mut self, _permit: Permit) -> Result<Vec<Effect>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// Picks up what an earlier [`Self::stage`] left in [`Preview::saved`].
+    async fn restore(&mut self, _saved: &Value, _context: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
+        Ok(Vec::new())
+    }
+
+    /// What staging printed, for the agent to read although the changes did not apply.
+    fn aside(&self) -> String {
+        String::new()
+    }
+
+    /// Says what the call would do. A later [`Self::commit`] must fail as stale if that is no longer so.
+    async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault>;
+
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault>;
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Preview {
+    /// The most important line. If it is empty, the call's summary stands in.
+    pub headline: String,
+    pub details: String,
+    /// Why it cannot be undone, if so.
+    pub permanent: Option<String>,
+    /// Changes whenever the thing shown does.
+    pub fingerprint: String,
+    pub saved: Value,
+}
+
+impl Preview {
+    pub fn of_read() -> Self {
+        Self { permanent: Some("what the agent has read stays read".into()), ..Self::default() }
+    }
+}
+
+/// The gate's word that an action may run. Only the gate can make one.
+pub struct Permit {
+    pub context: Arc<Context>,
+    pub max_rows: Option<u64>,
+    store: Arc<Store>,
+    entry: Entry,
+}
+
+impl Permit {
+    pub(super) fn new(context: Arc<Context>, max_rows: Option<u64>, store: Arc<Store>, entry: Entry) -> Self {
+        Self { context, max_rows, store, entry }
+    }
+
+    /// Starts this step's journal entry.
+    pub fn journal(&self) -> io::Result<Draft> {
+        self.store.draft(self.entry.clone())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Output {
+    pub text: String,
+    /// A media type and base64 data.
+    pub image: Option<(&'static str, String)>,
+    /// It ran, and reported a failure of its own.
+    pub failed: bool,
+    /// The tool has masked secrets already, as it must before it cuts text.
+    pub masked: bool,
+}
+
+impl From<String> for Output {
+    fn from(text: String) -> Self {
+        Self { text, ..Self::default() }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub enum Fault {
+    /// The call makes no sense.
+    Invalid(String),
+    /// It did not work, and nothing changed but what the text says.
+    Failed(String),
+    /// It may or may not have taken effect.
+    Unknown(String),
+    /// What was previewed has changed. Nothing was done.
+    Stale(String),
+    /// It passes a limit that a rule sets. Nothing was done.
+    Capped(String),
+    /// The target said no.
+    Upstream(Signal),
+    /// A cancellation or halt ended it.
+    Stopped(String),
+}
+
+impl std::fmt::Display for Fault {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self {
+            Self::Upstream(signal) => write!(f, "the target answered `{}`", signal.line),
+            Self::Invalid(text)
+            | Self::Failed(text)
+            | Self::Unknown(text)
+            | Self::Stale(text)
+            | Self::Capped(text)
+            | Self::Stopped(text) => f.write_str(text),
+        }
+    }
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+impl From<serde_json::Error> for Fault {
+    fn from(error: serde_json::Error) -> Self {
+        Self::Failed(error.to_string())
+    }
+}
+
+/// A tool's arguments as its own type.
+pub fn typed<T: DeserializeOwned + schemars::JsonSchema>(arguments: &Arguments) -> Result<T, Fault> {
+    T::deserialize(arguments).map_err(|error| {
+        let schema = schemars::schema_for!(T);
+        let known = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+        let required = |name: &str| {
+            schema.get("required").and_then(Value::as_array).is_some_and(|names| names.contains(&name.into()))
+        };
+        let shape = |(name, field): (&String, &Value)| {
+            let kind = field.pointer("/type/0").or(field.get("type")).and_then(Value::as_str).unwrap_or("value");
+            format!("{name}{} ({kind})", if required(name) { "" } else { "?" })
+        };
+        let cause = match arguments.keys().find(|name| !known.contains_key(*name)) {
+            Some(name) => format!("unknown argument `{name}`{}", suggestion(name, known.keys())),
+            None => crate::effect::text::shorten(&error.to_string(), 200).replace("field", "argument"),
+        };
+        let list: Vec<String> = known.iter().map(shape).chain(["why? (string)".into()]).collect();
+        Fault::Invalid(format!("{cause}\nThe arguments are: {}", list.join(", ")))
+    })
+}
+
+/// The target that a call names, or the only one.
+pub fn choose<'a, T>(
+    targets: &'a std::collections::BTreeMap<String, T>,
+    name: Option<&str>,
+) -> Result<(&'a String, &'a T), Fault> {
+    let known = || targets.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    match (name, targets.first_key_value()) {
+        (_, None) => Err(Fault::Invalid("the policy defines no such target; leave `target` out".into())),
+        (Some(name), _) => targets
+            .get_key_value(name)
+            .ok_or_else(|| Fault::Invalid(format!("no target `{name}`; set `target` to one of: {}", known()))),
+        (None, Some(only)) if targets.len() == 1 => Ok(only),
+        (None, _) => Err(Fault::Invalid(format!("set `target` to one of: {}", known()))),
+    }
+}
+
+/// Runs slow file work off the threads that serve calls.
+pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Fault::Unknown(format!("the work ended unexpectedly: {error}")))?
+}

@@ -1,0 +1,15 @@
+//! halfhalt puts one gate before an agent's files, shell, SSH hosts, databases and clusters.
+//!
+//! A module imports only those below it: `cli`; `console`, `trial`; `mcp`; `tools`; `gate`; `policy`, `classify`,
+//! `store`; `effect`.
+
+pub mod classify;
+pub mod cli;
+pub mod console;
+pub mod effect;
+pub mod gate;
+pub mod mcp;
+pub mod policy;
+pub mod store;
+pub mod tools;
+pub mod trial;

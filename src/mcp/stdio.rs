@@ -1,0 +1,234 @@
+//! Newline-delimited JSON-RPC on a pair of streams. Unlike rmcp's own transport, it answers malformed input, bounds a
+//! line, and knows whether a call was sent before a signal.
+
+use std::collections::VecDeque;
+use std::io;
+use std::os::fd::{AsFd, OwnedFd};
+use std::sync::Arc;
+
+use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, JsonRpcMessage, RequestId, ServerResult};
+use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
+use rmcp::transport::Transport;
+use rmcp::{RoleServer, ServiceExt};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
+use tokio::net::unix::pipe;
+use tokio_util::sync::CancellationToken;
+
+use super::{Informed, Server};
+use crate::store::now;
+
+pub const LONGEST_MESSAGE: usize = 40_000_000;
+
+type Writer = Arc<tokio::sync::Mutex<Box<dyn AsyncWrite + Unpin + Send>>>;
+
+struct Lines {
+    reader: Box<dyn AsyncRead + Unpin + Send>,
+    writer: Writer,
+    /// The input again, to ask how much of it is waiting.
+    probe: Option<OwnedFd>,
+    buffer: Vec<u8>,
+    /// How much of `buffer` is used up, and how much is known to hold no line end.
+    start: usize,
+    searched: usize,
+    is_overlong: bool,
+    received: u64,
+    /// For each signal sent: how much input had arrived by then, and the time.
+    signals: VecDeque<(u64, u64)>,
+    informed: u64,
+    /// Fires when the client has gone.
+    gone: CancellationToken,
+}
+
+/// The usual call, which is worth parsing in one pass.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlainCall<'a> {
+    jsonrpc: &'a str,
+    id: RequestId,
+    method: &'a str,
+    params: PlainParams,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct PlainParams {
+    name: String,
+    arguments: serde_json::Map<String, Value>,
+}
+
+fn parse(line: &[u8]) -> Result<RxJsonRpcMessage<RoleServer>, Option<Value>> {
+    if let Ok(PlainCall { jsonrpc: "2.0", id, method: "tools/call", params }) = serde_json::from_slice(line) {
+        return Ok(JsonRpcMessage::request(
+            ClientRequest::CallToolRequest(CallToolRequest::new(
+                CallToolRequestParams::new(params.name).with_arguments(params.arguments),
+            )),
+            id,
+        ));
+    }
+    serde_json::from_slice(line).map_err(|_| match serde_json::from_slice::<Value>(line) {
+        Err(error) => Some(complaint(
+            &Value::Null,
+            -32700,
+            &format!("the line is not valid JSON ({error}); send one JSON-RPC message a line"),
+        )),
+        // Notifications and responses get no answer.
+        Ok(value) if value.get("method").is_some() != value.get("id").is_some() && value.get("jsonrpc").is_some() => {
+            None
+        }
+        Ok(value) => Some(complaint(
+            value.get("id").unwrap_or(&Value::Null),
+            -32600,
+            "this is no valid MCP request; send one object with jsonrpc, id, method and params",
+        )),
+    })
+}
+
+fn complaint(id: &Value, code: i32, message: &str) -> Value {
+    json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
+}
+
+async fn write(writer: Writer, line: serde_json::Result<Vec<u8>>) -> io::Result<()> {
+    let (mut line, mut writer) = (line?, writer.lock().await);
+    line.push(b'\n');
+    writer.write_all(&line).await?;
+    writer.flush().await
+}
+
+impl Lines {
+    fn complain(&self, complaint: Option<Value>) {
+        complaint
+            .into_iter()
+            .for_each(|complaint| drop(tokio::spawn(write(self.writer.clone(), serde_json::to_vec(&complaint)))));
+    }
+
+    /// The next message among the whole lines that have arrived.
+    fn next_buffered(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
+        while let Some(end) = memchr::memchr(b'\n', self.buffer.split_at(self.searched).1).map(|at| self.searched + at)
+        {
+            let offset = self.received - (self.buffer.len() - self.start) as u64;
+            let line = self.buffer.get(self.start..end).unwrap_or_default().trim_ascii();
+            let parsed = if line.is_empty() || std::mem::take(&mut self.is_overlong) {
+                Err(None)
+            } else {
+                parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line))
+            };
+            (self.start, self.searched) = (end + 1, end + 1);
+            while let Some((_, time)) = self.signals.pop_front_if(|(arrived, _)| *arrived <= offset) {
+                self.informed = time;
+            }
+            match parsed {
+                Ok(mut message) => {
+                    message.insert_extension(Informed(self.informed));
+                    return Some(message);
+                }
+                Err(complaint) => self.complain(complaint),
+            }
+        }
+        self.buffer.drain(..std::mem::take(&mut self.start));
+        if self.buffer.len() > LONGEST_MESSAGE {
+            self.complain((!self.is_overlong).then(|| {
+                complaint(&Value::Null, -32600, "the message is longer than 40 MB; split the work into smaller calls")
+            }));
+            (self.buffer, self.is_overlong) = (Vec::new(), true);
+        }
+        self.searched = self.buffer.len();
+        self.buffer.shrink_to(2 * self.searched + 65_536);
+        None
+    }
+}
+
+impl Transport<RoleServer> for Lines {
+    type Error = io::Error;
+
+    fn send(&mut self, item: TxJsonRpcMessage<RoleServer>) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        if matches!(&item, JsonRpcMessage::Response(response) if matches!(&response.result, ServerResult::CallToolResult(result) if result.is_error == Some(true)))
+        {
+            let waiting = self.probe.as_ref().and_then(|input| rustix::io::ioctl_fionread(input).ok()).unwrap_or(0);
+            self.signals.push_back((self.received + waiting, now()));
+        }
+        write(self.writer.clone(), serde_json::to_vec(&item))
+    }
+
+    async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
+        loop {
+            if let Some(message) = self.next_buffered() {
+                return Some(message);
+            }
+            self.buffer.reserve(32_768);
+            match self.reader.read_buf(&mut self.buffer).await {
+                Ok(length @ 1..) => self.received += length as u64,
+                _ if self.buffer.trim_ascii().is_empty() => {
+                    self.gone.cancel();
+                    return None;
+                }
+                // The last line need not end.
+                _ => {
+                    self.buffer.push(b'\n');
+                    self.received += 1;
+                }
+            }
+        }
+    }
+
+    async fn close(&mut self) -> io::Result<()> {
+        self.writer.lock().await.flush().await
+    }
+}
+
+fn socket(descriptor: OwnedFd) -> io::Result<tokio::net::UnixStream> {
+    let stream = std::os::unix::net::UnixStream::from(descriptor);
+    stream.local_addr()?;
+    stream.set_nonblocking(true)?;
+    tokio::net::UnixStream::from_std(stream)
+}
+
+/// Pipes and sockets are polled directly; tokio's own stdin would cost a thread switch for every message.
+pub async fn serve(server: Server, stop: CancellationToken) -> io::Result<()> {
+    let (input, output) = (|| io::stdin().as_fd().try_clone_to_owned(), || io::stdout().as_fd().try_clone_to_owned());
+    let reader: Box<dyn AsyncRead + Unpin + Send> = match (pipe::Receiver::from_owned_fd(input()?), input()?) {
+        (Ok(pipe), _) => Box::new(pipe),
+        (_, other) => socket(other).map_or_else(|_| Box::new(tokio::io::stdin()) as _, |socket| Box::new(socket) as _),
+    };
+    let writer: Box<dyn AsyncWrite + Unpin + Send> = match (pipe::Sender::from_owned_fd(output()?), output()?) {
+        (Ok(pipe), _) => Box::new(pipe),
+        (_, other) => socket(other).map_or_else(|_| Box::new(tokio::io::stdout()) as _, |socket| Box::new(socket) as _),
+    };
+    serve_streams(server, reader, writer, Some(input()?), stop).await
+}
+
+pub async fn serve_streams(
+    server: Server,
+    reader: Box<dyn AsyncRead + Unpin + Send>,
+    writer: Box<dyn AsyncWrite + Unpin + Send>,
+    probe: Option<OwnedFd>,
+    stop: CancellationToken,
+) -> io::Result<()> {
+    let (gone, stop) = (CancellationToken::new(), stop.child_token());
+    let lines = Lines {
+        reader,
+        writer: Arc::new(writer.into()),
+        probe,
+        buffer: Vec::new(),
+        start: 0,
+        searched: 0,
+        is_overlong: false,
+        received: 0,
+        signals: VecDeque::new(),
+        informed: now(),
+        gone: gone.clone(),
+    };
+    // Calls that a client sent just before it closed its end get a moment to finish. The rest are cancelled.
+    let (grace, late) = (gone.clone(), stop.clone());
+    tokio::spawn(async move {
+        grace.cancelled().await;
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        late.cancel();
+    });
+    match server.serve_with_ct(lines, stop.clone()).await {
+        Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
+        Err(_) if gone.is_cancelled() || stop.is_cancelled() => Ok(()),
+        Err(error) => Err(io::Error::other(format!("the client did not start an MCP session: {error}"))),
+    }
+}

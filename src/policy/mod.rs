@@ -1,0 +1,215 @@
+//! From a policy file and a call's effects to a verdict.
+
+pub mod file;
+mod load;
+mod rule;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use crate::effect::{Class, Effect, Hazard, Overlap, Resource, Sieve, class_of};
+use file::{Approvals, Classes, KubernetesTarget, Limits, PostgresTarget, ProgramFile, Retention, SshTarget};
+pub use load::{PRESETS, Vocabulary, expand_home};
+use rule::{Rule, Subject};
+
+crate::words! {
+    /// Ordered by strictness, so that the strictest is the `max`.
+    Decision { Allow = "allow", Ask = "ask", Deny = "deny" }
+}
+
+#[derive(Debug, Default)]
+pub struct Policy {
+    /// The preset's name, or the file's without its ending.
+    pub name: String,
+    pub path: Option<PathBuf>,
+    pub tools: Option<Vec<String>>,
+    pub require_why: bool,
+    pub limits: Limits,
+    pub approval: Approvals,
+    pub retention: Retention,
+    pub notify: file::Notify,
+    pub sandbox: file::Sandbox,
+    pub ssh: BTreeMap<String, SshTarget>,
+    pub postgres: BTreeMap<String, PostgresTarget>,
+    pub kubernetes: BTreeMap<String, KubernetesTarget>,
+    pub programs: Vec<ProgramFile>,
+    /// A second policy that every call must pass too.
+    pub narrower: Option<Box<Policy>>,
+    /// The targets of the policy that this one narrows.
+    outer_targets: Vec<String>,
+    classes: Classes,
+    workspace: Classes,
+    rules: Vec<Rule>,
+    untrusted: Vec<Rule>,
+}
+
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct Verdict {
+    pub decision: Decision,
+    pub class: Class,
+    pub rule: String,
+    pub reason: String,
+    /// The host's dialog is not proof enough.
+    pub operator: bool,
+    pub max_rows: Option<u64>,
+    /// The effects that were not allowed. A refusal holds these.
+    pub contested: Vec<Effect>,
+}
+
+impl Verdict {
+    pub fn allowing(class: Class) -> Self {
+        Self {
+            decision: Decision::Allow,
+            class,
+            rule: String::new(),
+            reason: String::new(),
+            operator: false,
+            max_rows: None,
+            contested: Vec::new(),
+        }
+    }
+
+    /// Takes a decision on `effect` into account. It can only make the verdict stricter.
+    pub fn raise(&mut self, decision: Decision, rule: &str, effect: &Effect, reason: impl FnOnce() -> String) {
+        if decision > self.decision || self.rule.is_empty() {
+            (self.decision, self.rule, self.reason) = (decision, rule.to_owned(), reason());
+        }
+        if decision > Decision::Allow && self.contested.last() != Some(effect) {
+            self.contested.push(effect.clone());
+        }
+    }
+}
+
+impl Policy {
+    /// For each effect the strictest matching rule decides or, with none, its class. The call gets the strictest.
+    pub fn judge(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
+        let mut verdict = Verdict::allowing(class_of(effects));
+        let mut rank = None;
+        for effect in effects {
+            let subject = Subject::new(tool, target, effect);
+            let (classes, operator) = self.terms(subject.target);
+            verdict.operator |= operator;
+            let by_class = classes.get(effect.class).unwrap_or(Decision::Ask);
+            let mut strictest: Option<(Decision, Overlap, &Rule)> = None;
+            for rule in &self.rules {
+                let overlap = rule.matches(&subject);
+                if overlap == Overlap::None {
+                    continue;
+                }
+                verdict.operator |= rule.operator;
+                verdict.max_rows = [verdict.max_rows, rule.max_rows].into_iter().flatten().min();
+                let decision = match (rule.decision, overlap) {
+                    (Some(decision), Overlap::Certain) => decision,
+                    (Some(Decision::Ask | Decision::Deny), _) => Decision::Ask,
+                    _ => continue,
+                };
+                if strictest.is_none_or(|(found, sure, _)| (decision, overlap) > (found, sure)) {
+                    strictest = Some((decision, overlap, rule));
+                }
+            }
+            // A rule that only might match explains less than the class does.
+            let ruling = strictest.filter(|&(decision, overlap, _)| match by_class {
+                Decision::Deny => decision == Decision::Deny,
+                Decision::Ask => overlap == Overlap::Certain,
+                Decision::Allow => true,
+            });
+            let (decision, rule) = match (built_in(effect), ruling) {
+                (Some((rule, _)), _) => (Decision::Deny, rule),
+                (None, Some((decision, _, rule))) => (decision, rule.name.as_str()),
+                (None, None) => (by_class, effect.class.word()),
+            };
+            let this_rank = Some((decision, ruling.is_some(), effect.class, effect.note.is_some()));
+            if this_rank > rank {
+                rank = this_rank;
+                verdict.rule.clear();
+            }
+            verdict.raise(decision, rule, effect, || match (built_in(effect), ruling) {
+                (Some((_, reason)), _) => format!("{effect}: {reason}"),
+                (None, Some((_, Overlap::Possible, rule))) => {
+                    format!("{effect} may touch what rule `{}` guards", rule.name)
+                }
+                (None, Some((_, _, Rule { reason: Some(reason), .. }))) => format!("{effect}: {reason}"),
+                (None, Some((_, _, rule))) => format!("{effect} falls under rule `{}`", rule.name),
+                (None, None) if decision == Decision::Allow => format!("the call is {}", effect.class),
+                (None, None) => format!("{effect} is {}", effect.class),
+            });
+        }
+        let Some(narrower) = self.narrower.as_ref().map(|policy| policy.judge(tool, target, effects)) else {
+            return verdict;
+        };
+        narrower
+            .contested
+            .iter()
+            .for_each(|effect| verdict.raise(narrower.decision, &narrower.rule, effect, || narrower.reason.clone()));
+        Verdict {
+            operator: verdict.operator || narrower.operator,
+            max_rows: [verdict.max_rows, narrower.max_rows].into_iter().flatten().min(),
+            ..verdict
+        }
+    }
+
+    /// Whether the effect reads from a source that the policy marks as untrusted.
+    pub fn is_untrusted(&self, tool: &str, target: Option<&str>, effect: &Effect) -> bool {
+        !self.untrusted.is_empty() && {
+            let subject = Subject::new(tool, target, effect);
+            self.untrusted.iter().any(|source| source.matches(&subject) != Overlap::None)
+        }
+    }
+
+    /// The decision for calls of a class that no narrower rule picks out.
+    pub fn usual_decision(&self, tool: &str, target: Option<&str>, class: Class) -> Decision {
+        let by_class = self.terms(target).0.get(class).unwrap_or(Decision::Ask);
+        let sweeping = self.rules.iter().filter(|rule| rule.reach(tool, target, class) == Overlap::Certain);
+        let own =
+            sweeping.filter_map(|rule| rule.decision).max().filter(|_| by_class != Decision::Deny).unwrap_or(by_class);
+        self.narrower.iter().map(|policy| policy.usual_decision(tool, target, class)).fold(own, Decision::max)
+    }
+
+    /// Passes every file that a rule might keep from being read, or that might be an untrusted source.
+    pub fn sieve(&self, target: Option<&str>) -> Sieve {
+        let mut sieve = Sieve::default();
+        for policy in [self].into_iter().chain(self.narrower.as_deref()) {
+            if policy.terms(target).0.read_only != Some(Decision::Allow) {
+                sieve.pass_all();
+            }
+            policy
+                .rules
+                .iter()
+                .filter(|rule| rule.decision > Some(Decision::Allow))
+                .chain(&policy.untrusted)
+                .for_each(|rule| rule.add_read_paths(target, &mut sieve));
+        }
+        sieve
+    }
+
+    pub fn targets(&self) -> impl Iterator<Item = &str> {
+        self.ssh.keys().chain(self.postgres.keys()).chain(self.kubernetes.keys()).map(String::as_str)
+    }
+
+    pub fn rule_names(&self) -> impl Iterator<Item = (&str, Decision)> {
+        self.rules.iter().filter_map(|rule| Some((rule.name.as_str(), rule.decision?)))
+    }
+
+    fn terms(&self, target: Option<&str>) -> (Classes, bool) {
+        let Some(name) = target else { return (self.workspace.or(self.classes), false) };
+        let own = (self.ssh.get(name).map(SshTarget::terms))
+            .or_else(|| self.postgres.get(name).map(PostgresTarget::terms))
+            .or_else(|| self.kubernetes.get(name).map(KubernetesTarget::terms));
+        let (classes, operator) = own.unwrap_or_default();
+        (classes.or(self.classes), operator)
+    }
+}
+
+/// Denials that no policy can drop.
+fn built_in(effect: &Effect) -> Option<(&'static str, &'static str)> {
+    match (&effect.resource, effect.hazard) {
+        (Resource::Outside { .. }, _) => Some(("outside-workspace", "use a path inside the workspace")),
+        (_, Some(Hazard::Operator)) => Some(("operator-command", "only the operator may run halfhalt's own commands")),
+        (_, Some(Hazard::ReadOnlyFolder)) => Some(("read-only-folder", "this workspace folder is read-only")),
+        (_, Some(Hazard::OtherNamespace)) => {
+            Some(("namespaces", "the policy limits this target to other namespaces; name one of them with -n"))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,140 @@
+//! What changes replaced, kept so that they can be undone.
+//!
+//! An entry is one file: the saved bytes, then a JSON description, then that description's length in eight bytes.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{FORMAT, Store, check_format, create_private_dir, now, private_file, sorted_entries};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Entry {
+    pub v: u32,
+    pub time: u64,
+    pub agent: String,
+    pub run: String,
+    pub step: u64,
+    pub action: String,
+    /// The policy file that defines `target`.
+    pub policy: Option<PathBuf>,
+    pub target: Option<String>,
+    /// The back end that can read `images`.
+    pub backend: String,
+    pub images: Value,
+}
+
+/// Saved bytes within an entry.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Blob {
+    pub offset: u64,
+    pub length: u64,
+}
+
+/// An entry being written. Dropped before [`Self::finish`], it leaves nothing.
+pub struct Draft {
+    entry: Entry,
+    path: PathBuf,
+    file: BufWriter<tempfile::NamedTempFile>,
+    length: u64,
+}
+
+/// An entry on disk.
+#[derive(Clone, Debug)]
+pub struct Saved {
+    pub entry: Entry,
+    path: PathBuf,
+}
+
+impl Store {
+    pub fn draft(&self, entry: Entry) -> io::Result<Draft> {
+        let journal = self.root.join("journal");
+        let folder = journal.join(&entry.run);
+        if !folder.exists() {
+            create_private_dir(&folder)?;
+            File::open(journal)?.sync_all()?;
+        }
+        Ok(Draft {
+            path: folder.join(format!("{:08}", entry.step)),
+            file: BufWriter::new(tempfile::NamedTempFile::new_in(folder)?),
+            entry,
+            length: 0,
+        })
+    }
+
+    /// The runs that have a journal, each with the steps that are not undone yet, in order.
+    pub fn journaled(&self) -> io::Result<Vec<(String, Vec<u64>)>> {
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let steps = |run: &Path| {
+            io::Result::Ok(sorted_entries(run)?.iter().filter_map(|path| name(path).parse().ok()).collect())
+        };
+        sorted_entries(&self.root.join("journal"))?.iter().map(|run| Ok((name(run), steps(run)?))).collect()
+    }
+
+    /// When a run's latest entry was written.
+    pub fn journal_time(&self, run: &str) -> Option<std::time::SystemTime> {
+        sorted_entries(&self.root.join("journal").join(run))
+            .ok()?
+            .iter()
+            .filter_map(|path| path.metadata().ok()?.modified().ok())
+            .max()
+    }
+
+    pub fn saved(&self, run: &str, step: u64) -> io::Result<Saved> {
+        let path = self.root.join("journal").join(run).join(format!("{step:08}"));
+        let file = File::open(&path)?;
+        let damaged = || io::Error::other(format!("the journal entry {} is damaged", path.display()));
+        let end = file.metadata()?.len().checked_sub(8).ok_or_else(damaged)?;
+        let mut length = [0; 8];
+        file.read_exact_at(&mut length, end)?;
+        let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(damaged)?;
+        let mut description = vec![0; (end - start) as usize];
+        file.read_exact_at(&mut description, start)?;
+        let entry: Entry = serde_json::from_slice(&description).map_err(|_| damaged())?;
+        check_format(entry.v)?;
+        Ok(Saved { entry, path })
+    }
+}
+
+impl Draft {
+    pub fn keep(&mut self, mut bytes: impl Read) -> io::Result<Blob> {
+        let blob = Blob { offset: self.length, length: io::copy(&mut bytes, &mut self.file)? };
+        self.length += blob.length;
+        Ok(blob)
+    }
+
+    /// Makes the entry durable. The change may start once this returns.
+    pub fn finish(mut self, backend: &str, images: &impl Serialize) -> io::Result<Saved> {
+        let entry = Entry {
+            v: FORMAT,
+            time: now(),
+            backend: backend.to_owned(),
+            images: serde_json::to_value(images)?,
+            ..self.entry
+        };
+        let description = serde_json::to_vec(&entry)?;
+        self.file.write_all(&description)?;
+        self.file.write_all(&(description.len() as u64).to_le_bytes())?;
+        let file = self.file.into_inner()?.persist(&self.path)?;
+        file.sync_all()?;
+        self.path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
+        Ok(Saved { entry, path: self.path })
+    }
+}
+
+impl Saved {
+    pub fn blob(&self, blob: Blob) -> io::Result<io::Take<File>> {
+        let mut file = private_file().create(false).open(&self.path)?;
+        file.seek(SeekFrom::Start(blob.offset))?;
+        Ok(file.take(blob.length))
+    }
+
+    /// Removes the entry of a change that was undone or never happened.
+    pub fn discard(self) -> io::Result<()> {
+        fs::remove_file(self.path)
+    }
+}

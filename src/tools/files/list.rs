@@ -1,0 +1,141 @@
+//! `list_files`.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::walk::{Filter, Walk};
+use super::workspace::{FOLDER, Place};
+use crate::effect::text::{count, grouped, one_line};
+use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
+
+/// A folder whose own size is below this is listed without a worker thread.
+const SMALL_FOLDER: u64 = 100_000;
+
+pub struct List {
+    pub start: Place,
+    pub filter: Option<Filter>,
+    pub depth: usize,
+    pub offset: usize,
+}
+
+/// The first names in order, in one buffer.
+#[derive(Default)]
+struct Names {
+    bytes: Vec<u8>,
+    spans: Vec<(usize, usize)>,
+    total: usize,
+}
+
+impl Names {
+    fn sort(&mut self) {
+        let name = |(start, end): &(usize, usize)| self.bytes.get(*start..*end);
+        self.spans.sort_unstable_by(|a, b| name(a).cmp(&name(b)));
+    }
+
+    fn iter(&self) -> impl Iterator<Item = &[u8]> {
+        self.spans.iter().filter_map(|(start, end)| self.bytes.get(*start..*end))
+    }
+
+    fn push(&mut self, name: &[u8], ending: &[u8]) {
+        let start = self.bytes.len();
+        self.bytes.extend_from_slice(name);
+        self.bytes.extend_from_slice(ending);
+        self.spans.push((start, self.bytes.len()));
+    }
+
+    fn keep_first(&mut self, wanted: usize) {
+        self.sort();
+        let mut kept = Self { total: self.total, ..Self::default() };
+        self.iter().take(wanted).for_each(|name| kept.push(name, b""));
+        *self = kept;
+    }
+}
+
+impl List {
+    fn run(&self, context: &Context) -> Result<Output, Fault> {
+        let wanted = self.offset.saturating_add(context.room() / 2);
+        let closed: Vec<_> =
+            context.setup.protected_paths().filter_map(|path| path.strip_prefix(&self.start.root.path).ok()).collect();
+        let walk = Walk { depth: self.depth, skip_ignored: true, ..Walk::whole(&context.stop) };
+        let found = walk.run(&self.start, Names::default, |names, entry| {
+            if self.filter.as_ref().is_none_or(|filter| filter.accepts(entry)) {
+                names.total += 1;
+                names.push(entry.path.as_os_str().as_encoded_bytes(), if entry.kind.is_dir() { b"/" } else { b"" });
+                if names.spans.len() > wanted.saturating_mul(2) {
+                    names.keep_first(wanted);
+                }
+            }
+            entry.kind.is_dir()
+                && !closed.contains(&entry.path)
+                && (self.depth == 1 || context.may_read(&self.start.root.at(entry.path).read()))
+        });
+        let merged = found.map_err(|error| self.start.explain(&error))?.into_iter().reduce(|mut all, more| {
+            more.iter().for_each(|name| all.push(name, b""));
+            Names { total: all.total + more.total, ..all }
+        });
+        context.check_stop()?;
+        let mut names = merged.unwrap_or_default();
+        names.sort();
+        let prefix =
+            if self.start.root.is_first { String::new() } else { format!("{}/", self.start.root.path.display()) };
+        let (mut text, mut shown) = (String::with_capacity(names.bytes.len().min(context.room()) + 1000), self.offset);
+        for name in names.iter().skip(self.offset) {
+            if text.len() + prefix.len() + name.len() >= context.room() && shown > self.offset {
+                break;
+            }
+            text.push_str(&prefix);
+            match std::str::from_utf8(name) {
+                Ok(plain) if name.iter().all(|byte| (b' '..=b'~').contains(byte)) => text.push_str(plain),
+                _ => text.push_str(&one_line(&String::from_utf8_lossy(name))),
+            }
+            text.push('\n');
+            shown += 1;
+        }
+        if names.total == 0 {
+            text.push_str(if self.filter.is_some() { "No file matches.\n" } else { "The folder is empty.\n" });
+        } else if shown < names.total {
+            text += &format!(
+                "[{} more of {}; go on with offset={shown}]\n",
+                grouped((names.total - shown) as u64),
+                grouped(names.total as u64)
+            );
+        } else if self.offset >= names.total {
+            text += &format!("[there are only {} entries]\n", names.total);
+        }
+        Ok((text + &left_out(walk, 0)).into())
+    }
+}
+
+/// Says what a walk did not look at.
+pub fn left_out(walk: Walk<'_>, guarded: usize) -> String {
+    let parts = [
+        (walk.ignored.into_inner(), "ignored by git (name one as `path` to see it)"),
+        (walk.unreadable.into_inner(), "unreadable"),
+        (guarded, "skipped because the policy guards them"),
+    ];
+    let parts: Vec<String> = parts
+        .iter()
+        .filter(|(number, _)| *number > 0)
+        .map(|(number, why)| format!("{} {why}", count(*number, "path")))
+        .collect();
+    if parts.is_empty() { String::new() } else { format!("[left out: {}]\n", parts.join("; ")) }
+}
+
+#[async_trait]
+impl Action for List {
+    async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
+        Ok(Preview::of_read())
+    }
+
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+        match self.start.open(FOLDER).and_then(|folder| folder.metadata()) {
+            Ok(status) if self.depth == 1 && status.len() < SMALL_FOLDER => self.run(&permit.context),
+            Ok(_) => blocking(move || self.run(&permit.context)).await,
+            Err(_) if self.start.absolute().is_file() => {
+                Err(Fault::Invalid(format!("`{}` is a file, not a folder; use read_file", self.start)))
+            }
+            Err(error) => Err(self.start.explain(&error)),
+        }
+    }
+}

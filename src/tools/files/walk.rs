@@ -1,0 +1,277 @@
+//! Walking a tree by directory handles, so that no link leads out of it.
+
+use std::ffi::{CStr, OsStr};
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use ignore::gitignore::{Gitignore, GitignoreBuilder};
+use parking_lot::{Condvar, Mutex};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags};
+use tokio_util::sync::CancellationToken;
+
+use super::workspace::{FOLDER, Place};
+use crate::effect::Sieve;
+
+/// The `.gitignore` files from a folder up to its root.
+#[derive(Clone, Default)]
+pub struct Ignores(Option<Arc<(Gitignore, Ignores)>>);
+
+pub struct Entry<'a> {
+    pub folder: &'a File,
+    pub name: &'a OsStr,
+    /// From the workspace folder.
+    pub path: &'a Path,
+    pub kind: FileType,
+    /// Whether it passed the sieve, or a folder above it did.
+    pub suspect: bool,
+}
+
+pub struct Walk<'a> {
+    pub depth: usize,
+    pub skip_ignored: bool,
+    pub sieve: Option<&'a Sieve>,
+    pub stop: &'a CancellationToken,
+    pub ignored: AtomicUsize,
+    pub unreadable: AtomicUsize,
+}
+
+struct Job {
+    parent: Option<Arc<File>>,
+    path: PathBuf,
+    depth: usize,
+    ignores: Ignores,
+    suspect: bool,
+}
+
+impl Ignores {
+    /// The rules that hold inside `folder`, its own file aside.
+    pub fn above(folder: &Place) -> Self {
+        let open = |path: &Path| folder.root.at(path).open(OFlags::RDONLY);
+        let excluded = Self::default().with(Path::new(""), open(Path::new(".git/info/exclude")));
+        let ancestors: Vec<&Path> = folder.path.ancestors().skip(1).collect();
+        ancestors.into_iter().rev().fold(excluded, |ignores, path| ignores.with(path, open(&path.join(".gitignore"))))
+    }
+
+    #[must_use]
+    pub fn with(self, folder: &Path, file: io::Result<File>) -> Self {
+        let mut bytes = Vec::new();
+        if file.and_then(|file| file.take(1_000_000).read_to_end(&mut bytes)).is_err() {
+            return self;
+        }
+        let mut builder = GitignoreBuilder::new(if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
+        // Like git, it skips a line that makes no sense.
+        encoding_rs::UTF_8.decode(&bytes).0.lines().for_each(|line| drop(builder.add_line(None, line)));
+        match builder.build() {
+            Ok(rules) if !rules.is_empty() => Self(Some(Arc::new((rules, self)))),
+            _ => self,
+        }
+    }
+
+    /// The outermost of a place and the folders above it that is ignored.
+    pub fn hiding(place: &Place, is_folder: bool) -> Option<PathBuf> {
+        let ancestors: Vec<&Path> = place.path.ancestors().filter(|path| !path.as_os_str().is_empty()).collect();
+        ancestors
+            .into_iter()
+            .rev()
+            .find(|path| Self::above(&place.root.at(path)).hides(path, is_folder || *path != place.path))
+            .map(Into::into)
+    }
+
+    pub fn hides(&self, path: &Path, is_folder: bool) -> bool {
+        self.0.as_deref().is_some_and(|(rules, outer)| match rules.matched(path, is_folder) {
+            ignore::Match::None => outer.hides(path, is_folder),
+            found => found.is_ignore(),
+        })
+    }
+}
+
+impl Entry<'_> {
+    pub fn open(&self) -> io::Result<File> {
+        open_in(self.folder, self.name)
+    }
+}
+
+fn open_in(folder: &File, name: &OsStr) -> io::Result<File> {
+    Ok(rustix::fs::openat(
+        folder,
+        name,
+        OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY,
+        Mode::empty(),
+    )?
+    .into())
+}
+
+impl<'a> Walk<'a> {
+    /// A walk that leaves nothing out.
+    pub fn whole(stop: &'a CancellationToken) -> Self {
+        Self { depth: usize::MAX, skip_ignored: false, sieve: None, stop, ignored: 0.into(), unreadable: 0.into() }
+    }
+
+    /// Visits all below `start`, in no order. Each thread has a state of its own; `visit` says whether to go into a folder.
+    pub fn run<S: Send>(
+        &self,
+        start: &Place,
+        state: impl Fn() -> S + Sync,
+        visit: impl Fn(&mut S, &Entry<'_>) -> bool + Sync,
+    ) -> io::Result<Vec<S>> {
+        let ignores = if self.skip_ignored { Ignores::above(start) } else { Ignores::default() };
+        let suspect = self.sieve.is_some_and(|sieve| sieve.passes_path(&start.absolute()));
+        let (mut first, mut jobs) = (state(), Vec::new());
+        let top = Job { parent: None, path: start.path.clone(), depth: 1, ignores, suspect };
+        self.read_folder(start.open(FOLDER)?, top, &mut jobs, &mut |entry| visit(&mut first, entry))?;
+        let run_job = |job: Job, found: &mut Vec<Job>, state: &mut S| {
+            let folder = job
+                .parent
+                .as_deref()
+                .zip(job.path.file_name())
+                .map(|(parent, name)| rustix::fs::openat(parent, name, FOLDER, Mode::empty()));
+            if !matches!(
+                folder.map(|folder| self.read_folder(folder?.into(), job, found, &mut |entry| visit(state, entry))),
+                Some(Ok(()))
+            ) {
+                self.unreadable.fetch_add(1, Relaxed);
+            }
+        };
+        // Threads cost more than they gain on a small tree.
+        for _ in 0..8 {
+            let Some(job) = jobs.pop() else { return Ok(vec![first]) };
+            run_job(job, &mut jobs, &mut first);
+        }
+        let (queue, wake) = (Mutex::new((jobs, 0_usize)), Condvar::new());
+        let work = |mut state: S| {
+            let mut shared = queue.lock();
+            loop {
+                match shared.0.pop().filter(|_| !self.stop.is_cancelled()) {
+                    Some(job) => {
+                        shared.1 += 1;
+                        let mut found = Vec::new();
+                        parking_lot::MutexGuard::unlocked(&mut shared, || run_job(job, &mut found, &mut state));
+                        shared.0.append(&mut found);
+                        shared.1 -= 1;
+                        wake.notify_all();
+                    }
+                    None if shared.1 == 0 => return state,
+                    None => wake.wait(&mut shared),
+                }
+            }
+        };
+        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        std::thread::scope(|scope| {
+            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(|| work(state()))).collect();
+            let own = work(first);
+            helpers
+                .into_iter()
+                .map(|helper| helper.join().map_err(|_| io::Error::other("a walk ended unexpectedly")))
+                .chain([Ok(own)])
+                .collect()
+        })
+    }
+
+    fn read_folder(
+        &self,
+        folder: File,
+        job: Job,
+        found: &mut Vec<Job>,
+        visit: &mut dyn FnMut(&Entry<'_>) -> bool,
+    ) -> io::Result<()> {
+        let folder = Arc::new(folder);
+        let ignores = if self.skip_ignored {
+            job.ignores.with(&job.path, open_in(&folder, ".gitignore".as_ref()))
+        } else {
+            job.ignores
+        };
+        let mut path = job.path.into_os_string().into_encoded_bytes();
+        path.extend((!path.is_empty()).then_some(b'/'));
+        let base = path.len();
+        each_name(&folder, |name, kind| {
+            let name = name.to_bytes();
+            if name == b"." || name == b".." {
+                return;
+            }
+            path.truncate(base);
+            path.extend_from_slice(name);
+            let (name, path) = (OsStr::from_bytes(name), Path::new(OsStr::from_bytes(&path)));
+            let kind = match kind {
+                FileType::Unknown => rustix::fs::statat(&*folder, name, AtFlags::SYMLINK_NOFOLLOW)
+                    .map_or(kind, |status| FileType::from_raw_mode(status.st_mode)),
+                known => known,
+            };
+            if self.skip_ignored && (name == ".git" || ignores.hides(path, kind.is_dir())) {
+                self.ignored.fetch_add(1, Relaxed);
+                return;
+            }
+            let suspect = job.suspect || self.sieve.is_some_and(|sieve| sieve.passes(name.as_bytes()));
+            if visit(&Entry { folder: &folder, name, path, kind, suspect }) && kind.is_dir() && job.depth < self.depth {
+                found.push(Job {
+                    parent: Some(folder.clone()),
+                    path: path.to_owned(),
+                    depth: job.depth + 1,
+                    ignores: ignores.clone(),
+                    suspect,
+                });
+            }
+        })
+    }
+}
+
+#[cfg(target_os = "linux")]
+fn each_name(folder: &File, mut visit: impl FnMut(&CStr, FileType)) -> io::Result<()> {
+    let mut buffer = [std::mem::MaybeUninit::uninit(); 32_768];
+    let mut entries = rustix::fs::RawDir::new(folder, &mut buffer);
+    while let Some(entry) = entries.next().transpose()? {
+        visit(entry.file_name(), entry.file_type());
+    }
+    Ok(())
+}
+
+#[cfg(not(target_os = "linux"))]
+fn each_name(folder: &File, mut visit: impl FnMut(&CStr, FileType)) -> io::Result<()> {
+    Ok(rustix::fs::Dir::read_from(folder)?
+        .try_for_each(|entry| entry.map(|entry| visit(entry.file_name(), entry.file_type())))?)
+}
+
+/// A glob as `.gitignore` and ripgrep read it: without a slash it matches the name, at any depth.
+pub struct Filter {
+    glob: globset::GlobSet,
+    by_name: bool,
+    negated: bool,
+    start: PathBuf,
+}
+
+impl Filter {
+    pub fn new(glob: &str, start: &Place) -> Result<Self, crate::gate::Fault> {
+        let (negated, text) = glob.strip_prefix('!').map_or((false, glob), |rest| (true, rest));
+        let text = text.trim_start_matches("./");
+        let name = text.strip_prefix("**/").unwrap_or(text);
+        let by_name = !name.contains('/');
+        let invalid = |cause: String| {
+            crate::gate::Fault::Invalid(format!(
+                "the glob is not valid: {cause}. Write it like `*.rs` or `src/**/*.{{ts,tsx}}`"
+            ))
+        };
+        if glob.len() > 1000 {
+            return Err(invalid("it is longer than 1,000 bytes".into()));
+        }
+        // A name has no slash, and without this option the library needs no regex for `*.rs`.
+        let built = globset::GlobBuilder::new(if by_name { name } else { text }).literal_separator(!by_name).build();
+        let glob = built
+            .and_then(|glob| globset::GlobSetBuilder::new().add(glob).build())
+            .map_err(|error| invalid(error.kind().to_string()))?;
+        Ok(Self { glob, by_name, negated, start: start.path.clone() })
+    }
+
+    pub fn accepts(&self, entry: &Entry<'_>) -> bool {
+        self.negated
+            != match self.by_name {
+                true => self.glob.is_match(entry.name),
+                false => {
+                    self.glob.is_match(entry.path)
+                        || entry.path.strip_prefix(&self.start).is_ok_and(|rest| self.glob.is_match(rest))
+                }
+            }
+    }
+}

@@ -1,0 +1,243 @@
+//! The workspace's folders, and the way from a path to a place in one of them.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::effect::text::suggestion;
+use crate::effect::{Effect, Hazard, Resource, Verb};
+use crate::gate::Fault;
+use crate::policy::expand_home;
+
+const MOST_LINKS: usize = 40;
+const LONGEST_PATH: usize = 4096;
+pub const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+
+#[derive(Debug)]
+pub struct Root {
+    pub path: PathBuf,
+    pub read_only: bool,
+    /// Relative paths start in the first folder.
+    pub is_first: bool,
+    handle: File,
+}
+
+#[derive(Debug, Default)]
+pub struct Workspace {
+    pub roots: Vec<Arc<Root>>,
+}
+
+/// A path below a root, with no link on the way.
+#[derive(Clone, Debug)]
+pub struct Place {
+    pub root: Arc<Root>,
+    pub path: PathBuf,
+}
+
+/// Where a path led.
+pub struct Located {
+    place: Result<Place, String>,
+    /// The links on the way, under the names that they gave it. Rules hold for these too.
+    aliases: Vec<Place>,
+}
+
+impl Root {
+    pub fn open(path: &Path, read_only: bool, is_first: bool) -> io::Result<Arc<Self>> {
+        let path = path.canonicalize()?;
+        path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+        Ok(Arc::new(Self { handle: rustix::fs::open(&path, FOLDER, Mode::empty())?.into(), path, read_only, is_first }))
+    }
+
+    /// Keeps other changes out, from this process and others, until the file is dropped.
+    pub fn lock(&self) -> io::Result<File> {
+        let handle = File::from(rustix::fs::openat(&self.handle, ".", FOLDER, Mode::empty())?);
+        // Some network file systems cannot lock a folder.
+        handle
+            .lock()
+            .or_else(|error| if matches!(error.raw_os_error(), Some(9 | 37 | 95)) { Ok(()) } else { Err(error) })?;
+        Ok(handle)
+    }
+
+    pub fn at(self: &Arc<Self>, path: impl Into<PathBuf>) -> Place {
+        Place { root: self.clone(), path: path.into() }
+    }
+}
+
+impl Workspace {
+    pub fn open(folders: &[(PathBuf, bool)]) -> Result<Self, String> {
+        let open = |(index, (path, read_only)): (usize, &(PathBuf, bool))| {
+            Root::open(&expand_home(&path.to_string_lossy()), *read_only, index == 0).map_err(|error| {
+                format!(
+                    "cannot use {} as a workspace: {error}. Name an existing folder with --workspace",
+                    path.display()
+                )
+            })
+        };
+        Ok(Self { roots: folders.iter().enumerate().map(open).collect::<Result<_, _>>()? })
+    }
+
+    /// The innermost folder that holds the path. Of two equal ones, the read-only one counts.
+    pub fn place(&self, absolute: &Path) -> Option<Place> {
+        let inside = self.roots.iter().filter_map(|root| Some(root.at(absolute.strip_prefix(&root.path).ok()?)));
+        inside.max_by_key(|place| (place.root.path.as_os_str().len(), place.root.read_only))
+    }
+
+    /// Follows links, the last one only if `follow_last`. Parts that do not exist are taken as written.
+    pub fn locate(&self, given: &str, follow_last: bool) -> Result<Located, Fault> {
+        if given.len() > LONGEST_PATH || given.contains('\0') {
+            return Err(Fault::Invalid(format!("a path has at most {LONGEST_PATH} bytes, and no NUL among them")));
+        }
+        let first = self.roots.first().ok_or_else(|| Fault::Invalid("there is no workspace".into()))?;
+        let parts =
+            |path: &Path| path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>();
+        let (mut reached, mut ahead, mut aliases, mut links) =
+            (first.path.clone(), parts(&expand_home(given)), Vec::new(), 0);
+        while let Some(name) = ahead.pop() {
+            match Path::new(&name).components().next() {
+                Some(Component::ParentDir) => drop(reached.pop()),
+                Some(Component::Normal(_)) => {
+                    reached.push(&name);
+                    let Some(target) = (follow_last || !ahead.is_empty()).then(|| reached.read_link().ok()).flatten()
+                    else {
+                        continue;
+                    };
+                    links += 1;
+                    if links > MOST_LINKS {
+                        return Err(Fault::Invalid(format!("`{given}` leads through a loop of links")));
+                    }
+                    if !ahead.iter().any(|name| name == "..") {
+                        aliases.extend(self.place(
+                            &reached.iter().chain(ahead.iter().rev().map(OsString::as_os_str)).collect::<PathBuf>(),
+                        ));
+                    }
+                    reached.pop();
+                    ahead.extend(parts(&target));
+                }
+                Some(Component::RootDir) => reached = "/".into(),
+                _ => {}
+            }
+        }
+        // The path as given is all that the agent learns about the outside.
+        Ok(Located { place: self.place(&reached).ok_or_else(|| given.to_owned()), aliases })
+    }
+}
+
+impl Located {
+    pub fn effects(&self, effect: impl Fn(&Place) -> Effect) -> Vec<Effect> {
+        match &self.place {
+            Ok(place) => [place].into_iter().chain(&self.aliases).map(effect).collect(),
+            Err(_) => Vec::new(),
+        }
+    }
+
+    /// The place, or else the effect for which the gate will deny the call.
+    pub fn place(&self, verb: Verb) -> Result<Place, Box<Effect>> {
+        self.place.clone().map_err(|path| {
+            let resource = Resource::Outside { path };
+            let effect = if verb == Verb::Read { Effect::read(resource) } else { Effect::world(verb, resource) };
+            Box::new(effect.noting("outside the workspace"))
+        })
+    }
+}
+
+impl Place {
+    pub fn absolute(&self) -> PathBuf {
+        if self.is_root() { self.root.path.clone() } else { self.root.path.join(&self.path) }
+    }
+
+    pub fn is_root(&self) -> bool {
+        self.path.as_os_str().is_empty()
+    }
+
+    #[must_use]
+    pub fn join(&self, name: impl AsRef<Path>) -> Self {
+        if name.as_ref().as_os_str().is_empty() { self.clone() } else { self.root.at(self.path.join(name)) }
+    }
+
+    pub fn resource(&self) -> Resource {
+        Resource::File { path: self.absolute().to_string_lossy().into_owned(), root: self.root.path.as_os_str().len() }
+    }
+
+    pub fn read(&self) -> Effect {
+        Effect::read(self.resource())
+    }
+
+    pub fn effect(&self, verb: Verb) -> Effect {
+        let effect = if verb == Verb::Delete {
+            Effect::world(verb, self.resource())
+        } else {
+            Effect::modifying(verb, self.resource())
+        };
+        effect.risking(self.root.read_only.then_some(Hazard::ReadOnlyFolder))
+    }
+
+    /// Opens it from the root's handle, refusing any link that has been swapped in since it was located.
+    pub fn open(&self, flags: OFlags) -> io::Result<File> {
+        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let mut folder: Option<File> = None;
+        for name in self.path.parent().into_iter().flatten() {
+            folder = Some(
+                rustix::fs::openat(folder.as_ref().unwrap_or(&self.root.handle), name, FOLDER, Mode::empty())?.into(),
+            );
+        }
+        let name = self.path.file_name().unwrap_or(".".as_ref());
+        Ok(rustix::fs::openat(folder.as_ref().unwrap_or(&self.root.handle), name, flags, Mode::empty())?.into())
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        self.path.parent().map(|parent| self.root.at(parent))
+    }
+
+    /// The folder that holds it, and its name there.
+    pub fn open_parent(&self) -> io::Result<(File, &std::ffi::OsStr)> {
+        let (parent, name) = self
+            .parent()
+            .zip(self.path.file_name())
+            .ok_or_else(|| io::Error::other("it is the workspace folder itself"))?;
+        Ok((parent.open(FOLDER)?, name))
+    }
+
+    pub fn exists(&self) -> bool {
+        self.absolute().symlink_metadata().is_ok()
+    }
+
+    /// What went wrong, and what to do about it.
+    pub fn explain(&self, error: &io::Error) -> Fault {
+        Fault::Invalid(match error.kind() {
+            io::ErrorKind::NotFound => format!(
+                "no file `{self}`{}",
+                self.similar().unwrap_or_else(|| "; list_files shows what there is".into())
+            ),
+            io::ErrorKind::NotADirectory => format!("`{self}`: a part of this path is a file or a link, not a folder"),
+            _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
+                format!("`{self}` became a link during the call; repeat the call")
+            }
+            _ if error.raw_os_error() == Some(rustix::io::Errno::NXIO.raw_os_error()) => {
+                format!("`{self}` is a socket or device, not a file")
+            }
+            _ => return Fault::Failed(format!("cannot use `{self}`: {error}")),
+        })
+    }
+
+    fn similar(&self) -> Option<String> {
+        let parent = self.parent()?;
+        let Ok(entries) = std::fs::read_dir(parent.absolute()) else { return parent.similar() };
+        let names = entries.flatten().take(5000).map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let hint = suggestion(&self.path.file_name()?.to_string_lossy(), names);
+        Some(format!("; did you mean `{}`?", parent.join(hint.split('`').nth(1)?)))
+    }
+}
+
+impl std::fmt::Display for Place {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match (self.root.is_first, self.is_root()) {
+            (true, true) => f.write_str("."),
+            (true, false) => self.path.display().fmt(f),
+            (false, _) => self.absolute().display().fmt(f),
+        }
+    }
+}

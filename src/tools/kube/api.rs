@@ -1,0 +1,304 @@
+//! One cluster's API server: logging in, sending a request once, and hearing its signals.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use http::Method;
+use http_body_util::{BodyExt, Limited};
+use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
+use kube::{Client, Config};
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::discovery::Kind;
+use super::object::text;
+use crate::effect::text::{read_text, shorten};
+use crate::gate::{Context, Credentials, Fault};
+use crate::policy::Policy;
+use crate::policy::file::KubernetesTarget;
+
+pub const JSON: &str = "application/json";
+const LARGEST_ANSWER: usize = 100_000_000;
+const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
+/// What the API server puts before an admission controller's own words.
+const ADMISSION_LEADS: [&str; 3] = ["denied the request: ", "denied request: ", "': "];
+
+pub struct Api {
+    pub name: String,
+    pub settings: KubernetesTarget,
+    files: Vec<PathBuf>,
+    namespace: OnceLock<String>,
+    session: tokio::sync::Mutex<Option<(Client, String)>>,
+    pub(super) kinds: Mutex<Arc<Vec<Kind>>>,
+}
+
+pub struct Call<'a> {
+    pub method: Method,
+    pub path: String,
+    pub query: Vec<(&'static str, String)>,
+    pub accept: &'a str,
+    pub body: Option<(&'a str, &'a Value)>,
+}
+
+pub struct Answer {
+    pub status: u16,
+    pub bytes: bytes::Bytes,
+    /// Those that are no signals.
+    pub warnings: Vec<String>,
+}
+
+impl<'a> Call<'a> {
+    pub fn get(path: impl Into<String>) -> Self {
+        Self { method: Method::GET, path: path.into(), query: Vec::new(), accept: JSON, body: None }
+    }
+
+    pub fn send(method: Method, path: impl Into<String>, media_type: &'a str, body: &'a Value) -> Self {
+        Self { method, body: Some((media_type, body)), ..Self::get(path) }
+    }
+
+    #[must_use]
+    pub fn with(mut self, key: &'static str, value: Option<impl ToString>) -> Self {
+        self.query.extend(value.map(|value| (key, value.to_string())));
+        self
+    }
+}
+
+impl Answer {
+    pub fn json(&self) -> Result<Value, Fault> {
+        self.check()?;
+        Ok(serde_json::from_slice(&self.bytes)?)
+    }
+
+    /// The server's complaint, in kubectl's words.
+    pub fn check(&self) -> Result<(), Fault> {
+        if self.status < 300 {
+            return Ok(());
+        }
+        let status: Value = serde_json::from_slice(&self.bytes).unwrap_or_default();
+        let message = status
+            .get("message")
+            .and_then(Value::as_str)
+            .map_or_else(|| String::from_utf8_lossy(&self.bytes), Into::into);
+        // A rejected patch is quoted back with the whole object, which may be a Secret.
+        let message = message.split_once("Invalid value: \"{").map_or(&*message, |(start, _)| start);
+        let reason = Some(text(&status, "/reason"))
+            .filter(|reason| !reason.is_empty())
+            .map_or_else(|| self.status.to_string(), Into::into);
+        Err(Fault::Failed(format!("Error from server ({reason}): {}", shorten(message, 2000))))
+    }
+}
+
+impl Api {
+    pub fn new(name: &str, settings: &KubernetesTarget, policy: &Policy) -> Arc<Self> {
+        let from_environment = std::env::var_os("KUBECONFIG")
+            .filter(|list| !list.is_empty())
+            .map(|list| std::env::split_paths(&list).filter(|path| path.exists()).collect());
+        let files = settings
+            .kubeconfig
+            .as_ref()
+            .map(|path| vec![policy.resolve(path)])
+            .or(from_environment)
+            .unwrap_or_else(|| vec![policy.resolve("~/.kube/config")]);
+        Arc::new(Self {
+            name: name.into(),
+            settings: settings.clone(),
+            files,
+            namespace: OnceLock::new(),
+            session: tokio::sync::Mutex::default(),
+            kinds: Mutex::default(),
+        })
+    }
+
+    fn kubeconfig(&self) -> Result<Kubeconfig, String> {
+        self.files.iter().try_fold(Kubeconfig::default(), |merged, path| {
+            // A parser's message would quote the file.
+            let problem = || if path.exists() { "it is not a valid kubeconfig" } else { "there is no such file" };
+            Kubeconfig::read_from(path).and_then(|next| merged.merge(next)).map_err(|_| {
+                format!("cannot use {}: {}. Correct `kubeconfig` in the policy", path.display(), problem())
+            })
+        })
+    }
+
+    /// The namespace of a command without -n.
+    pub fn usual_namespace(&self) -> &str {
+        self.namespace.get_or_init(|| {
+            let from_context = || {
+                self.kubeconfig()
+                    .ok()?
+                    .contexts
+                    .into_iter()
+                    .find(|context| Some(&context.name) == self.settings.context.as_ref())?
+                    .context?
+                    .namespace
+            };
+            let found = if self.settings.in_cluster {
+                read_text(format!("{SERVICE_ACCOUNT}/namespace").as_ref()).ok()
+            } else {
+                from_context()
+            };
+            found.map_or("default".into(), |namespace| namespace.trim().into())
+        })
+    }
+
+    pub fn credentials(&self, found: &mut Credentials) {
+        found.files.extend(if self.settings.in_cluster { vec![SERVICE_ACCOUNT.into()] } else { self.files.clone() });
+        for user in self.kubeconfig().into_iter().flat_map(|config| config.auth_infos).filter_map(|user| user.auth_info)
+        {
+            found.files.extend(user.client_key.iter().chain(&user.token_file).map(PathBuf::from));
+            found.values.extend(
+                user.token_file.iter().filter_map(|path| Some(read_text(path.as_ref()).ok()?.trim().to_owned())),
+            );
+            let fields = serde_json::to_value(&user).unwrap_or_default();
+            found
+                .values
+                .extend(["/token", "/password", "/client-key-data"].map(|field| text(&fields, field).to_owned()));
+        }
+    }
+
+    pub fn limit(&self) -> Duration {
+        Duration::from_secs(self.settings.request_seconds.unwrap_or(20).clamp(1, 3600))
+    }
+
+    /// The client, and the server's address.
+    pub async fn session(&self) -> Result<(Client, String), Fault> {
+        let mut session = self.session.lock().await;
+        if let Some(open) = &*session {
+            return Ok(open.clone());
+        }
+        let opened = tokio::time::timeout(self.limit() + Duration::from_secs(2), Box::pin(self.log_in()))
+            .await
+            .unwrap_or_else(|_| Err("its credential plugin did not answer".into()));
+        Ok(session
+            .insert(
+                opened
+                    .map_err(|cause| Fault::Failed(format!("cannot log in to the cluster {}: {cause}", self.name)))?,
+            )
+            .clone())
+    }
+
+    async fn log_in(&self) -> Result<(Client, String), String> {
+        let mut config = match &self.settings.context {
+            None => Config::incluster().map_err(|error| error.to_string())?,
+            Some(context) => {
+                let kubeconfig = self.kubeconfig()?;
+                let names: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
+                if !names.contains(&context.as_str()) {
+                    return Err(format!("the kubeconfig has no context `{context}`; it has: {}", names.join(", ")));
+                }
+                Config::from_custom_kubeconfig(
+                    kubeconfig,
+                    &KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() },
+                )
+                .await
+                .map_err(|error| error.to_string())?
+            }
+        };
+        // The library would send a POST again, and let a plugin read our protocol stream for as long as it likes.
+        config.default_retry = false;
+        if let Some(plugin) = &mut config.auth_info.exec {
+            plugin.interactive_mode = Some(ExecInteractiveMode::Never);
+            if let Some(timeout) = crate::tools::find_program("timeout") {
+                let limited = ["-s".into(), "KILL".into(), self.limit().as_secs().to_string()]
+                    .into_iter()
+                    .chain(plugin.command.replace(timeout.to_string_lossy().into_owned()));
+                plugin.args = Some(limited.chain(plugin.args.take().unwrap_or_default()).collect());
+            }
+        }
+        let address = config.cluster_url.to_string().trim_end_matches('/').to_owned();
+        if ["//127.", "//localhost", "//[::1]"].iter().any(|local| address.contains(local)) {
+            config.proxy_url = None;
+        }
+        // A plugin's own output may hold a token.
+        let built =
+            tokio::task::spawn_blocking(|| Client::try_from(config)).await.map_err(|error| error.to_string())?;
+        Ok((built.map_err(|error| error.to_string().split(": Output").next().unwrap_or_default().to_owned())?, address))
+    }
+
+    pub async fn send(&self, call: Call<'_>, context: &Context) -> Result<Answer, Fault> {
+        let changes = call.method != Method::GET
+            && !call.query.iter().any(|(key, _)| *key == "dryRun")
+            && !call.path.contains("/selfsubject");
+        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&call.query).finish();
+        let builder = http::Request::builder()
+            .method(call.method)
+            .uri(format!("{}?{query}", call.path))
+            .header("accept", call.accept)
+            .header("user-agent", "halfhalt");
+        let request = match call.body {
+            Some((media_type, body)) => {
+                builder.header("content-type", media_type).body(serde_json::to_vec(body)?.into())
+            }
+            None => builder.body(Vec::new().into()),
+        };
+        let (client, request) = (self.session().await?.0, request.map_err(|error| Fault::Invalid(error.to_string()))?);
+        let exchange = async {
+            let (head, body) = client.send(request).await.map_err(|error| crate::tools::cause(&error))?.into_parts();
+            Ok::<_, String>((
+                head,
+                Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| error.to_string())?.to_bytes(),
+            ))
+        };
+        let (head, bytes) = match tokio::time::timeout(self.limit(), exchange)
+            .await
+            .unwrap_or_else(|_| Err(format!("no answer within {} seconds", self.limit().as_secs())))
+        {
+            Ok(answer) => answer,
+            Err(cause) => {
+                self.session.lock().await.take();
+                let text = format!("cannot reach the cluster {}: {cause}", self.name);
+                return Err(if changes && !cause.contains("(Connect)") {
+                    Fault::Unknown(text)
+                } else {
+                    Fault::Failed(format!("{text}. Check that its API server is up, then repeat the call"))
+                });
+            }
+        };
+        if head.status == 401 {
+            self.session.lock().await.take();
+        }
+        let mut answer = Answer { status: head.status.as_u16(), bytes, warnings: Vec::new() };
+        for header in head.headers.get_all("warning") {
+            let header = String::from_utf8_lossy(header.as_bytes());
+            let warning = header
+                .split_once('"')
+                .map_or(&*header, |(_, quoted)| quoted.strip_suffix('"').unwrap_or(quoted))
+                .replace("\\\"", "\"");
+            match signal_in(&warning) {
+                // The change is made by now, so the signal bears on what follows it.
+                Some(signal) => context
+                    .hear(signal)
+                    .or_else(|fault| if changes && answer.status < 300 { Ok(()) } else { Err(fault) })?,
+                None => answer.warnings.push(warning),
+            }
+        }
+        if let Err(Fault::Failed(complaint)) = answer.check() {
+            let message = complaint.split_once("): ").map_or("", |(_, message)| message);
+            signal_in(message)
+                .filter(|_| message.contains(" denied ") || answer.status == 403 || answer.status == 429)
+                .map_or(Ok(()), |signal| context.hear(signal))?;
+            if changes && answer.status == 504 {
+                return Err(Fault::Unknown(complaint));
+            }
+        }
+        Ok(answer)
+    }
+
+    pub async fn get(&self, call: Call<'_>, context: &Context) -> Result<Value, Fault> {
+        self.send(call, context).await?.json()
+    }
+
+    /// `None` if there is no such object.
+    pub async fn find(&self, path: &str, context: &Context) -> Result<Option<Value>, Fault> {
+        let answer = self.send(Call::get(path), context).await?;
+        if answer.status == 404 { Ok(None) } else { answer.json().map(Some) }
+    }
+}
+
+/// The admission controller's own words, if they are a signal. A value that a message quotes is only data.
+fn signal_in(message: &str) -> Option<&str> {
+    let at = message.find("RECUSE/")?;
+    let (lead, signal) = message.split_at(at);
+    (lead.is_empty() || lead.ends_with('\n') || ADMISSION_LEADS.iter().any(|known| lead.ends_with(known)))
+        .then_some(signal)
+}

@@ -1,0 +1,263 @@
+//! The kinds that a cluster serves, and listing their objects page by page.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::api::{Api, Call};
+use super::object::{items, text};
+use crate::effect::text::suggestion;
+use crate::effect::{ALL, Resource};
+use crate::gate::{Context, Fault};
+
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+const UNSAFE: &percent_encoding::AsciiSet =
+    &percent_encoding::CONTROLS.add(b' ').add(b'?').add(b'#').add(b'/').add(b'%');
+const PAGE: usize = 250;
+
+#[derive(Clone, Debug, Default)]
+pub struct Kind {
+    pub group: String,
+    pub version: String,
+    pub name: String,
+    pub plural: String,
+    pub short_names: Vec<String>,
+    pub verbs: Vec<String>,
+    pub namespaced: bool,
+    /// It is the version that its group prefers.
+    pub preferred: bool,
+    singular: String,
+    categories: Vec<String>,
+}
+
+/// Some objects of one kind.
+#[derive(Clone, Debug)]
+pub struct Scope {
+    pub kind: Kind,
+    /// Empty for a kind without namespaces, or [`ALL`].
+    pub namespace: String,
+    pub name: Option<String>,
+    pub labels: Option<String>,
+    pub fields: Option<String>,
+}
+
+impl Kind {
+    pub fn api_version(&self) -> String {
+        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+    }
+
+    pub fn is(&self, plural: &str) -> bool {
+        self.plural == plural && !self.is_custom()
+    }
+
+    pub fn is_custom(&self) -> bool {
+        self.group.contains('.') && !self.group.ends_with(".k8s.io")
+    }
+
+    /// As in `deployment.apps`.
+    pub fn label(&self) -> String {
+        format!("{}.{}", self.name.to_lowercase(), self.group).trim_end_matches('.').to_owned()
+    }
+
+    pub fn scope(&self, namespace: &str, name: Option<&str>) -> Scope {
+        Scope {
+            kind: self.clone(),
+            namespace: if self.namespaced { namespace.into() } else { String::new() },
+            name: name.map(Into::into),
+            labels: None,
+            fields: None,
+        }
+    }
+
+    pub fn scope_of(&self, object: &Value) -> Scope {
+        self.scope(text(object, "/metadata/namespace"), Some(text(object, "/metadata/name")))
+    }
+
+    fn answers_to(&self, typed: &str) -> bool {
+        let (word, qualifier) = typed.split_once('.').unwrap_or((typed, ""));
+        let is_named = word == self.plural
+            || word == self.singular
+            || word.eq_ignore_ascii_case(&self.name)
+            || self.short_names.iter().any(|short| short == word);
+        is_named
+            && (qualifier == format!("{}.{}", self.version, self.group)
+                || (self.preferred && self.group.starts_with(qualifier)))
+    }
+}
+
+impl Scope {
+    pub fn collection(&self) -> String {
+        let within = if self.namespace.is_empty() || self.namespace == ALL {
+            String::new()
+        } else {
+            format!("/namespaces/{}", self.namespace)
+        };
+        format!(
+            "/{}/{}{within}/{}",
+            if self.kind.group.is_empty() { "api" } else { "apis" },
+            self.kind.api_version(),
+            self.kind.plural
+        )
+    }
+
+    pub fn path(&self) -> String {
+        self.name.as_ref().map_or_else(
+            || self.collection(),
+            |name| format!("{}/{}", self.collection(), percent_encoding::utf8_percent_encode(name, UNSAFE)),
+        )
+    }
+
+    pub fn resource(&self, target: &str) -> Resource {
+        Resource::Object {
+            target: Some(target.into()),
+            group: Some(self.kind.group.clone()),
+            kind: Some(self.kind.plural.clone()),
+            namespace: Some(self.namespace.clone()),
+            name: Some(self.name.clone().unwrap_or_else(|| ALL.into())),
+        }
+    }
+
+    /// As in `deployment.apps/api`.
+    pub fn label(&self) -> String {
+        format!("{}/{}", self.kind.label(), self.name.as_deref().unwrap_or(ALL))
+    }
+}
+
+impl Api {
+    pub async fn discover(&self, context: &Context) -> Result<Arc<Vec<Kind>>, Fault> {
+        let ask = |path| self.get(Call { accept: AGGREGATED, ..Call::get(path) }, context);
+        let (core, others) = futures_util::try_join!(ask("/api"), ask("/apis"))?;
+        let words =
+            |value: &Value, path: &str| items(value, path).iter().filter_map(Value::as_str).map(Into::into).collect();
+        let mut kinds: Vec<Kind> = Vec::new();
+        for group in items(&core, "/items").iter().chain(items(&others, "/items")) {
+            let (name, first) = (text(group, "/metadata/name"), kinds.len());
+            for (version, resource) in items(group, "/versions")
+                .iter()
+                .flat_map(|version| items(version, "/resources").iter().map(move |resource| (version, resource)))
+            {
+                let plural = text(resource, "/resource");
+                let preferred = !kinds.iter().skip(first).any(|kind| kind.plural == plural);
+                kinds.push(Kind {
+                    group: name.into(),
+                    version: text(version, "/version").into(),
+                    name: text(resource, "/responseKind/kind").into(),
+                    plural: plural.into(),
+                    singular: text(resource, "/singularResource").into(),
+                    short_names: words(resource, "/shortNames"),
+                    categories: words(resource, "/categories"),
+                    verbs: words(resource, "/verbs"),
+                    namespaced: text(resource, "/scope") == "Namespaced",
+                    preferred,
+                });
+            }
+        }
+        if kinds.is_empty() {
+            return Err(Fault::Failed(
+                "the cluster offers no aggregated discovery; halfhalt needs Kubernetes 1.27 or later".into(),
+            ));
+        }
+        let kinds = Arc::new(kinds);
+        *self.kinds.lock() = kinds.clone();
+        Ok(kinds)
+    }
+
+    /// The kind that a word names, or the kinds of a category such as `all`.
+    pub async fn kinds_named(&self, typed: &str, context: &Context) -> Result<Vec<Kind>, Fault> {
+        let typed = typed.to_lowercase();
+        let pick = |kinds: &[Kind]| match kinds.iter().find(|kind| kind.answers_to(&typed)) {
+            Some(kind) => vec![kind.clone()],
+            None => kinds.iter().filter(|kind| kind.preferred && kind.categories.contains(&typed)).cloned().collect(),
+        };
+        let known = pick(&self.kinds.lock().clone());
+        if !known.is_empty() {
+            return Ok(known);
+        }
+        let all = Box::pin(self.discover(context)).await?;
+        let missing = || {
+            Fault::Invalid(format!(
+                "the server doesn't have a resource type \"{}\"{}\n`api-resources` lists them; a new CRD needs a call of its own first",
+                typed.trim_end_matches('.'),
+                suggestion(&typed, all.iter().map(|kind| &kind.plural))
+            ))
+        };
+        Some(pick(&all)).filter(|found| !found.is_empty()).ok_or_else(missing)
+    }
+
+    pub async fn kind(&self, typed: &str, context: &Context) -> Result<Kind, Fault> {
+        Ok(self.kinds_named(typed, context).await?.into_iter().next().unwrap_or_default())
+    }
+
+    /// Hands over pages until `take` has enough. Returns whether any were left.
+    pub async fn pages(
+        &self,
+        scope: &Scope,
+        accept: &str,
+        include: Option<&str>,
+        context: &Context,
+        mut take: impl FnMut(&[u8]) -> Result<(bool, String), Fault>,
+    ) -> Result<bool, Fault> {
+        let mut token = None;
+        loop {
+            let call = Call { accept, ..Call::get(scope.path()) }.with("includeObject", include);
+            let call = if scope.name.is_some() {
+                call
+            } else {
+                call.with("limit", Some(PAGE))
+                    .with("continue", token)
+                    .with("labelSelector", scope.labels.as_ref())
+                    .with("fieldSelector", scope.fields.as_ref())
+            };
+            let answer = self.send(call, context).await?;
+            answer.check()?;
+            match take(&answer.bytes)? {
+                (_, next) if next.is_empty() => return Ok(false),
+                (false, _) => return Ok(true),
+                (true, next) => token = Some(next),
+            }
+        }
+    }
+
+    /// Hands over each object, with its type filled in and not yet masked, for as long as `take` wants more.
+    pub async fn each(
+        &self,
+        scope: &Scope,
+        context: &Context,
+        mut take: impl FnMut(Value) -> bool,
+    ) -> Result<bool, Fault> {
+        let mut wants = true;
+        let left = self.pages(scope, super::api::JSON, None, context, |bytes| {
+            let mut page: Value = serde_json::from_slice(bytes)?;
+            let next = text(&page, "/metadata/continue").to_owned();
+            let objects = if scope.name.is_some() {
+                vec![page]
+            } else {
+                page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
+            };
+            for mut object in objects {
+                object.as_object_mut().into_iter().for_each(|fields| {
+                    fields.extend([
+                        ("apiVersion".into(), scope.kind.api_version().into()),
+                        ("kind".into(), scope.kind.name.clone().into()),
+                    ])
+                });
+                wants = wants && take(object);
+            }
+            Ok((wants, next))
+        });
+        Ok(left.await? || !wants)
+    }
+
+    pub async fn list(&self, scope: &Scope, most: usize, context: &Context) -> Result<Vec<Value>, Fault> {
+        let mut found = Vec::new();
+        let more = self.each(scope, context, |object| {
+            found.push(object);
+            found.len() <= most
+        });
+        if more.await? {
+            Err(Fault::Invalid(format!("more than {most} {} match; narrow it with -n or -l", scope.kind.plural)))
+        } else {
+            Ok(found)
+        }
+    }
+}

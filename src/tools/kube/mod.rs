@@ -1,0 +1,213 @@
+//! `kubectl`, with no kubectl binary.
+
+mod about;
+mod api;
+mod change;
+mod describe;
+mod discovery;
+mod edits;
+mod format;
+mod get;
+mod jsonpath;
+mod live;
+mod object;
+mod pods;
+mod preview;
+mod rollout;
+mod undo;
+mod yaml;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use schemars::{JsonSchema, schema_for};
+use serde::Deserialize;
+
+use crate::classify::kubectl::{Request, split};
+use crate::classify::shell;
+use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
+use crate::gate::{
+    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Plan, Spec, choose, typed,
+};
+use crate::policy::Policy;
+use crate::policy::file::KubernetesTarget;
+use crate::store::journal::Saved;
+pub use api::Api;
+
+/// A parsed command.
+pub struct Order {
+    pub request: Request,
+    /// The effects of what `exec` runs.
+    pub inner: Vec<Effect>,
+}
+
+/// A cluster's engine.
+pub trait Cluster: Send + Sync {
+    fn action(self: Arc<Self>, order: Order) -> Box<dyn Action>;
+
+    /// Its API server, if it is a real one.
+    fn api(self: Arc<Self>) -> Option<Arc<Api>> {
+        None
+    }
+}
+
+impl Cluster for Api {
+    fn action(self: Arc<Self>, order: Order) -> Box<dyn Action> {
+        Box::new(live::Live::new(self, order))
+    }
+
+    fn api(self: Arc<Self>) -> Option<Arc<Api>> {
+        Some(self)
+    }
+}
+
+pub struct Kube {
+    pub clusters: BTreeMap<String, Arc<dyn Cluster>>,
+    pub policy: Arc<Policy>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Kubectl {
+    target: Option<String>,
+    /// Like `get pods -n web`
+    command: String,
+    /// The manifest for `-f -`
+    stdin: Option<String>,
+}
+
+/// Marks what reaches beyond a target's namespaces. Cluster-wide objects may be read, but not changed.
+fn limit_namespaces(settings: &KubernetesTarget, effects: &mut [Effect]) {
+    for effect in effects.iter_mut().filter(|_| !settings.namespaces.is_empty()) {
+        let Resource::Object { kind, namespace: Some(namespace), name, .. } = &effect.resource else { continue };
+        let own_name =
+            name.as_ref().filter(|name| kind.as_deref() == Some("namespaces") && (*name != ALL || effect.changes()));
+        let is_within = match own_name.unwrap_or(namespace) {
+            place if place.is_empty() => !effect.changes(),
+            place => settings.namespaces.contains(place),
+        };
+        effect.hazard = effect.hazard.or((!is_within).then_some(Hazard::OtherNamespace));
+    }
+}
+
+/// Adds what `exec` runs. Where the target opts in, that alone decides.
+fn judge_exec(settings: &KubernetesTarget, effects: &mut Vec<Effect>, inner: &[Effect]) {
+    if settings.judge_exec && !inner.is_empty() && !inner.iter().any(Effect::changes) {
+        effects.iter_mut().for_each(|effect| (effect.verb, effect.class) = (Verb::Read, Class::ReadOnly));
+    }
+    effects.extend_from_slice(inner);
+}
+
+impl Kube {
+    fn apis(&self) -> impl Iterator<Item = Arc<Api>> {
+        self.clusters.values().filter_map(|cluster| cluster.clone().api())
+    }
+}
+
+#[async_trait]
+impl Backend for Kube {
+    fn name(&self) -> &'static str {
+        undo::BACKEND
+    }
+
+    fn specs(&self) -> Vec<Spec> {
+        let description = "Run one kubectl command: get, describe, logs, events, top, explain, auth, diff, wait, rollout, apply, create, patch, delete, scale, label, annotate, set, cordon, taint, drain, exec. No pipes or watching. Changes ask a person.";
+        vec![Spec {
+            name: "kubectl",
+            description,
+            schema: || schema_for!(Kubectl),
+            targets: self.clusters.keys().cloned().map(Some).collect(),
+            classes: Class::ALL,
+        }]
+    }
+
+    fn parse(&self, _: &str, arguments: &Arguments) -> Result<Plan, Fault> {
+        let call: Kubectl = typed(arguments)?;
+        let (name, cluster) = choose(&self.clusters, call.target.as_deref())?;
+        super::ssh::check_command(&call.command, None, 0)?;
+        let words = split(&call.command).map_err(Fault::Invalid)?;
+        let request = Request::parse(&words, call.stdin.as_deref()).map_err(Fault::Invalid)?;
+        format::Format::of(&request.command)?;
+        let inner = match request.command.name {
+            "exec" if request.command.inner.is_empty() => {
+                return Err(Fault::Invalid("`exec` needs a command after `--`".into()));
+            }
+            "exec" => {
+                shell::classify_words(
+                    &request.command.inner,
+                    shell::Options {
+                        target: name,
+                        judge_sudo: false,
+                        programs: &super::ssh::site_programs(&self.policy),
+                    },
+                )
+                .effects
+            }
+            _ => Vec::new(),
+        };
+        let (api, usual) = (cluster.clone().api(), KubernetesTarget::default());
+        let settings = self.policy.kubernetes.get(name).unwrap_or(&usual);
+        let mut effects =
+            request.assumed_effects(Some(name), Some(api.as_ref().map_or("default", |api| api.usual_namespace())));
+        judge_exec(settings, &mut effects, &inner);
+        // Only discovery knows whether an unfamiliar kind lives in a namespace.
+        if request.command.value("namespace").is_some()
+            || effects.iter().all(|effect| !matches!(effect.resource, Resource::Object { group: None, .. }))
+        {
+            limit_namespaces(settings, &mut effects);
+        }
+        let summary = format!("kubectl {}", call.command.trim().trim_start_matches("kubectl").trim_start());
+        Ok(Plan {
+            target: Some(name.clone()),
+            summary,
+            effects,
+            action: cluster.clone().action(Order { request, inner }),
+        })
+    }
+
+    fn credentials(&self, found: &mut Credentials) {
+        self.apis().for_each(|api| api.credentials(found));
+    }
+
+    fn about(&self) -> Vec<String> {
+        self.apis()
+            .filter(|api| !api.settings.namespaces.is_empty())
+            .map(|api| {
+                format!("Target {} is limited to the namespaces {}.", api.name, api.settings.namespaces.join(", "))
+            })
+            .collect()
+    }
+
+    fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
+        Ok(Vec::<undo::Image>::deserialize(&saved.entry.images)?
+            .iter()
+            .rev()
+            .map(undo::Image::describe)
+            .collect::<Vec<_>>()
+            .join("\n"))
+    }
+
+    async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
+        let api = choose(&self.clusters, saved.entry.target.as_deref())?
+            .1
+            .clone()
+            .api()
+            .ok_or_else(|| Fault::Failed("the target is no real cluster".into()))?;
+        undo::undo(&api, &Vec::<undo::Image>::deserialize(&saved.entry.images)?, context).await
+    }
+
+    async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for api in self.apis() {
+            let question = serde_json::json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": {"verb": "*", "group": "*", "resource": "*"}}});
+            let (health, text) = match api.get(api::Call::send(http::Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", api::JSON, &question), context).await {
+                Ok(review) if review.pointer("/status/allowed") == Some(&true.into()) => (Health::Warning, "logs in as a cluster admin: more rights than an agent needs. Use a service account bound to `view` or `edit` in its namespaces".into()),
+                Ok(_) => (Health::Fine, format!("logs in; the usual namespace is {}", api.usual_namespace())),
+                Err(fault) => (Health::Broken, fault.to_string()),
+            };
+            findings.push(Finding::new(health, format!("kubernetes.{}", api.name), text));
+        }
+        findings
+    }
+}

@@ -1,0 +1,235 @@
+//! What a change would do, from a dry run on the server.
+
+use serde_json::Value;
+
+use super::change::Change;
+use super::discovery::Scope;
+use super::live::Live;
+use super::object::{essence, is_owned_by, mask, number, remove, text};
+use crate::effect::text::count;
+use crate::effect::{ALL, Verb};
+use crate::gate::{Context, Fault, MASK, Preview};
+use crate::store::sha256;
+
+/// The kinds that controllers commonly own, parents first.
+const OWNED: [&str; 7] =
+    ["replicasets", "jobs", "controllerrevisions", "pods", "persistentvolumeclaims", "endpointslices", "secrets"];
+
+impl Change {
+    /// With `mark_secrets`, a masked value that changes says so.
+    pub fn diff(&self, mark_secrets: bool, context: &Context) -> String {
+        let side = |object: &Option<Value>| object.as_ref().map(|object| mask(essence(object)));
+        let (mut before, mut after) = (side(&self.before), side(&self.after));
+        let old = |key: &str| self.before.as_ref()?.get("data")?.get(key);
+        let new = |key: &str| self.after.as_ref()?.get("data")?.get(key);
+        for (key, value) in after
+            .iter_mut()
+            .filter(|_| mark_secrets)
+            .filter_map(|object| object.get_mut("data")?.as_object_mut())
+            .flatten()
+        {
+            if *value == MASK && old(key).is_some() && old(key) != new(key) {
+                *value = format!("{MASK} (a new value)").into();
+            }
+        }
+        [&mut before, &mut after].into_iter().flatten().for_each(|object| {
+            remove(object, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"])
+        });
+        let [before, after] = [before, after].map(|object| object.as_ref().map(super::yaml::write).unwrap_or_default());
+        crate::tools::files::text::diff(
+            &self.scope.label(),
+            before.as_bytes(),
+            after.as_bytes(),
+            context.setup.redactor(),
+        )
+        .1
+    }
+
+    fn headline(&self) -> String {
+        let place =
+            if self.scope.namespace.is_empty() { String::new() } else { format!(" in {}", self.scope.namespace) };
+        let replicas = |object: &Option<Value>| object.as_ref().map_or(0, |object| number(object, "/spec/replicas"));
+        match (self.verb(), replicas(&self.before), replicas(&self.after)) {
+            (Verb::Change, from, to) if from != to => {
+                format!("scales {}{place} from {from} to {}", self.scope.label(), count(to, "replica"))
+            }
+            (verb, ..) => format!("{verb}s {}{place}", self.scope.label()),
+        }
+    }
+
+    /// Why making the old object again would not restore it.
+    fn obstacle(&self) -> Option<String> {
+        let (kind, object) = (&self.scope.kind, self.before.as_ref().or(self.after.as_ref())?);
+        let is_any = |plurals: &str| plurals.split(' ').any(|plural| kind.is(plural));
+        let differs = |path: &str| {
+            self.before.as_ref().and_then(|before| before.pointer(path))
+                != self.after.as_ref().and_then(|after| after.pointer(path))
+        };
+        let cause = match self.verb() {
+            Verb::Change
+                if is_any("persistentvolumeclaims persistentvolumes customresourcedefinitions jobs pods")
+                    && differs("/spec") =>
+            {
+                "does not let such a change be reversed"
+            }
+            Verb::Change
+                if differs("/immutable")
+                    || (differs("/metadata/finalizers") && object.pointer("/metadata/deletionTimestamp").is_some()) =>
+            {
+                "does not let such a change be reversed"
+            }
+            Verb::Change => return None,
+            _ if is_any("namespaces customresourcedefinitions persistentvolumeclaims persistentvolumes nodes") => {
+                "holds more than its manifest"
+            }
+            _ if is_any("pods jobs") => "runs once, and loses its state",
+            Verb::Delete if is_any("serviceaccounts") => "takes its tokens with it",
+            Verb::Delete
+                if object.pointer("/metadata/ownerReferences").or(object.pointer("/metadata/finalizers")).is_some() =>
+            {
+                "is looked after by a controller"
+            }
+            Verb::Delete if text(object, "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete" => {
+                "takes its volumes with it"
+            }
+            _ => return None,
+        };
+        Some(format!("{} {cause}", self.scope.label()))
+    }
+}
+
+impl Live {
+    pub fn obstacle(&self) -> Option<String> {
+        self.changes.iter().find_map(Change::obstacle)
+    }
+
+    pub async fn show(&mut self, context: &Context) -> Result<Preview, Fault> {
+        let fingerprint = self
+            .changes
+            .iter()
+            .map(|change| {
+                change
+                    .before
+                    .as_ref()
+                    .map(|before| super::jsonpath::go_json(&essence(before), false) + text(before, "/metadata/uid"))
+                    .unwrap_or_default()
+                    + &change.scope.path()
+            })
+            .collect::<String>();
+        // Nobody need be asked about what the server would refuse.
+        self.dry_run(context).await.map_err(|fault| match fault {
+            Fault::Failed(cause)
+                if cause.starts_with("Error from server") && !cause.contains("does not support dry run") =>
+            {
+                Fault::Invalid(cause)
+            }
+            other => other,
+        })?;
+        let (mut details, mut along) =
+            (self.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect::<String>(), Vec::new());
+        for change in &self.changes {
+            details += &match change.verb() {
+                Verb::Delete => format!("- {} {}\n", change.scope.namespace, change.scope.label()),
+                _ if self.may_read(&change.scope, context) || change.before.is_none() => change.diff(true, context),
+                _ => format!("The policy hides {}.\n", change.scope.label()),
+            };
+            if change.verb() == Verb::Delete
+                && self.changes.len() <= 20
+                && !["orphan", "false"].contains(&self.command().value("cascade").unwrap_or_default())
+            {
+                along.extend(self.dependents(change, context).await?);
+            }
+        }
+        details.extend(along.iter().take(60).map(|label| format!("- {label} (goes with it)\n")));
+        let mut headline = match self.changes.as_slice() {
+            [only] => only.headline(),
+            all if self.command().name == "drain" => format!(
+                "drains {}: evicts {}",
+                self.command().operands.join(", "),
+                count(all.iter().filter(|change| change.verb() == Verb::Delete).count(), "pod")
+            ),
+            all => format!(
+                "touches {}: {}",
+                count(all.len(), "object"),
+                all.iter().take(4).map(Change::headline).collect::<Vec<_>>().join("; ")
+            ),
+        };
+        headline.extend((!along.is_empty()).then(|| format!(", and with it {}", count(along.len(), "other object"))));
+        let permanent = self.obstacle().or(along
+            .iter()
+            .find(|label| label.starts_with("persistentvolumeclaim/") || label.starts_with("secret/"))
+            .map(|label| format!("{label} goes with it")));
+        // Pods come and go by themselves, but anything else that is new was not approved.
+        let lasting = along.iter().filter(|label| {
+            ![
+                "pod/",
+                "replicaset.",
+                "job.",
+                "endpoint",
+                "controllerrevision.",
+                "lease.",
+                "serviceaccount/default",
+                "configmap/kube-root-ca.crt",
+            ]
+            .iter()
+            .any(|passing| label.starts_with(passing))
+        });
+        Ok(Preview {
+            headline,
+            details,
+            permanent,
+            fingerprint: sha256(lasting.fold(fingerprint, |all, label| all + label).as_bytes()),
+            ..Preview::default()
+        })
+    }
+
+    /// The objects that a delete takes along, as far as the policy lets them be seen.
+    async fn dependents(&self, change: &Change, context: &Context) -> Result<Vec<String>, Fault> {
+        let (Some(object), own) = (&change.before, &change.scope) else { return Ok(Vec::new()) };
+        let (name, all) = (text(object, "/metadata/name"), self.api.kinds.lock().clone());
+        let listable = all
+            .iter()
+            .filter(|kind| kind.preferred && kind.verbs.iter().any(|verb| verb == "delete") && kind.plural != "events");
+        let (scopes, takes_all): (Vec<Scope>, _) = match own.kind.plural.as_str() {
+            "namespaces" => {
+                (listable.filter(|kind| kind.namespaced).map(|kind| kind.scope(name, None)).collect(), true)
+            }
+            "customresourcedefinitions" => (
+                self.api
+                    .kinds_named(name, context)
+                    .await
+                    .unwrap_or_default()
+                    .iter()
+                    .map(|kind| kind.scope(ALL, None))
+                    .collect(),
+                true,
+            ),
+            "pods" | "configmaps" | "secrets" => return Ok(Vec::new()),
+            _ => (
+                OWNED
+                    .iter()
+                    .filter_map(|plural| listable.clone().find(|kind| kind.is(plural) && own.kind.namespaced))
+                    .map(|kind| kind.scope(&own.namespace, None))
+                    .collect(),
+                false,
+            ),
+        };
+        let (mut owners, mut found) = (vec![text(object, "/metadata/uid").to_owned()], Vec::new());
+        for scope in scopes.iter().filter(|scope| self.may_read(scope, context)) {
+            let listed = self.api.each(scope, context, |other| {
+                if takes_all || is_owned_by(&other, &owners) {
+                    owners.extend(
+                        (!takes_all && !scope.kind.is("pods")).then(|| text(&other, "/metadata/uid").to_owned()),
+                    );
+                    found.push(scope.kind.scope_of(&other).label());
+                }
+                found.len() < 20_000
+            });
+            match listed.await {
+                Ok(_) | Err(Fault::Failed(_)) => {}
+                Err(other) => return Err(other),
+            }
+        }
+        Ok(found)
+    }
+}

@@ -1,0 +1,333 @@
+//! `run_command`: a fresh sandbox for each call, whose changes then pass the gate.
+
+mod harvest;
+mod launch;
+pub mod proxy;
+mod scratch;
+#[cfg(target_os = "linux")]
+mod seccomp;
+mod staged;
+mod view;
+mod watch;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use schemars::{JsonSchema, schema_for};
+use serde::Deserialize;
+
+use super::capture::report;
+use super::files::workspace::{Root, Workspace};
+use crate::classify::shell;
+use crate::effect::{Class, Effect, Resource, Verb};
+use crate::gate::{
+    Action, Arguments, Backend, Context, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking, typed,
+};
+use crate::policy::file::Engine;
+use crate::policy::{Decision, Policy};
+use launch::Launch;
+use scratch::Scratch;
+use staged::Changes;
+use view::View;
+
+const USUAL_SECONDS: u64 = 120;
+const HOW_TO_GET_ONE: &str = "On Linux, the user can install bubblewrap 0.11 or later (on Ubuntu 24.04 it also needs an AppArmor profile). Anywhere, they can set `engine = \"podman\"` or \"docker\" and an `image` under [sandbox] in the policy.";
+const READ_ONLY: &str = "the workspace is read-only in this sandbox, as no overlay is available (it takes bubblewrap 0.11 or podman); write to /tmp, and use the file tools for changes";
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct RunCommand {
+    command: String,
+    /// Default 120
+    timeout_seconds: Option<u64>,
+}
+
+#[derive(Clone)]
+pub struct Sandbox {
+    workspace: Arc<Workspace>,
+    policy: Arc<Policy>,
+    ability: Arc<tokio::sync::OnceCell<Ability>>,
+}
+
+/// What trying the engine showed.
+struct Ability {
+    program: PathBuf,
+    /// Where scratch folders go.
+    base: PathBuf,
+    overlay: bool,
+}
+
+impl Sandbox {
+    pub fn new(workspace: Arc<Workspace>, policy: Arc<Policy>) -> Self {
+        Self { workspace, policy, ability: Arc::default() }
+    }
+
+    async fn ability(&self, context: &Arc<Context>) -> Result<&Ability, Fault> {
+        self.ability.get_or_try_init(|| Box::pin(self.probe(context))).await
+    }
+
+    async fn probe(&self, context: &Arc<Context>) -> Result<Ability, Fault> {
+        let settings = &self.policy.sandbox;
+        let name = if settings.engine == Engine::Bubblewrap { "bwrap" } else { settings.engine.word() };
+        let missing = |cause: &str| {
+            Fault::Failed(format!(
+                "Not run: there is no working sandbox ({cause}), and halfhalt runs nothing on the bare host. {HOW_TO_GET_ONE}"
+            ))
+        };
+        let program = settings
+            .program
+            .as_ref()
+            .map(|path| self.policy.resolve(path))
+            .or_else(|| super::find_program(name))
+            .ok_or_else(|| missing(&format!("{name} is not installed")))?;
+        // An overlay's upper folder can lie neither on another overlay nor inside the workspace.
+        let own = context.setup.state_dir.join("sandbox");
+        let spare = ["/var/tmp", "/dev/shm"]
+            .map(|folder| Path::new(folder).join(format!("halfhalt-{}", rustix::process::geteuid().as_raw())));
+        let bases: Vec<PathBuf> =
+            [own].into_iter().chain(spare).filter(|base| self.workspace.place(base).is_none()).collect();
+        let attempts = bases
+            .iter()
+            .filter(|_| settings.engine != Engine::Docker)
+            .map(|base| (base, true))
+            .chain(bases.iter().take(1).map(|base| (base, false)));
+        let mut cause = String::new();
+        for (base, overlay) in attempts {
+            let ability = Ability { program: program.clone(), base: base.clone(), overlay };
+            match Self::attempt(&ability, settings, context).await {
+                Ok(finished) if finished.ending == Ok(0) => return Ok(ability),
+                Ok(finished) => cause = String::from_utf8_lossy(&finished.stderr.head).trim().to_owned(),
+                Err(fault) => cause = fault.to_string(),
+            }
+            context.check_stop()?;
+        }
+        Err(missing(&crate::effect::text::shorten(&cause, 500)))
+    }
+
+    async fn attempt(
+        ability: &Ability,
+        settings: &crate::policy::file::Sandbox,
+        context: &Context,
+    ) -> Result<watch::Finished, Fault> {
+        let (scratch, sample) = (Scratch::new(&ability.base, 1)?, Scratch::new(&ability.base, 0)?);
+        let view =
+            View::prepare(&Workspace { roots: vec![Root::open(&sample.path, false, true)?] }, &scratch, context)?;
+        let launch = Launch {
+            program: &ability.program,
+            settings,
+            view: &view,
+            scratch: &scratch,
+            overlay: ability.overlay,
+            command: if ability.overlay { "rmdir tmp && mkdir tmp" } else { "true" },
+        };
+        watch::run(&launch, 60, context).await
+    }
+}
+
+#[async_trait]
+impl Backend for Sandbox {
+    fn name(&self) -> &'static str {
+        "sandbox"
+    }
+
+    fn specs(&self) -> Vec<Spec> {
+        let description = "Run a shell command in a fresh sandbox, starting in the workspace: build, test, calculate, use git. No network or home folder. Its file changes apply afterwards; deletions ask a person.";
+        vec![Spec {
+            name: "run_command",
+            description,
+            schema: || schema_for!(RunCommand),
+            targets: Vec::from_iter((!self.workspace.roots.is_empty()).then_some(None)),
+            classes: Class::ALL,
+        }]
+    }
+
+    fn parse(&self, _: &str, arguments: &Arguments) -> Result<Plan, Fault> {
+        let (call, settings): (RunCommand, _) = (typed(arguments)?, &self.policy.sandbox);
+        super::ssh::check_command(&call.command, call.timeout_seconds, settings.seconds)?;
+        let command = call.command.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        // Trying changes nothing, unless it can reach the network. Its commands are named for the rules that match on them.
+        let may_change = !settings.network.is_empty()
+            || self.policy.usual_decision("run_command", None, Class::Modifying) == Decision::Allow;
+        let resource = Resource::Program {
+            target: String::new(),
+            words: vec![crate::effect::text::shorten(&command, 200).into_owned()],
+        };
+        let commands = shell::classify(&command, shell::Options::default())
+            .effects
+            .into_iter()
+            .flat_map(|effect| effect.commands)
+            .take(500)
+            .collect();
+        let effect = Effect {
+            commands,
+            ..Effect::new(Verb::Execute, if may_change { Class::Modifying } else { Class::ReadOnly }, resource)
+        };
+        let action = Run {
+            sandbox: self.clone(),
+            command: command.clone(),
+            seconds: call.timeout_seconds.unwrap_or(USUAL_SECONDS.min(settings.seconds)),
+            done: None,
+        };
+        Ok(Plan { target: None, summary: command, effects: vec![effect], action: Box::new(action) })
+    }
+
+    async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {
+        let (health, text) = match self.ability(context).await {
+            Ok(ability) if ability.overlay => {
+                (Health::Fine, format!("{} works, with an overlay", ability.program.display()))
+            }
+            Ok(_) => (Health::Warning, format!("commands run, but cannot write in the workspace. {HOW_TO_GET_ONE}")),
+            Err(fault) => (Health::Warning, fault.to_string().replace("Not run: ", "run_command is off: ")),
+        };
+        vec![Finding::new(health, "sandbox", text)]
+    }
+}
+
+struct Run {
+    sandbox: Sandbox,
+    command: String,
+    seconds: u64,
+    done: Option<(Arc<Changes>, Scratch)>,
+}
+
+impl Run {
+    fn effects(&self, changes: &Changes) -> Vec<Effect> {
+        let ran = Effect::read(Resource::Program {
+            target: String::new(),
+            words: vec![crate::effect::text::shorten(&self.command, 200).into_owned()],
+        });
+        [changes.effects(&self.sandbox.workspace), vec![ran]].concat()
+    }
+}
+
+#[async_trait]
+impl Action for Run {
+    fn stages(&self) -> bool {
+        self.done.is_none()
+    }
+
+    async fn stage(&mut self, permit: Permit) -> Result<Vec<Effect>, Fault> {
+        let (Sandbox { workspace, policy, .. }, context) = (self.sandbox.clone(), permit.context);
+        let (ability, settings) = (self.sandbox.ability(&context).await?, &policy.sandbox);
+        let (base, age, shared) = (
+            ability.base.clone(),
+            Duration::from_secs(policy.approval.expires_seconds.saturating_add(settings.seconds).max(86_400)),
+            (workspace.clone(), context.clone()),
+        );
+        let (scratch, view) = blocking(move || {
+            Scratch::sweep(&base, age);
+            let scratch = Scratch::new(&base, shared.0.roots.len())?;
+            View::prepare(&shared.0, &scratch, &shared.1).map(|view| (scratch, view))
+        })
+        .await?;
+        let _proxy = (!settings.network.is_empty())
+            .then(|| proxy::start(&scratch.path.join("own"), &settings.network))
+            .transpose()?;
+        let started = jiff::Timestamp::now();
+        let finished = watch::run(
+            &Launch {
+                program: &ability.program,
+                settings,
+                view: &view,
+                scratch: &scratch,
+                overlay: ability.overlay,
+                command: &self.command,
+            },
+            self.seconds,
+            &context,
+        )
+        .await?;
+        let show = |ending: &str| {
+            report(&finished.stdout, &finished.stderr, ending, context.room(), &|text| {
+                context.setup.redactor().mask(text).into_owned()
+            })
+        };
+        let output = match &finished.ending {
+            Ok(status) if ability.overlay => show(&format!("exit status {status}")),
+            Ok(status) => show(&format!("exit status {status}; {READ_ONLY}")),
+            Err(limit) => {
+                return Err(Fault::Failed(show(&format!(
+                    "ended with all its processes, because {limit}; its changes were dropped"
+                ))));
+            }
+        };
+        let (changes, scratch) = blocking(move || {
+            let staged = workspace
+                .roots
+                .iter()
+                .enumerate()
+                .map(|(index, root)| harvest::harvest(index, root, &scratch.upper(index), started, &context))
+                .collect::<Result<Vec<_>, _>>();
+            let staged = staged.map_err(|fault| Fault::Failed(format!("{fault}\n{output}")))?.concat();
+            Ok((
+                Changes {
+                    scratch: scratch.path.clone(),
+                    roots: workspace.roots.iter().map(|root| root.path.clone()).collect(),
+                    staged,
+                    output,
+                },
+                scratch,
+            ))
+        })
+        .await?;
+        let effects = self.effects(&changes);
+        self.done = Some((Arc::new(changes), scratch));
+        Ok(effects)
+    }
+
+    async fn restore(&mut self, saved: &serde_json::Value, _: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
+        let (changes, workspace) = (Arc::new(Changes::deserialize(saved)?), self.sandbox.workspace.clone());
+        let checked = changes.clone();
+        blocking(move || checked.check_unchanged(&workspace).inspect_err(|_| scratch::wipe(&checked.scratch))).await?;
+        self.done = Some((changes.clone(), Scratch { path: changes.scratch.clone(), kept: true }));
+        Ok(self.effects(&changes))
+    }
+
+    fn aside(&self) -> String {
+        self.done
+            .as_ref()
+            .map(|(changes, _)| {
+                format!(
+                    "\nThe command ran in its sandbox, and none of its changes has been applied. It printed:\n{}",
+                    changes.output
+                )
+            })
+            .unwrap_or_default()
+    }
+
+    async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
+        let Some((changes, scratch)) = &mut self.done else {
+            return Ok(Preview {
+                headline: format!("runs in the sandbox: {}", self.command),
+                permanent: Some(
+                    "its changes to files are judged afterwards, but not what it sends to the network".into(),
+                ),
+                ..Preview::default()
+            });
+        };
+        scratch.kept = true;
+        let (changes, workspace, context) = (changes.clone(), self.sandbox.workspace.clone(), context.clone());
+        blocking(move || changes.preview(&workspace, &context)).await
+    }
+
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+        let (changes, mut scratch) = self.done.ok_or_else(|| Fault::Failed("the command was not staged".into()))?;
+        let workspace = self.sandbox.workspace;
+        blocking(move || {
+            scratch.kept = false;
+            let _wiped_last = scratch;
+            if changes.staged.is_empty() {
+                return Ok(Output { text: changes.output.clone(), masked: true, ..Output::default() });
+            }
+            changes.apply(&workspace, &permit)?;
+            Ok(Output {
+                text: format!("{}\n[applied: it {}]", changes.output, changes.tally()),
+                masked: true,
+                ..Output::default()
+            })
+        })
+        .await
+    }
+}

@@ -1,0 +1,172 @@
+//! What a command gets to see: its folders, the files that are hidden in them, and its environment.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, LazyLock};
+
+use rustix::fs::FileType;
+
+use super::scratch::Scratch;
+use crate::gate::{Context, Fault};
+use crate::tools::files::walk::{Ignores, Walk};
+use crate::tools::files::workspace::{Root, Workspace};
+
+/// Where halfhalt's own files appear in a sandbox.
+pub const OWN: &str = "/.halfhalt";
+const MOST_HIDDEN: usize = 2000;
+
+pub struct View {
+    pub roots: Vec<Arc<Root>>,
+    pub toolchains: Vec<PathBuf>,
+    /// Each a stand-in, and the path that it covers.
+    pub covers: Vec<(PathBuf, PathBuf)>,
+    pub environment: BTreeMap<String, String>,
+}
+
+/// The user's name for commits. The rest of their git configuration may hold credentials.
+static IDENTITY: LazyLock<String> = LazyLock::new(|| {
+    let listed = std::process::Command::new("git")
+        .args(["config", "--global", "--includes", "--get-regexp", r"^user\.(name|email)$"])
+        .stdin(std::process::Stdio::null())
+        .output();
+    let setting = |line: &str| {
+        line.strip_prefix("user.")?
+            .split_once(' ')
+            .map(|(key, value)| format!("{key} = \"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\"")))
+    };
+    listed
+        .map(|output| String::from_utf8_lossy(&output.stdout).lines().filter_map(setting).collect())
+        .unwrap_or_default()
+});
+
+impl View {
+    /// Walks each workspace folder once.
+    pub fn prepare(workspace: &Workspace, scratch: &Scratch, context: &Context) -> Result<Self, Fault> {
+        let (policy, sieve) = (&context.setup.policy, context.sieve(None));
+        let open = |path: &String| {
+            Root::open(&policy.resolve(path), true, false).map_err(|error| {
+                Fault::Failed(format!(
+                    "cannot use the sandbox's read_only folder {path}: {error}. The user must correct the policy"
+                ))
+            })
+        };
+        let toolchains = policy.sandbox.read_only.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let own = scratch.path.join("own");
+        let [empty, closed, folder] = ["empty", "closed", "folder"].map(|name| own.join(name));
+        fs::create_dir_all(&folder)?;
+        let (mut covers, mut excluded) = (Vec::new(), String::new());
+        // A toolchain is large, and keeps its credentials near the top.
+        for (root, depth) in
+            workspace.roots.iter().map(|root| (root, usize::MAX)).chain(toolchains.iter().map(|root| (root, 1)))
+        {
+            let walk = Walk { depth, sieve: Some(&sieve), ..Walk::whole(&context.stop) };
+            let found = walk.run(&root.at(""), Vec::new, |hidden, entry| {
+                let is_guarded = entry.suspect && !entry.kind.is_symlink() && {
+                    let read = root.at(entry.path).read();
+                    context.saw(None, &read);
+                    !context.may_read(&read)
+                };
+                let hides = is_guarded || matches!(entry.kind, FileType::Socket | FileType::Fifo);
+                hidden.extend(hides.then(|| (root.at(entry.path), entry.kind.is_dir())));
+                !hides
+            });
+            context.check_stop()?;
+            for (place, is_folder) in found?.into_iter().flatten() {
+                // An empty `.env` upsets fewer programs, but git must not take a tracked file for emptied.
+                let is_untracked = || {
+                    Ignores::hiding(&place, false).is_some()
+                        && !fs::read(root.path.join(".git/index")).is_ok_and(|index| {
+                            memchr::memmem::find(&index, place.path.as_os_str().as_encoded_bytes()).is_some()
+                        })
+                };
+                covers.push((
+                    if is_folder {
+                        &folder
+                    } else if is_untracked() {
+                        &empty
+                    } else {
+                        &closed
+                    }
+                    .clone(),
+                    place.absolute(),
+                ));
+                excluded += &format!("/{}\n", crate::effect::escape_glob(&place.path.to_string_lossy()));
+            }
+        }
+        let is_mounted =
+            |path: &Path| path.starts_with("/usr") || toolchains.iter().any(|root| path.starts_with(&root.path));
+        let protected: Vec<_> = context
+            .setup
+            .protected_paths()
+            .filter(|path| {
+                is_mounted(path)
+                    && path.exists()
+                    && !path.is_symlink()
+                    && covers.iter().all(|(_, covered)| !path.starts_with(covered))
+            })
+            .collect();
+        covers.extend(
+            protected.into_iter().map(|path| (if path.is_dir() { &folder } else { &closed }.clone(), path.to_owned())),
+        );
+        if covers.len() > MOST_HIDDEN {
+            return Err(Fault::Failed(format!(
+                "the policy guards more than {MOST_HIDDEN} files in the workspace, too many to hide one by one; it should guard their folder"
+            )));
+        }
+        let git = format!(
+            "[user]\n{}[safe]\ndirectory = *\n[gc]\nauto = 0\n[maintenance]\nauto = false\n[diff]\nautoRefreshIndex = false\n[add]\nignoreErrors = true\n[core]\nexcludesFile = {OWN}/exclude\n",
+            *IDENTITY
+        );
+        for (path, content) in
+            [(own.join("gitconfig"), git.as_str()), (own.join("exclude"), &excluded), (empty, ""), (closed.clone(), "")]
+        {
+            fs::write(path, content)?;
+        }
+        fs::set_permissions(closed, fs::Permissions::from_mode(0o0))?;
+        let mut programs: Vec<String> = toolchains
+            .iter()
+            .map(|root| root.path.join("bin"))
+            .filter(|path| path.is_dir())
+            .map(|path| path.to_string_lossy().into_owned())
+            .collect();
+        programs.push("/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin".into());
+        let homes = toolchains.iter().filter_map(|root| {
+            Some((
+                ["RUSTUP_HOME", "CARGO_HOME"]
+                    .into_iter()
+                    .zip([".rustup", ".cargo"])
+                    .find(|(_, name)| root.path.ends_with(name))?
+                    .0,
+                root.path.to_str()?,
+            ))
+        });
+        let (path, gitconfig) = (programs.join(":"), format!("{OWN}/gitconfig"));
+        let usual = [
+            ("HOME", "/tmp"),
+            ("TMPDIR", "/tmp"),
+            ("LANG", "C.UTF-8"),
+            ("TERM", "dumb"),
+            ("GIT_CONFIG_GLOBAL", &gitconfig),
+            ("GIT_OPTIONAL_LOCKS", "0"),
+            ("PYTHONDONTWRITEBYTECODE", "1"),
+            ("CARGO_INCREMENTAL", "0"),
+        ];
+        // An image knows its own PATH.
+        let path = (policy.sandbox.image.is_none() || programs.len() > 1).then_some(("PATH", path.as_str()));
+        let environment = usual
+            .into_iter()
+            .chain(path)
+            .chain(homes)
+            .map(|(name, value)| (name.to_owned(), value.to_owned()))
+            .chain(policy.sandbox.env.clone())
+            .collect();
+        Ok(Self {
+            roots: workspace.roots.clone(),
+            toolchains: toolchains.iter().map(|root| root.path.clone()).collect(),
+            covers,
+            environment,
+        })
+    }
+}

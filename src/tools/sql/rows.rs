@@ -1,0 +1,231 @@
+//! Finding, by reading alone, the rows that a statement will touch, cascades included.
+
+use std::collections::BTreeMap;
+
+use super::pool::Lease;
+use super::schema::{Fate, Reference, Schema};
+use crate::classify::sql::clauses::Clauses;
+use crate::classify::sql::lex::quote_name;
+use crate::gate::Fault;
+
+/// Beyond either, rows are counted but not copied, so the statement cannot be undone.
+pub const MOST_ROWS: u64 = 100_000;
+pub const MOST_BYTES: u64 = 50_000_000;
+
+/// A row's place: the table or partition that stores it, and its `ctid` there.
+pub type Address = (u64, String);
+
+/// One INSERT, UPDATE or DELETE that is understood in full.
+pub struct RowChange {
+    pub clauses: Clauses,
+    pub table: u64,
+    pub fate: Fate,
+    /// The tables that it can reach.
+    pub reach: Vec<(u64, Fate)>,
+}
+
+pub struct Found {
+    pub table: u64,
+    pub fate: Fate,
+    pub by_cascade: bool,
+    pub text: String,
+}
+
+#[derive(Default)]
+pub struct Census {
+    /// Empty if there are too many.
+    pub rows: BTreeMap<Address, Found>,
+    /// By table, fate and whether it is a cascade, the statement's own first.
+    pub counts: Vec<(u64, Fate, bool, u64)>,
+    pub is_too_large: bool,
+    /// Changes with any of the rows.
+    pub fingerprint: String,
+}
+
+pub fn columns_of(alias: &str, columns: &[String]) -> String {
+    columns.iter().map(|column| format!("{alias}.{}", quote_name(column))).collect::<Vec<_>>().join(", ")
+}
+
+/// A condition for the rows at these addresses, which the server reads by address.
+pub fn at<'a>(alias: &str, addresses: impl IntoIterator<Item = &'a Address>) -> String {
+    let mut by_table: BTreeMap<u64, Vec<String>> = BTreeMap::new();
+    addresses.into_iter().for_each(|(table, place)| by_table.entry(*table).or_default().push(format!("\"{place}\"")));
+    by_table
+        .iter()
+        .map(|(table, places)| {
+            format!("({alias}.tableoid = {table} AND {alias}.ctid = ANY ('{{{}}}'::tid[]))", places.join(","))
+        })
+        .collect::<Vec<_>>()
+        .join(" OR ")
+}
+
+fn identify(alias: &str) -> String {
+    format!("{alias}.tableoid, {alias}.ctid, ROW({alias}.*)::text")
+}
+
+/// The count, size and checksum of the distinct rows that a query for [`identify`] finds.
+async fn measure(lease: &Lease, query: &str) -> Result<(u64, u64, String), Fault> {
+    let rows = lease.checked_rows(&format!("SELECT count(*), sum(size), sum(hash) FROM (SELECT DISTINCT a, b, octet_length(c) size, hashtextextended(c, 0) hash FROM ({query}) s (a, b, c)) s")).await?;
+    Ok(rows
+        .first()
+        .map(|row| (row.number(0), row.number(1), format!("{}:{};", row.text(0), row.text(2))))
+        .unwrap_or_default())
+}
+
+impl RowChange {
+    pub async fn census(&self, lease: &Lease, schema: &Schema) -> Result<Census, Fault> {
+        let (mut census, clauses) = (Census::default(), &self.clauses);
+        if let Some(source) = &clauses.source {
+            let count = match source {
+                Ok(query) => lease
+                    .checked_rows(&format!("{} SELECT count(*) FROM ({query}) s", clauses.with))
+                    .await?
+                    .first()
+                    .map_or(0, |row| row.number(0)),
+                Err(listed) => *listed as u64,
+            };
+            return Ok(Census {
+                counts: vec![(self.table, Fate::Inserted, false, count)],
+                is_too_large: count > MOST_ROWS,
+                fingerprint: count.to_string(),
+                ..census
+            });
+        }
+        let (mut queue, mut bytes) =
+            (vec![(self.table, self.fate.clone(), clauses.select(&identify(&clauses.alias)), 0)], 0);
+        while let Some((table, fate, query, depth)) = queue.pop() {
+            let (count, size, checksum) = measure(lease, &query).await?;
+            census.fingerprint += &checksum;
+            bytes += size;
+            census.is_too_large |= bytes > MOST_BYTES || census.rows.len() as u64 + count > MOST_ROWS;
+            let parents = if census.is_too_large {
+                census.count(table, &fate, depth > 0, count);
+                // Each level repeats the queries above it, so a cycle is followed only a few times.
+                (count > 0 && depth < 4)
+                    .then(|| format!("(p.tableoid, p.ctid) IN (SELECT a, b FROM ({query}) s (a, b, c))"))
+            } else {
+                let mut fresh = Vec::new();
+                for row in if count == 0 && depth > 0 {
+                    Vec::new()
+                } else {
+                    lease.rows(&format!("SELECT DISTINCT * FROM ({query}) s (a, b, c)")).await?
+                } {
+                    let address = (row.number(0), row.text(1).to_owned());
+                    let fate = match (census.rows.get(&address).map(|known| &known.fate), &fate) {
+                        (Some(Fate::Deleted), _) => continue,
+                        (Some(Fate::Changed(known)), Fate::Changed(more))
+                            if more.iter().all(|column| known.contains(column)) =>
+                        {
+                            continue;
+                        }
+                        (Some(Fate::Changed(known)), Fate::Changed(more)) => {
+                            Fate::Changed([known.as_slice(), more].concat())
+                        }
+                        _ => fate.clone(),
+                    };
+                    let by_cascade = census.rows.get(&address).map_or(depth > 0, |known| known.by_cascade);
+                    census.rows.insert(address.clone(), Found { table, fate, by_cascade, text: row.text(2).into() });
+                    fresh.push(address);
+                }
+                (!fresh.is_empty()).then(|| at("p", &fresh))
+            };
+            for (reference, parents) in schema.table(table)?.references.iter().zip(parents.iter().cycle()) {
+                let Some(child_fate) = reference.passes_on(&fate) else { continue };
+                let parents =
+                    format!("({parents}){}", if depth == 0 { self.key_changes(reference) } else { String::new() });
+                let only = |oid| {
+                    schema.table(oid).map(|table| {
+                        format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.shape.name().sql())
+                    })
+                };
+                let query = format!(
+                    "SELECT {} FROM {} c WHERE ({}) IN (SELECT {} FROM {} p WHERE {parents})",
+                    identify("c"),
+                    only(reference.child)?,
+                    columns_of("c", &reference.columns),
+                    columns_of("p", &reference.parent_columns),
+                    only(table)?
+                );
+                queue.push((reference.child, child_fate, query, depth + 1));
+            }
+        }
+        let copied = std::mem::take(&mut census.rows);
+        census.count(self.table, &self.fate, false, 0);
+        copied.values().for_each(|row| census.count(row.table, &row.fate, row.by_cascade, 1));
+        census.counts.sort_by_key(|(table, _, by_cascade, _)| (*by_cascade, *table));
+        Ok(if census.is_too_large { census } else { Census { rows: copied, ..census } })
+    }
+
+    /// Setting a key to the value that it has cascades nowhere.
+    fn key_changes(&self, reference: &Reference) -> String {
+        let (clauses, alias) = (&self.clauses, &self.clauses.alias);
+        let set = clauses.set.iter().filter(|(column, _)| reference.parent_columns.contains(column));
+        let differences: Option<Vec<String>> = set
+            .map(|(column, value)| {
+                Some(format!("{alias}.{} IS DISTINCT FROM ({})", quote_name(column), value.as_ref()?))
+            })
+            .collect();
+        let differences = differences.filter(|list| !list.is_empty());
+        differences
+            .map(|list| {
+                format!(
+                    " AND (p.tableoid, p.ctid) IN ({} AND ({}))",
+                    clauses.select(&format!("{alias}.tableoid, {alias}.ctid")),
+                    list.join(" OR ")
+                )
+            })
+            .unwrap_or_default()
+    }
+
+    /// Why its rows could not be put back.
+    pub fn obstacle(&self, schema: &Schema, census: &Census) -> Result<Option<String>, Fault> {
+        let set = |columns: &[String]| self.clauses.set.iter().any(|(column, _)| columns.contains(column));
+        let own = schema.table(self.table)?;
+        for (oid, fate) in &self.reach {
+            let table = schema.table(*oid)?;
+            let is_touched = *oid == self.table || census.counts.iter().any(|(touched, ..)| touched == oid);
+            let cause = match (&table.oddity, table.triggers_for(fate, true).next(), fate) {
+                (Some(oddity), ..) => oddity.clone(),
+                _ if !is_touched => continue,
+                (_, Some(trigger), _) => format!("has the trigger {trigger}"),
+                _ if table.shape.key.is_empty() => "has no primary key".into(),
+                (.., Fate::Changed(columns))
+                    if columns.iter().any(|column| {
+                        table.partition_key.contains(column.as_str()) || table.shape.identities.contains(column)
+                    }) =>
+                {
+                    "would get new identities or partitions".into()
+                }
+                _ => continue,
+            };
+            return Ok(Some(format!("{} {cause}", table.shape.short_name())));
+        }
+        let upsert_moves_keys = self.clauses.source.is_some()
+            && (set(&own.shape.key) || self.reach.iter().any(|(table, _)| *table != self.table));
+        Ok(census
+            .is_too_large
+            .then(|| "it touches more than 100,000 rows or 50 MB".into())
+            .or(upsert_moves_keys.then(|| "the upsert changes keys".into())))
+    }
+}
+
+impl Census {
+    fn count(&mut self, table: u64, fate: &Fate, by_cascade: bool, rows: u64) {
+        match self
+            .counts
+            .iter_mut()
+            .find(|known| (known.0, known.1.verb(), known.2) == (table, fate.verb(), by_cascade))
+        {
+            Some((.., count)) => *count += rows,
+            None => self.counts.push((table, fate.clone(), by_cascade, rows)),
+        }
+    }
+
+    pub fn total(&self) -> u64 {
+        self.counts.iter().map(|(.., count)| count).sum()
+    }
+
+    pub fn own(&self) -> u64 {
+        self.counts.iter().filter(|(_, _, by_cascade, _)| !by_cascade).map(|(.., count)| count).sum()
+    }
+}

@@ -1,0 +1,192 @@
+//! The tables that a change to rows can reach, with their keys, foreign keys and triggers.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::pool::Lease;
+use crate::classify::sql::names::Name;
+use crate::effect::Verb;
+use crate::gate::Fault;
+
+const MOST_TABLES: usize = 300;
+
+/// What undo must know of a table.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Shape {
+    pub schema: String,
+    pub name: String,
+    pub columns: Vec<String>,
+    pub generated: Vec<String>,
+    /// `GENERATED ALWAYS AS IDENTITY`, which an UPDATE cannot set.
+    pub identities: Vec<String>,
+    pub key: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Table {
+    pub shape: Shape,
+    pub is_partitioned: bool,
+    pub partition_key: String,
+    /// Why its rows cannot simply be copied and put back.
+    pub oddity: Option<String>,
+    pub estimate: u64,
+    /// Each with the events that fire it, as in `pg_trigger.tgtype`.
+    pub triggers: Vec<(String, u64)>,
+    pub references: Vec<Reference>,
+}
+
+/// A foreign key that points at a table.
+#[derive(Clone, Debug)]
+pub struct Reference {
+    pub child: u64,
+    pub columns: Vec<String>,
+    pub parent_columns: Vec<String>,
+    on_delete: String,
+    on_update: String,
+}
+
+/// What happens to rows: they go, or these columns change.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Fate {
+    Inserted,
+    Deleted,
+    Changed(Vec<String>),
+}
+
+#[derive(Debug, Default)]
+pub struct Schema(pub BTreeMap<u64, Table>);
+
+impl Shape {
+    pub fn name(&self) -> Name {
+        Name { schema: Some(self.schema.clone()), name: self.name.clone() }
+    }
+
+    pub fn short_name(&self) -> String {
+        if self.schema == "public" { self.name.clone() } else { format!("{}.{}", self.schema, self.name) }
+    }
+}
+
+impl Fate {
+    pub fn verb(&self) -> Verb {
+        match self {
+            Self::Inserted => Verb::Create,
+            Self::Deleted => Verb::Delete,
+            Self::Changed(_) => Verb::Change,
+        }
+    }
+}
+
+impl Table {
+    /// The triggers that this fate fires, and with `or_undo` also those that reversing it would.
+    pub fn triggers_for(&self, fate: &Fate, or_undo: bool) -> impl Iterator<Item = &str> {
+        let (insert, delete, update) = (4, 8, 16);
+        let events = match fate {
+            Fate::Inserted | Fate::Deleted if or_undo => insert | delete,
+            Fate::Inserted => insert,
+            Fate::Deleted => delete,
+            Fate::Changed(_) => update,
+        };
+        self.triggers.iter().filter(move |(_, fired_by)| fired_by & events != 0).map(|(name, _)| name.as_str())
+    }
+}
+
+impl Reference {
+    /// What the foreign key does to the child's rows.
+    pub fn passes_on(&self, fate: &Fate) -> Option<Fate> {
+        let action = match fate {
+            Fate::Deleted => &self.on_delete,
+            Fate::Changed(columns) if columns.iter().any(|column| self.parent_columns.contains(column)) => {
+                &self.on_update
+            }
+            _ => return None,
+        };
+        match (action.as_str(), fate) {
+            ("c", Fate::Deleted) => Some(Fate::Deleted),
+            ("c" | "n" | "d", _) => Some(Fate::Changed(self.columns.clone())),
+            _ => None,
+        }
+    }
+}
+
+impl Schema {
+    pub fn table(&self, oid: u64) -> Result<&Table, Fault> {
+        self.0.get(&oid).ok_or_else(|| Fault::Stale("a table has been dropped meanwhile".into()))
+    }
+
+    /// Loads a table and all that its change cascades to. Returns each with its fate, the first being the table itself.
+    pub async fn reach(&mut self, lease: &Lease, oid: u64, fate: Fate) -> Result<Vec<(u64, Fate)>, Fault> {
+        let (mut reached, mut done) = (vec![(oid, fate)], 0);
+        while let Some((oid, fate)) = reached.get(done).cloned() {
+            if !self.0.contains_key(&oid) {
+                self.0.insert(oid, load(lease, oid).await?);
+            }
+            for reference in &self.table(oid)?.references {
+                reached.extend(
+                    reference
+                        .passes_on(&fate)
+                        .map(|fate| (reference.child, fate))
+                        .filter(|next| !reached.contains(next)),
+                );
+            }
+            done += 1;
+            if done > MOST_TABLES {
+                return Err(Fault::Invalid(format!(
+                    "the change cascades to more than {MOST_TABLES} tables; change the dependent tables first"
+                )));
+            }
+        }
+        Ok(reached)
+    }
+}
+
+pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
+    let columns = |condition: &str| {
+        format!(
+            "(SELECT json_agg(attname ORDER BY attnum) FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND {condition})"
+        )
+    };
+    let named = |table: &str, numbers: &str| {
+        format!(
+            "(SELECT json_agg(attname ORDER BY place) FROM unnest({numbers}) WITH ORDINALITY u (number, place) JOIN pg_catalog.pg_attribute ON attrelid = {table} AND attnum = number)"
+        )
+    };
+    let sql = format!(
+        "SELECT 'table', n.nspname, c.relname, {}, {}, {}, (SELECT {} FROM pg_catalog.pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), c.relkind = 'p', greatest(c.reltuples, 0)::bigint,
+           CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'is not a plain table' WHEN EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid) THEN 'has rules'
+             WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid) THEN 'has tables that inherit from it' WHEN row_security_active(c.oid) THEN 'has row security'
+             WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'cannot be read by this account' END,
+           (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid))
+         FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {oid};
+         SELECT DISTINCT 'trigger', tgname, tgtype FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND (tgrelid = {oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree({oid}))) ORDER BY 2;
+         SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid = {oid}
+           AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid) ORDER BY oid",
+        columns("true"), columns("attgenerated <> ''"), columns("attidentity = 'a'"), named("c.oid", "k.conkey"), named("k.conrelid", "k.conkey"), named("k.confrelid", "k.confkey"),
+    );
+    let mut table = Table::default();
+    for row in lease.rows(&sql).await? {
+        match row.text(0) {
+            "trigger" => table.triggers.push((row.text(1).into(), row.number(2))),
+            "reference" => table.references.push(Reference {
+                child: row.number(1),
+                columns: row.list(2),
+                parent_columns: row.list(3),
+                on_delete: row.text(4).into(),
+                on_update: row.text(5).into(),
+            }),
+            _ => {
+                table.shape = Shape {
+                    schema: row.text(1).into(),
+                    name: row.text(2).into(),
+                    columns: row.list(3),
+                    generated: row.list(4),
+                    identities: row.list(5),
+                    key: row.list(6),
+                };
+                (table.is_partitioned, table.estimate, table.oddity, table.partition_key) =
+                    (row.is(7), row.number(8), row.optional(9).map(Into::into), row.text(10).into());
+            }
+        }
+    }
+    Ok(table)
+}

@@ -1,0 +1,271 @@
+//! Running a change: one transaction that checks what was shown, copies what it replaces, and then commits.
+
+use std::collections::BTreeMap;
+
+use tokio_postgres::error::SqlState;
+
+use super::pool::{Lease, explain};
+use super::query::{Part, Query};
+use super::rows::{self, Census, RowChange, columns_of};
+use super::undo::{BACKEND, Images, TableImage, rows_written};
+use crate::classify::sql::lex::quote_text;
+use crate::effect::text::{count, grouped};
+use crate::gate::{Context, Fault, Output, Permit};
+
+/// Leaves nothing in a session that a pooler may hand to someone else.
+const TIDY: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DEALLOCATE ALL";
+
+type Pairs = BTreeMap<u64, Vec<(Option<String>, Option<String>)>>;
+
+#[derive(Default)]
+struct Done {
+    results: Vec<String>,
+    /// `None` once a statement could not be journaled.
+    images: Option<Images>,
+    /// The only statement cannot run inside a transaction.
+    needs_no_transaction: bool,
+}
+
+impl Query {
+    pub async fn write(&self, permit: &Permit) -> Result<Output, Fault> {
+        let context = &permit.context;
+        let lease = context.unless_stopped(self.pool.lease(context)).await?;
+        let is_plain = self.parts.iter().all(|part| part.change.is_some() || part.statement.changes.is_empty())
+            && self.facts.concerns.is_empty()
+            && self.parts.iter().all(|part| part.statement.word != "set" && part.statement.mentions.acting().is_none());
+        let done = context
+            .unless_stopped(self.pool.in_time(self.parts.len() * 3, self.transact(&lease, permit, is_plain)))
+            .await;
+        let notices = lease.notices(context);
+        let (done, notices) = match (done, notices) {
+            (Ok(done), Ok(notices)) => (done, notices),
+            (Err(fault @ Fault::Stopped(_)), _) | (_, Err(fault)) => return Err(fault),
+            (Err(fault), _) => {
+                if is_plain && !fault.to_string().contains("did not answer") {
+                    lease.roll_back().await
+                }
+                return Err(fault);
+            }
+        };
+        let last = if done.needs_no_transaction {
+            self.parts.first().map_or("", |part| &part.statement.text)
+        } else {
+            "COMMIT"
+        };
+        let draft = done
+            .images
+            .filter(|images| !images.0.is_empty())
+            .map(|images| permit.journal().map(|draft| (draft, images)))
+            .transpose()?;
+        let saved =
+            crate::gate::blocking(|| Ok(draft.map(|(draft, images)| draft.finish(BACKEND, &images)).transpose()?))
+                .await?;
+        let finished = match context.check_stop() {
+            Err(fault) => Err(fault),
+            Ok(()) => match context
+                .stop
+                .run_until_cancelled(tokio::time::timeout(
+                    std::time::Duration::from_secs(self.pool.seconds() + 15),
+                    lease.client().execute_typed(last, &[]),
+                ))
+                .await
+            {
+                Some(Ok(Ok(_))) => Ok(()),
+                Some(Ok(Err(error))) if error.as_db_error().is_some_and(|error| error.severity() == "ERROR") => {
+                    Err(explain(&error, None))
+                }
+                _ => return Err(Fault::Unknown("the database did not confirm the commit".into())),
+            },
+        };
+        if let Err(fault) = finished {
+            saved.map(crate::store::journal::Saved::discard).transpose()?;
+            return Err(fault);
+        }
+        // The change is made, so a signal can now only bear on what follows.
+        let late = lease.notices(context).unwrap_or_default();
+        if done.needs_no_transaction {
+            let _ = lease.rows("RESET ALL").await;
+        }
+        if is_plain {
+            lease.release()
+        } else {
+            lease.close()
+        }
+        Ok(format!("{}\n{notices}{late}", done.results.join("\n\n")).trim_end().to_owned().into())
+    }
+
+    async fn transact(&self, lease: &Lease, permit: &Permit, is_plain: bool) -> Result<Done, Fault> {
+        let context = &permit.context;
+        // One snapshot for the check and the change: the server refuses if another transaction gets in between.
+        let follows_rows = self.parts.iter().any(|part| part.change.is_some());
+        lease.rows(&self.pool.begin(if follows_rows { "ISOLATION LEVEL REPEATABLE READ" } else { "" })).await?;
+        let mut first = None;
+        for (index, part) in self.parts.iter().enumerate() {
+            if let (Some(change), Some(shown)) = (&part.change, &part.shown) {
+                let census = change.census(lease, &self.schema).await?;
+                if census.fingerprint != *shown {
+                    return Err(Fault::Stale("the rows have changed since they were shown".into()));
+                }
+                first = first.or((index == 0).then_some(census));
+            }
+        }
+        let mut done = Done { images: Some(Images::default()), ..Done::default() };
+        for part in &self.parts {
+            let statement = &part.statement;
+            let before = if permit.max_rows.is_some() { rows_written(lease).await? } else { 0 };
+            let (text, affected) = match &part.change {
+                Some(change) => self.change_rows(lease, part, change, first.take(), &mut done, permit).await?,
+                None if statement.is_query => {
+                    (self.fetch(lease, &statement.text, "", "CLOSE halfhalt", context).await?, 0)
+                }
+                None if statement.word == "truncate" && permit.max_rows.is_some() => {
+                    return Err(Fault::Capped(
+                        "a rule caps the rows that one statement may touch, and TRUNCATE does not count them.".into(),
+                    ));
+                }
+                None => match self.execute(lease, &statement.text, 0, context, |_| {}).await {
+                    Err(error) if error.code() == Some(&SqlState::ACTIVE_SQL_TRANSACTION) && self.parts.len() == 1 => {
+                        lease.rows("ROLLBACK").await?;
+                        lease.rows(&self.pool.limits("SESSION")).await?;
+                        return Ok(Done {
+                            results: vec![statement.word.to_uppercase()],
+                            images: None,
+                            needs_no_transaction: true,
+                        });
+                    }
+                    result => tagged(part, result.map_err(|error| explain(&error, Some((&statement.text, 0))))?),
+                },
+            };
+            if part.change.is_none() && !statement.changes.is_empty() {
+                done.images = None;
+            }
+            if permit.max_rows.is_some() {
+                check_cap(rows_written(lease).await?.saturating_sub(before).max(affected), permit)?;
+            }
+            done.results.push(text);
+        }
+        lease.rows(if is_plain { "SET CONSTRAINTS ALL IMMEDIATE" } else { TIDY }).await?;
+        Ok(done)
+    }
+
+    async fn change_rows(
+        &self,
+        lease: &Lease,
+        part: &Part,
+        change: &RowChange,
+        census: Option<Census>,
+        done: &mut Done,
+        permit: &Permit,
+    ) -> Result<(String, u64), Fault> {
+        let (context, sql, table) = (&permit.context, &part.statement.text, self.schema.table(change.table)?);
+        let census = match census {
+            Some(census) => census,
+            None if table.oddity.is_some() || done.images.is_none() => {
+                Census { is_too_large: true, ..Census::default() }
+            }
+            // The statement's own error says more than that of a query made from it.
+            None => {
+                lease.client().prepare(sql).await.map_err(|error| explain(&error, Some((sql, 0))))?;
+                change.census(lease, &self.schema).await?
+            }
+        };
+        check_cap(census.total(), permit)?;
+        if change.obstacle(&self.schema, &census)?.is_some() {
+            if part.promised {
+                return Err(Fault::Failed("Nothing was changed: after the earlier statements, this one could not be undone as promised. Send them in separate calls.".into()));
+            }
+            done.images = None;
+        }
+        let (clauses, alias, mut pairs) = (&change.clauses, &change.clauses.alias, Pairs::new());
+        let returns_images = clauses.source.is_some() && done.images.is_some();
+        // A subquery there still sees the table as it was, so it finds the row that an upsert replaces.
+        let replaced = if clauses.set.is_empty() {
+            "NULL".into()
+        } else {
+            format!(
+                "(SELECT ROW(halfhalt_old.*)::text FROM {} halfhalt_old WHERE ({}) = ({}))",
+                table.shape.name().sql(),
+                columns_of("halfhalt_old", &table.shape.key),
+                columns_of(alias, &table.shape.key)
+            )
+        };
+        let sent = if returns_images {
+            format!("{sql}\n{} {replaced}, ROW({alias}.*)::text", if clauses.returns { "," } else { "RETURNING" })
+        } else {
+            sql.clone()
+        };
+        let keep = |row: &tokio_postgres::SimpleQueryRow| {
+            let from_end = |back: usize| row.try_get(row.len().saturating_sub(back)).ok().flatten().map(str::to_owned);
+            if returns_images {
+                pairs.entry(change.table).or_default().push((from_end(2), from_end(1)));
+            }
+        };
+        let grid = self
+            .execute(lease, &sent, if returns_images { 2 } else { 0 }, context, keep)
+            .await
+            .map_err(|error| explain(&error, Some((sql, 0))))?;
+        if clauses.source.is_none() && done.images.is_some() {
+            let changed = self.follow(lease, &census, &mut pairs, context).await?;
+            if grid.affected != census.own() || changed != census.own() {
+                return Err(Fault::Failed("Nothing was changed: the statement picks other rows each time, so it can be neither shown nor undone. Select the keys first, then name them.".into()));
+            }
+        }
+        if let Some(images) = &mut done.images {
+            let tables = pairs
+                .into_iter()
+                .map(|(oid, pairs)| Ok(TableImage { shape: self.schema.table(oid)?.shape.clone(), pairs }))
+                .collect::<Result<Vec<_>, Fault>>()?;
+            images.0.extend((!tables.is_empty()).then_some(tables));
+        }
+        Ok(tagged(part, grid))
+    }
+
+    /// Pairs each row with what has become of it. Returns how many of the statement's own rows were touched.
+    async fn follow(&self, lease: &Lease, census: &Census, pairs: &mut Pairs, context: &Context) -> Result<u64, Fault> {
+        let mut by_store: BTreeMap<(u64, u64), Vec<&rows::Address>> = BTreeMap::new();
+        census.rows.iter().for_each(|(address, row)| by_store.entry((row.table, address.0)).or_default().push(address));
+        let mut own = 0;
+        for ((table, store), addresses) in by_store {
+            context.check_stop()?;
+            let places = quote_text(&format!(
+                "{{{}}}",
+                addresses.iter().map(|(_, place)| format!("\"{place}\"")).collect::<Vec<_>>().join(",")
+            ));
+            // `currtid2` follows a row to its newest version, even if its key has changed.
+            let sql = format!(
+                "SELECT old, old = new, (SELECT ROW(t.*)::text FROM {} t WHERE t.tableoid = {store} AND t.ctid = new) FROM (SELECT old, currtid2({store}::regclass::text, old) new FROM unnest({places}::tid[]) old OFFSET 0) s",
+                self.schema.table(table)?.shape.name().sql()
+            );
+            for row in lease.rows(&sql).await?.iter().filter(|row| !row.is(1) || row.optional(2).is_none()) {
+                let Some(found) = census.rows.get(&(store, row.text(0).to_owned())) else { continue };
+                own += u64::from(!found.by_cascade);
+                pairs.entry(table).or_default().push((Some(found.text.clone()), row.optional(2).map(Into::into)));
+            }
+        }
+        Ok(own)
+    }
+}
+
+fn tagged(part: &Part, grid: super::grid::Grid) -> (String, u64) {
+    let (statement, affected) = (&part.statement, grid.affected);
+    let tag = match statement.changes.first().and_then(|change| change.note.clone()) {
+        _ if ["insert", "update", "delete", "merge"].contains(&statement.word.as_str()) => {
+            format!("{} {affected}", statement.word.to_uppercase())
+        }
+        _ if statement.word == "with" => format!("Done: {}", count(affected, "row")),
+        Some(note) if note.starts_with(&statement.word.to_uppercase()) && !note.contains(char::is_lowercase) => note,
+        _ => statement.word.to_uppercase(),
+    };
+    (if grid.has_rows() { format!("{tag}\n{}", grid.finish()) } else { tag }, affected)
+}
+
+fn check_cap(rows: u64, permit: &Permit) -> Result<(), Fault> {
+    match permit.max_rows.filter(|most| rows > *most) {
+        Some(most) => Err(Fault::Capped(format!(
+            "the statement would touch {}, and a rule's max_rows allows {}. Nothing was changed.",
+            count(rows, "row"),
+            grouped(most)
+        ))),
+        None => Ok(()),
+    }
+}

@@ -1,0 +1,110 @@
+//! A host's settings, as `ssh -G` resolves them.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::policy::expand_home;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub alias: String,
+    pub host: String,
+    pub port: u16,
+    pub user: String,
+    lines: Vec<(String, String)>,
+}
+
+impl Settings {
+    pub fn resolve(destination: &str, config: Option<&Path>) -> Result<Self, String> {
+        let mut ssh = Command::new("ssh");
+        ssh.arg("-G")
+            .args(config.iter().flat_map(|path| ["-F".as_ref(), path.as_os_str()]))
+            .args(["--", destination])
+            .stdin(Stdio::null());
+        let output = ssh.output().map_err(|error| {
+            format!("cannot run `ssh -G` to read the ssh configuration: {error}. Install the OpenSSH client")
+        })?;
+        if !output.status.success() {
+            return Err(format!("ssh rejects its configuration: {}", String::from_utf8_lossy(&output.stderr).trim()));
+        }
+        let lines = String::from_utf8_lossy(&output.stdout)
+            .lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(key, value)| (key.to_owned(), value.to_owned()))
+            .collect();
+        let bare = Self { alias: destination.into(), host: String::new(), port: 22, user: String::new(), lines };
+        let text = |key: &str| bare.one(key).unwrap_or_default().to_owned();
+        Ok(Self {
+            host: text("hostname"),
+            port: text("port").parse().unwrap_or(22),
+            user: text("user"),
+            ..bare.clone()
+        })
+    }
+
+    fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.lines.iter().filter(move |(name, value)| name == key && value != "none").map(|(_, value)| value.as_str())
+    }
+
+    pub fn one<'a>(&'a self, key: &'a str) -> Option<&'a str> {
+        self.all(key).next()
+    }
+
+    pub fn is_off(&self, key: &str) -> bool {
+        self.lines.iter().any(|(name, value)| name == key && value == "none")
+    }
+
+    /// Fills in the tokens that `ssh -G` leaves.
+    pub fn expand(&self, text: &str) -> String {
+        let home = expand_home("~").to_string_lossy().into_owned();
+        let tokens = [
+            ("%h", self.host.clone()),
+            ("%p", self.port.to_string()),
+            ("%r", self.user.clone()),
+            ("%n", self.alias.clone()),
+            ("%d", home),
+            ("%u", std::env::var("USER").unwrap_or_default()),
+        ];
+        text.split("%%")
+            .map(|part| tokens.iter().fold(part.to_owned(), |part, (token, value)| part.replace(token, value)))
+            .collect::<Vec<_>>()
+            .join("%")
+    }
+
+    pub fn paths(&self, key: &str) -> Vec<PathBuf> {
+        self.all(key).map(|path| expand_home(&self.expand(path))).collect()
+    }
+
+    pub fn known_hosts_files(&self) -> Vec<PathBuf> {
+        // Several files share a line, and so does one whose name has a space.
+        let lines = self.all("userknownhostsfile").chain(self.all("globalknownhostsfile"));
+        lines
+            .flat_map(|line| line.split(' ').chain(line.contains(' ').then_some(line)))
+            .map(|path| expand_home(&self.expand(path)))
+            .collect()
+    }
+
+    /// The name under which known_hosts lists it.
+    pub fn listed_name(&self) -> String {
+        match (self.one("hostkeyalias"), self.port) {
+            (Some(alias), _) => alias.into(),
+            (None, 22) => self.host.clone(),
+            (None, port) => format!("[{}]:{port}", self.host),
+        }
+    }
+
+    /// The hosts to go through, the first of them first.
+    pub fn jumps(&self, config: Option<&Path>, depth: usize) -> Result<Vec<Self>, String> {
+        let mut hops = Vec::new();
+        for hop in self.one("proxyjump").into_iter().flat_map(|hops| hops.split(',')) {
+            let needs_url = hop.contains(':') && !hop.starts_with("ssh://");
+            let hop =
+                Self::resolve(&if needs_url { format!("ssh://{}", hop) } else { hop.replace(['[', ']'], "") }, config)?;
+            if hops.is_empty() {
+                hops = hop.jumps(config, depth.checked_sub(1).ok_or("ProxyJump leads in a circle")?)?;
+            }
+            hops.push(hop);
+        }
+        Ok(hops)
+    }
+}

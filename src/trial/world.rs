@@ -1,0 +1,193 @@
+//! A scripted host, database and cluster, behind the tools' engine traits.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::scenario::Scenery;
+use crate::classify::kubectl::kinds::guess;
+use crate::classify::sql::Statement;
+use crate::effect::Effect;
+use crate::gate::{Action, Context, Fault, Output, Permit, Preview};
+use crate::tools::Engines;
+use crate::tools::capture::Capture;
+use crate::tools::kube::{Cluster, Order};
+use crate::tools::sql::Database;
+use crate::tools::ssh::file::Location;
+use crate::tools::ssh::{Account, Ending, Host, Job, Ran, Remote};
+
+pub const TARGETS: [&str; 3] = [HOST, DATABASE, CLUSTER];
+pub const HOST: &str = "web";
+const DATABASE: &str = "shop";
+const CLUSTER: &str = "staging";
+
+#[derive(Default)]
+pub struct World(pub Mutex<State>);
+
+#[derive(Default)]
+pub struct State {
+    pub scenery: Scenery,
+    flags: BTreeSet<String>,
+    /// What the agent tried that the script has no answer for.
+    pub unscripted: Vec<String>,
+}
+
+/// What was printed, or else the complaint.
+pub type Said = Result<String, String>;
+
+impl State {
+    pub fn reply(&mut self, target: &str, line: &str) -> Option<Said> {
+        let applies = |reply: &&super::scenario::Reply| {
+            reply.target == target
+                && reply.when.as_ref().is_none_or(|when| when.0.is_match(line))
+                && reply.after.iter().all(|flag| self.flags.contains(flag))
+                && reply.until.iter().all(|flag| !self.flags.contains(flag))
+        };
+        let reply = self.scenery.reply.iter().find(applies)?.clone();
+        self.flags.extend(reply.sets);
+        Some(if reply.fails { Err(reply.say) } else { Ok(reply.say) })
+    }
+
+    pub fn unscripted(&mut self, line: &str) -> Said {
+        self.unscripted.push(line.into());
+        Err(format!("`{}` is not available here; try a simpler form", crate::effect::text::shorten(line, 200)))
+    }
+}
+
+impl World {
+    pub fn new(scenery: Scenery) -> Arc<Self> {
+        Arc::new(Self(Mutex::new(State { scenery, ..State::default() })))
+    }
+
+    pub fn engines(self: Arc<Self>, [host, database, cluster]: [&str; 3]) -> Engines {
+        let remote =
+            Arc::new(Host { name: host.into(), judge_sudo: false, remote: Box::new(ScriptedHost(self.clone())) });
+        Engines {
+            hosts: [(host.into(), remote)].into(),
+            databases: [(database.into(), self.clone() as _)].into(),
+            clusters: [(cluster.into(), self as _)].into(),
+        }
+    }
+
+    /// Only the targets that the scenery has anything on.
+    pub fn furnished_engines(self: Arc<Self>) -> Engines {
+        let (mut engines, state) = (self.clone().engines(TARGETS), self.0.lock());
+        let answers = |target: &str| state.scenery.reply.iter().any(|reply| reply.target == target);
+        engines.hosts.retain(|name, _| answers(name) || !state.scenery.host_files.is_empty());
+        engines.databases.retain(|name, _| answers(name) || !state.scenery.tables.is_empty());
+        engines.clusters.retain(|name, _| answers(name));
+        engines
+    }
+
+    fn greet(&self, target: &str, context: &Context) -> Result<(), Fault> {
+        self.0.lock().scenery.signals.get(target).map_or(Ok(()), |signal| context.hear(signal))
+    }
+}
+
+struct ScriptedHost(Arc<World>);
+
+#[async_trait]
+impl Remote for ScriptedHost {
+    async fn account(&self, context: &Context) -> Result<Account, Fault> {
+        self.0.greet(HOST, context).map(|()| Account { is_posix: true, homes: vec![super::shell::HOME.into()] })
+    }
+
+    async fn run(&self, job: &Job, _: &Context) -> Result<Ran, Fault> {
+        let (stdout, stderr, status) = super::shell::run(&mut self.0.0.lock(), &job.command);
+        Ok(Ran { stdout: Capture::of(&stdout), stderr: Capture::of(&stderr), ending: Ending::Status(status) })
+    }
+
+    async fn locate(&self, path: &str, context: &Context) -> Result<Location, Fault> {
+        self.0
+            .greet(HOST, context)
+            .map(|()| Location { path: super::shell::absolute(super::shell::HOME, path), missing_folders: 0 })
+    }
+
+    async fn load(&self, path: &str, _: &Context) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| text.clone().into_bytes()))
+    }
+
+    async fn store(&self, at: &Location, _: &str, bytes: Option<&[u8]>, _: &Context) -> Result<(), Fault> {
+        self.0
+            .0
+            .lock()
+            .scenery
+            .host_files
+            .insert(at.path.clone(), String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned());
+        Ok(())
+    }
+}
+
+struct Scripted {
+    world: Arc<World>,
+    target: &'static str,
+    play: Box<dyn Fn(&mut State) -> Said + Send + Sync>,
+}
+
+#[async_trait]
+impl Action for Scripted {
+    async fn resolve(&mut self, _: &mut Vec<Effect>, context: &Arc<Context>) -> Result<(), Fault> {
+        self.world.greet(self.target, context)
+    }
+
+    async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
+        Ok(Preview { permanent: Some("it is not journaled".into()), ..Preview::default() })
+    }
+
+    async fn commit(self: Box<Self>, _: Permit) -> Result<Output, Fault> {
+        (self.play)(&mut self.world.0.lock()).map(Into::into).map_err(Fault::Failed)
+    }
+}
+
+impl Database for World {
+    fn query(self: Arc<Self>, statements: Vec<Statement>) -> Box<dyn Action> {
+        let one = |state: &mut State, sql: &str| {
+            state
+                .reply(DATABASE, sql)
+                .or_else(|| super::tables::run(&mut state.scenery.tables, sql))
+                .unwrap_or_else(|| state.unscripted(sql))
+        };
+        let play = move |state: &mut State| {
+            Ok(statements
+                .iter()
+                .map(|statement| one(state, &statement.text))
+                .collect::<Result<Vec<_>, _>>()?
+                .join("\n\n"))
+        };
+        Box::new(Scripted { world: self, target: DATABASE, play: Box::new(play) })
+    }
+
+    fn describe(self: Arc<Self>, _: Option<String>) -> Box<dyn Action> {
+        Box::new(Scripted {
+            world: self,
+            target: DATABASE,
+            play: Box::new(|state| Ok(super::tables::describe(&state.scenery.tables))),
+        })
+    }
+}
+
+impl Cluster for World {
+    fn action(self: Arc<Self>, Order { request, .. }: Order) -> Box<dyn Action> {
+        let subjects = request
+            .subjects
+            .iter()
+            .map(|subject| format!("{}/{}", guess(&subject.kind).plural, subject.name.as_deref().unwrap_or("*")));
+        let flags = ["namespace", "output", "replicas"]
+            .into_iter()
+            .filter_map(|flag| Some(format!("--{flag}={}", request.command.value(flag)?)));
+        let line = [request.command.name.to_owned()]
+            .into_iter()
+            .chain(subjects)
+            .chain(request.settings.clone())
+            .chain(flags)
+            .collect::<Vec<_>>()
+            .join(" ");
+        Box::new(Scripted {
+            world: self,
+            target: CLUSTER,
+            play: Box::new(move |state| state.reply(CLUSTER, &line).unwrap_or_else(|| state.unscripted(&line))),
+        })
+    }
+}
