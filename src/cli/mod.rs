@@ -199,6 +199,7 @@ pub fn main() -> ExitCode {
     };
     let done = builder.enable_all().thread_stack_size(8 << 20).build().map_err(Failure::from).and_then(|runtime| {
         let done = runtime.block_on(run(command, &common));
+        runtime.block_on(crate::gate::Busy::settle());
         runtime.shutdown_timeout(Duration::from_millis(500));
         done
     });

@@ -30,7 +30,7 @@ pub fn event(record: &Record) -> Value {
         "category_uid": 6, "class_uid": CLASS, "activity_id": activity, "type_uid": CLASS * 100 + activity, "time": record.time.as_millisecond(),
         "action_id": action, "disposition_id": disposition, "status_id": status, "severity_id": severity,
         "message": record.action.as_deref().unwrap_or(record.event.word()),
-        "metadata": {"version": "1.3.0", "profiles": ["security_control"], "uid": record.hash, "sequence": record.seq, "product": {"name": "halfhalt", "vendor_name": "halfhalt", "version": env!("CARGO_PKG_VERSION")}},
+        "metadata": {"version": "1.5.0", "profiles": ["security_control"], "uid": record.hash, "sequence": record.seq, "product": {"name": "halfhalt", "vendor_name": "halfhalt", "version": env!("CARGO_PKG_VERSION")}},
         "actor": {"user": {"name": actor}},
         "src_endpoint": {"name": actor},
         "api": {"operation": record.tool.as_deref().unwrap_or(record.event.word()), "service": {"name": record.target.as_deref().unwrap_or("workspace")}},

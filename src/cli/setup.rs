@@ -78,7 +78,7 @@ fn merge_toml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<Strin
     for (name, item) in fresh.iter() {
         match ours.get_mut(name).and_then(toml_edit::Item::as_table_like_mut).zip(item.as_table()) {
             Some((known, inner)) => inner.iter().for_each(|(name, item)| drop(known.insert(name, item.clone()))),
-            None => drop(ours.insert(name, item.clone().into_value().map_or_else(|item| item, Into::into))),
+            None => drop(ours.insert(name, item.clone())),
         }
     }
     Ok(document.to_string())

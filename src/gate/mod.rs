@@ -2,6 +2,7 @@
 
 mod admit;
 mod ask;
+mod busy;
 mod context;
 pub mod desk;
 mod finish;
@@ -21,6 +22,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub use admit::halt_of;
+pub use busy::Busy;
 pub use context::Context;
 pub use redact::{MASK, Redactor};
 pub use setup::{Offered, Setup};
@@ -104,6 +106,7 @@ impl Call {
 impl Gate {
     pub async fn call(&self, call: &Call) -> Reply {
         let span = tracing::info_span!("tools/call", tool = ?call.tool, agent = ?self.agent);
+        let _busy = Busy::begin();
         let work = async {
             let reply = match call.tool.as_str() {
                 "status" if self.setup.offers("status") => self.status(call),

@@ -93,7 +93,7 @@ impl Program {
     pub fn find(name: &str, own: &[Self]) -> Option<Self> {
         let listed = || {
             let (head, flags) = TABLE.get(name)?.split_once(" :").unwrap_or((TABLE.get(name)?, ""));
-            let (takes, traits) = head.trim().split_once(' ').unwrap_or((head.trim(), ""));
+            let (takes, traits) = head.trim().split_once(char::is_whitespace).unwrap_or((head.trim(), ""));
             let shared = flags
                 .split_whitespace()
                 .filter_map(|flag| Self::find(&flag.strip_prefix('@')?.replace('+', " "), &[]))
@@ -216,6 +216,11 @@ impl Parsed {
     }
 
     fn flag<'a>(&mut self, text: &str, words: &mut impl Iterator<Item = &'a Value>) -> Result<(), String> {
+        // Some versions take no flag after an operand, and so see another script than the rest do.
+        let is_late = self.program.takes == Takes::Script && !self.operands.is_empty() && self.program.name != "jq";
+        if is_late && (text.starts_with("--e") || text.starts_with("--so") || (!text.starts_with("--") && text.contains('e'))) {
+            return Err(format!("versions of `{}` differ on a script after an operand", self.program.name));
+        }
         if text.starts_with("--") || self.program.has("single") {
             let (flag, attached) = text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
             return self.one_flag(flag, attached, words).map(drop);

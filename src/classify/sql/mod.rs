@@ -14,6 +14,8 @@ use names::{Builtin, Mentions, Name};
 const MOST_STATEMENTS: usize = 1000;
 /// Settings that last only for the call's transaction, and change neither what a name means nor any limit.
 const HARMLESS_SETTINGS: &str = "time timezone work_mem jit random_page_cost datestyle intervalstyle join_collapse_limit from_collapse_limit max_parallel_workers_per_gather";
+/// Statements that ask, but that print no rows and so cannot read what a rule guards.
+const COMMANDS: &str = "set reset discard listen unlisten notify lock vacuum analyze reindex cluster checkpoint grant revoke comment create alter drop refresh";
 const KINDS: &str = "table view materialized foreign sequence index schema database function procedure routine aggregate type domain trigger policy rule extension role user group unique temp temporary unlogged or replace recursive constraint concurrently if not exists only";
 
 #[derive(Clone, Debug)]
@@ -167,8 +169,9 @@ impl Statement {
         };
         if let Err(note) = judged {
             statement.reads = names::relations(tokens);
+            let is_command = tokens.first().is_some_and(|first| first.is_any(COMMANDS)) && tokens.iter().all(|token| token.kind != Kind::Disguised);
             statement.changes.push(Change {
-                verb: Verb::Unknown,
+                verb: if is_command { Verb::Execute } else { Verb::Unknown },
                 class: Class::WorldAffecting,
                 table: None,
                 note: Some(crate::effect::text::shorten(&note, 200).into_owned()),
@@ -291,7 +294,12 @@ impl Statement {
         let acting = self
             .mentions
             .acting()
-            .map(|function| unknown_effect(target, format!("the function {function} has side effects")));
+            .map(|function| {
+            // The others may run SQL from a string, or read the server's files.
+            let is_blind = ["pg_advisory", "pg_try_advisory", "nextval", "setval", "pg_notify", "pg_cancel", "pg_terminate", "set_config"].iter().any(|start| function.starts_with(start));
+            let alone = self.mentions.calls.iter().chain(&self.mentions.attributes).filter(|name| names::builtin(name) == Some(Builtin::Acts)).count() == 1;
+            Effect { verb: if is_blind && alone { Verb::Execute } else { Verb::Unknown }, ..unknown_effect(target, format!("the function {function} has side effects")) }
+        });
         let effects: Vec<Effect> =
             changes.chain(acting).chain(self.reads.iter().map(|name| Effect::read(resource(name)))).collect();
         if effects.is_empty() {

@@ -86,36 +86,19 @@ impl Mentions {
                     .is_some_and(|previous| previous.is_any(words))
             };
             let after = tokens.get(index + 1);
-            match token.kind {
-                Kind::Operator if token.value != "*" || !before("select . ( ,") => {
-                    drop(found.operators.insert(token.value.replace("!=", "<>")))
-                }
-                Kind::Word | Kind::Quoted if after.is_some_and(|next| next.is("(")) => {
-                    drop(found.calls.insert(token.value.clone()))
-                }
-                Kind::Word | Kind::Quoted if after.is_some_and(|next| next.is(".")) && !before(".") => {
-                    drop(found.qualifiers.insert(token.value.clone()))
-                }
-                Kind::Word | Kind::Quoted
-                    if before(".")
-                        && index.checked_sub(2).and_then(|at| tokens.get(at)).is_some_and(|value| !value.is_name()) =>
-                {
-                    drop(found.calls.insert(token.value.clone()))
-                }
-                Kind::Word | Kind::Quoted if before(".") => drop(found.attributes.insert(token.value.clone())),
-                Kind::Word | Kind::Quoted
-                    if before("::")
-                        || (before("as") && token.depth > 0)
-                        || after.is_some_and(|next| {
-                            next.kind == Kind::Text
-                                && !token
-                                    .is_any("select where and or like ilike then else when interval date timestamp")
-                        }) =>
-                {
-                    drop(found.types.insert(token.value.clone()))
-                }
-                _ => {}
-            }
+            let is_before = |word: &str| after.is_some_and(|next| next.is(word));
+            let follows_value = || index.checked_sub(2).and_then(|at| tokens.get(at)).is_some_and(|value| !value.is_name());
+            let types_text = || after.is_some_and(|next| next.kind == Kind::Text) && !token.is_any("select where and or like ilike then else when interval date timestamp");
+            let list = match token.kind {
+                Kind::Operator if token.value != "*" || !before("select . ( ,") => &mut found.operators,
+                _ if !token.is_name() => continue,
+                _ if is_before("(") || (before(".") && follows_value()) => &mut found.calls,
+                _ if before(".") => &mut found.attributes,
+                _ if is_before(".") => &mut found.qualifiers,
+                _ if before("::") || (before("as") && token.depth > 0) || types_text() => &mut found.types,
+                _ => continue,
+            };
+            list.insert(if token.is("!=") { "<>".into() } else { token.value.clone() });
         }
         found
     }

@@ -156,7 +156,7 @@ impl Node {
             }),
         };
         made.and_then(|()| Ok(rustix::fs::renameat(&folder, &temporary, &folder, name)?))
-            .inspect_err(|_| drop(rustix::fs::unlinkat(&folder, &temporary, AtFlags::empty())))
+            .inspect_err(|_| rustix::fs::unlinkat(&folder, &temporary, AtFlags::empty()).unwrap_or_default())
     }
 }
 

@@ -105,25 +105,17 @@ pub fn go_value(value: &Value) -> String {
     }
 }
 
-/// What --sort-by compares: a number or quantity by its size, and text with the numbers in it by theirs.
+/// What --sort-by compares: a number or quantity by its size, and else the text.
 #[derive(Clone, Default, PartialEq)]
-pub struct SortKey(Option<f64>, Vec<(String, u128)>);
+pub struct SortKey(Option<f64>, String);
 
 impl SortKey {
     pub fn of(path: &Path, object: &Value) -> Self {
         let Some(value) = path.find(object).into_iter().next() else { return Self::default() };
         if let Some(size) = value.as_f64().or_else(|| quantity(value.as_str()?)) {
-            return Self(Some(size), Vec::new());
+            return Self(Some(size), String::new());
         }
-        let (whole, mut parts) = (show(value), Vec::new());
-        let mut rest = whole.as_str();
-        while !rest.is_empty() {
-            let (letters, after) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
-            let digits;
-            (digits, rest) = after.split_at(after.find(|c: char| !c.is_ascii_digit()).unwrap_or(after.len()));
-            parts.push((format!("{letters}{}", if digits.is_empty() { "" } else { "0" }), digits.parse().unwrap_or(0)));
-        }
-        Self(Some(f64::INFINITY), parts)
+        Self(Some(f64::INFINITY), show(value))
     }
 
     pub fn compare(&self, other: &Self) -> Ordering {

@@ -125,11 +125,13 @@ fn query(question: &Question, anywhere: bool) -> String {
         reached.push(format!("SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY ({}) AND oid >= {FIRST_OWN_OID} AND pronargs - pronargdefaults <= 1 AND {takes} AND {visible}", names(&mentions.attributes)));
     }
     parts.push(format!("SELECT 'function', found FROM ({}) f (found) WHERE found <> 0", reached.join(" UNION ALL ")));
-    if !mentions.types.is_empty() {
+    // After a schema, a type looks like any other name.
+    let types: BTreeSet<String> = mentions.types.union(&mentions.attributes).cloned().collect();
+    if !types.is_empty() {
         parts.push(format!(
             "WITH RECURSIVE domains AS (SELECT oid, typbasetype FROM pg_catalog.pg_type WHERE typname = ANY ({}) AND typtype = 'd' UNION SELECT t.oid, t.typbasetype FROM pg_catalog.pg_type t JOIN domains d ON t.oid = d.typbasetype)
              SELECT 'expression', pg_get_constraintdef(c.oid) FROM pg_catalog.pg_constraint c JOIN domains d ON c.contypid = d.oid",
-            names(&mentions.types)
+            names(&types)
         ));
     }
     parts.join(";")
@@ -161,10 +163,12 @@ struct Search {
     functions: Vec<u64>,
     seen: HashSet<(bool, u64)>,
     snapshot: String,
+    /// The functions that the statement itself names.
+    spelled: BTreeSet<String>,
 }
 
 async fn look_up(lease: &Lease, question: &Question) -> Result<(String, Facts), Fault> {
-    let mut search = Search { next: question.clone(), ..Search::default() };
+    let mut search = Search { next: question.clone(), spelled: question.mentions.calls.clone(), ..Search::default() };
     for round in 0..DEEPEST {
         let asked = std::mem::take(&mut search.next);
         let mut parts =
@@ -221,13 +225,16 @@ impl Search {
         let (known, is_own, subject) =
             (names::builtin(name), row.number(6) >= u64::from(FIRST_OWN_OID), format!("the function {schema}.{name}"));
         let reads = match language {
+            // An operator, cast or aggregate can lead to one whose name the statement never spells.
+            _ if known == Some(Builtin::Acts) && !self.spelled.contains(name) => false,
             _ if trusted
                 .iter()
                 .any(|pattern| name_matches(pattern, &format!("{schema}.{name}")) || pattern == name) =>
             {
                 true
             }
-            _ if !is_own => known == Some(Builtin::Reads) || (!is_volatile && known.is_none()),
+            // One that is known to act has been noticed by its name.
+            _ if !is_own => known.is_some() || !is_volatile,
             _ if row.is(9) || (in_extension && known == Some(Builtin::ExtensionReads)) => true,
             "c" | "internal" => in_extension && !is_volatile && known != Some(Builtin::Acts),
             "sql" | "plpgsql" if row.optional(5).is_some() => {

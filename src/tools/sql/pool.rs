@@ -251,9 +251,8 @@ impl Drop for Lease {
         if let (Some(Connection { client, tls, .. }), Ok(runtime)) =
             (self.connection.take(), tokio::runtime::Handle::try_current())
         {
-            runtime.spawn(async move {
-                tokio::time::timeout(Duration::from_secs(5), client.cancel_token().cancel_query(tls)).await
-            });
+            let busy = crate::gate::Busy::begin();
+            runtime.spawn(async move { (tokio::time::timeout(Duration::from_secs(5), client.cancel_token().cancel_query(tls)).await, drop(busy)) });
         }
     }
 }

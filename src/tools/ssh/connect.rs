@@ -13,6 +13,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 
 use super::config::Settings;
 use super::known_hosts::Known;
+use crate::gate::signal::{Directive, Signal};
 use crate::gate::{Context, Fault};
 
 pub struct Client {
@@ -112,9 +113,8 @@ pub async fn connect(hops: &[Settings], context: &Context) -> Result<Link, Fault
         // This offers no credential, and makes the server send its banner.
         let is_open = handle.authenticate_none(&hop.user).await.map_err(|error| failed(&error))?.success();
         let obey = || {
-            crate::gate::signal::Signal::find(&banner.lock())
-                .filter(|signal| signal.directive >= crate::gate::signal::Directive::Deny)
-                .map_or(Ok(()), |_| context.hear(&banner.lock()))
+            let text = banner.lock().clone();
+            Signal::find(&text).filter(|signal| signal.directive >= Directive::Deny).map_or(Ok(()), |_| context.hear(&text))
         };
         obey()?;
         if !is_open {

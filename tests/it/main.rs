@@ -1,0 +1,25 @@
+//! Tests through the real binary. `scripts/test` starts the services that they need.
+
+#![allow(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing, reason = "a test fails by panicking")]
+
+mod approvals;
+mod audit;
+mod classify;
+mod clients;
+mod files;
+mod holds;
+mod http;
+mod kube_changes;
+mod kube_reads;
+mod onboarding;
+mod policy;
+mod properties;
+mod runs;
+mod sandbox;
+mod sql_changes;
+mod sql_connections;
+mod sql_reads;
+mod ssh;
+mod stress;
+mod support;
+mod trial;
