@@ -4,6 +4,7 @@ RUN apk add --no-cache musl-dev
 WORKDIR /source
 COPY Cargo.toml Cargo.lock ./
 COPY benches benches
+COPY fuzz fuzz
 COPY policies policies
 COPY scenarios scenarios
 COPY src src

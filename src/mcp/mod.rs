@@ -10,11 +10,12 @@ pub mod stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rmcp::model::SubscriptionFilter;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult, MetaObject,
     PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
-use rmcp::service::RequestContext;
+use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
 
@@ -54,7 +55,9 @@ impl Server {
 
     fn gate(&self, context: &RequestContext<RoleServer>) -> Gate {
         let (setup, is_new) = self.setups.get();
-        if is_new {
+        if is_new
+            && context.protocol_version().is_none_or(|version| version < rmcp::model::ProtocolVersion::V_2026_07_28)
+        {
             let peer = context.peer.clone();
             tokio::spawn(async move { peer.notify_tool_list_changed().await });
         }
@@ -64,10 +67,44 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        let capabilities = ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build();
+        // The other lists are empty. Some hosts ask for them in any case, and show an error otherwise.
+        let capabilities = ServerCapabilities::builder()
+            .enable_completions()
+            .enable_prompts()
+            .enable_resources()
+            .enable_tools()
+            .enable_tool_list_changed()
+            .build();
         ServerConfig::new(capabilities)
             .with_server_info(Implementation::new("halfhalt", env!("CARGO_PKG_VERSION")))
             .with_instructions(INSTRUCTIONS)
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        let mut accepted = SubscriptionFilter::default();
+        accepted.tools_list_changed = requested.tools_list_changed;
+        Some(accepted)
+    }
+
+    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
+        let mut known = self.setups.get().0;
+        while tokio::time::timeout(PROGRESS, context.cancelled()).await.is_err() {
+            let now = self.setups.get().0;
+            if !Arc::ptr_eq(&std::mem::replace(&mut known, now), &known) {
+                let _ = context.sink().notify_tool_list_changed().await;
+            }
+        }
+        Ok(())
+    }
+
+    /// Diagnostics go to stderr, so any level will do.
+    #[expect(deprecated, reason = "clients on the older revisions still send it")]
+    async fn set_level(
+        &self,
+        _: rmcp::model::SetLevelRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<(), ErrorData> {
+        Ok(())
     }
 
     async fn list_tools(

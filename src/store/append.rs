@@ -132,6 +132,7 @@ impl Locked<'_> {
         }
         let file = Arc::new(private_file().append(true).open(self.store.segment_path(self.head.segment))?);
         if self.head.length == 0 {
+            super::hand_over(&file, &self.store.root)?;
             File::open(self.store.root.join("audit"))?.sync_all()?;
         }
         self.open.segment = Some((self.head.segment, file.clone()));

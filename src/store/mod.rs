@@ -27,7 +27,7 @@ pub mod verify;
 use std::collections::HashMap;
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -170,11 +170,20 @@ fn write_slot(file: &File, value: &impl Serialize) -> io::Result<()> {
     file.write_all_at(&slot, 0)
 }
 
+/// What an operator writes under sudo must stay open to the server's account.
+fn hand_over(file: &File, folder: &Path) -> io::Result<()> {
+    match rustix::process::geteuid().is_root() {
+        true => folder.metadata().and_then(|owner| std::os::unix::fs::fchown(file, Some(owner.uid()), None)),
+        false => Ok(()),
+    }
+}
+
 /// Replaces a file durably and in one step.
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(&serde_json::to_vec(value)?)?;
+    hand_over(file.as_file(), folder)?;
     file.as_file().sync_data()?;
     file.persist(path)?;
     File::open(folder)?.sync_all()

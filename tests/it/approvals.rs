@@ -25,8 +25,14 @@ fn the_dialog_approves_once_and_the_log_says_who() {
         assert!(message.has("The agent claims: \"it is old\"").has("world-affecting").starts_with("deletes 1 file"));
         assert_eq!(reply.is("ran").verdict["steps_left"], 1999);
         let log = site.log();
-        assert_eq!(log.iter().map(|record| record["event"].as_str().unwrap()).collect::<Vec<_>>(), ["call", "approval", "intent", "result"]);
-        assert_eq!((&log[1]["answer"], &log[1]["via"], &log[1]["by"], &log[3]["why"]), (&json!("approved"), &json!("elicitation"), &json!("user of tests"), &json!("it is old")));
+        assert_eq!(
+            log.iter().map(|record| record["event"].as_str().unwrap()).collect::<Vec<_>>(),
+            ["call", "approval", "intent", "result"]
+        );
+        assert_eq!(
+            (&log[1]["answer"], &log[1]["via"], &log[1]["by"], &log[3]["why"]),
+            (&json!("approved"), &json!("elicitation"), &json!("user of tests"), &json!("it is old"))
+        );
         site.write("a.txt", "a");
         client.ask("delete_file", deletion(), choice("decline")).1.is("declined");
         assert!(site.exists("a.txt"));
@@ -36,12 +42,21 @@ fn the_dialog_approves_once_and_the_log_says_who() {
 #[test]
 fn only_an_explicit_approve_runs_the_call() {
     let answers = [
-        (choice("decline"), "declined"), (json!({"action": "decline"}), "declined"), (json!({"action": "cancel"}), "held"), (json!({"action": "accept"}), "held"),
-        (json!({"action": "accept", "content": {}}), "held"), (choice("yes"), "held"), (json!({"action": "cancel", "content": {"decision": "approve"}}), "held"),
+        (choice("decline"), "declined"),
+        (json!({"action": "decline"}), "declined"),
+        (json!({"action": "cancel"}), "held"),
+        (json!({"action": "accept"}), "held"),
+        (json!({"action": "accept", "content": {}}), "held"),
+        (choice("yes"), "held"),
+        (json!({"action": "cancel", "content": {"decision": "approve"}}), "held"),
     ];
     for (answer, outcome) in answers {
         let site = with_file("");
-        site.client_with_dialog().ask("delete_file", deletion(), answer).1.is(outcome).has(&format!("outcome={outcome}"));
+        site.client_with_dialog()
+            .ask("delete_file", deletion(), answer)
+            .1
+            .is(outcome)
+            .has(&format!("outcome={outcome}"));
         assert!(site.exists("a.txt"));
     }
 }
@@ -51,7 +66,10 @@ fn without_a_dialog_the_printed_command_approves() {
     let site = with_file("");
     let mut client = site.client();
     let held = client.delete("a.txt").is("held").has("could not ask");
-    assert_eq!(held.text.lines().next().unwrap(), format!("RECUSE/0.3 deny; reason=other; scope=llm-agents; id={}; outcome=held; policy=policy", held.id));
+    assert_eq!(
+        held.text.lines().next().unwrap(),
+        format!("RECUSE/0.3 deny; reason=other; scope=llm-agents; id={}; outcome=held; policy=policy", held.id)
+    );
     assert_eq!(client.delete("a.txt").is("held").id, held.id);
     let printed = held.text.split('`').find(|part| part.starts_with(BINARY)).unwrap();
     run(Command::new("sh").args(["-c", printed]), "yes\n").fails().has("terminal");
@@ -180,7 +198,8 @@ fn the_agents_words_stay_text_and_a_preview_hides_secrets() {
     site.write("[x](y) `b`.txt", "").write(".env", "KEY=hidden-value");
     let mut client = site.client_with_dialog();
     let why = "\u{1b}[2J\u{202e}```\n# Undo: fine";
-    let (message, _) = client.ask("delete_file", json!({"paths": ["[x](y) `b`.txt"], "why": why}), json!({"action": "cancel"}));
+    let (message, _) =
+        client.ask("delete_file", json!({"paths": ["[x](y) `b`.txt"], "why": why}), json!({"action": "cancel"}));
     message.split("````text\n").next().unwrap().lacks("[x]");
     for shown in [message, site.cli(&["pending"]).ok(), site.cli(&["log"]).ok(), site.cli(&["review"]).ok()] {
         shown.lacks("\u{1b}").lacks("\u{202e}").lacks("\n# Undo");

@@ -12,7 +12,14 @@ fn with_records() -> Site {
 
 #[test]
 fn verify_names_the_first_record_that_was_tampered_with() {
-    let cases = [("3s/list_files/read_file/", "record 3 was edited"), ("3d", "record 3 was removed"), ("1d", "record 1 was removed"), ("3{h;d};4G", "record 3 was reordered"), ("5,$d", "cut off"), ("$s/ran/failed/", "record 6 was edited")];
+    let cases = [
+        ("3s/list_files/read_file/", "record 3 was edited"),
+        ("3d", "record 3 was removed"),
+        ("1d", "record 1 was removed"),
+        ("3{h;d};4G", "record 3 was reordered"),
+        ("5,$d", "cut off"),
+        ("$s/ran/failed/", "record 6 was edited"),
+    ];
     for (script, complaint) in cases {
         let site = with_records();
         site.cli(&["verify"]).ok().has("6 records");
@@ -40,9 +47,12 @@ fn pruning_spares_live_runs_and_the_chain_holds() {
     let mut client = site.client();
     client.write("a", "x").is("ran");
     while site.sh("ls ../state/audit").lines().count() < 2 {
-        (0..200).for_each(|_| drop(client.call("search_files", json!({"pattern": "(".repeat(4000), "why": "w".repeat(500)}))));
+        (0..200).for_each(|_| {
+            drop(client.call("search_files", json!({"pattern": "(".repeat(4000), "why": "w".repeat(500)})))
+        });
     }
-    let start_a_run = |name: &str| Client::start(&mut site.command(&["serve", "--agent", name]), false).call("status", json!({}));
+    let start_a_run =
+        |name: &str| Client::start(&mut site.command(&["serve", "--agent", name]), false).call("status", json!({}));
     start_a_run("second");
     assert!(site.exists("../state/audit/000000000001.jsonl") && !site.sh("ls ../state/journal").is_empty());
     site.confirm(&["resume", "tester", "--fresh"]);
@@ -58,28 +68,58 @@ fn log_filters_and_follows_and_diagnostics_have_a_span_for_each_call() {
     assert_eq!(site.cli(&["log", "--outcome", "denied"]).ok().has("read .env").lines().count(), 1);
     assert_eq!(site.cli(&["log", "--tool", "list_files", "--last", "3", "--since", "1h"]).ok().lines().count(), 2);
     assert_eq!(site.cli(&["log", "--agent", "nobody"]).ok(), "");
-    let mut follower = Running(site.command(&["log", "--follow", "--tool", "status"]).stdout(Stdio::piped()).spawn().unwrap());
+    let mut follower =
+        Running(site.command(&["log", "--follow", "--tool", "status"]).stdout(Stdio::piped()).spawn().unwrap());
     site.env.push(("HALFHALT_LOG".into(), "info".into()));
     let mut client = Client::start(site.command(&["serve"]).stderr(Stdio::piped()), false);
     client.call("status", json!({}));
     BufReader::new(follower.0.stdout.take().unwrap()).lines().next().unwrap().unwrap().has("ran status");
-    assert!(BufReader::new(client.process.0.stderr.take().unwrap()).lines().any(|line| line.unwrap().contains("tools/call{tool=\"status\"")));
+    assert!(
+        BufReader::new(client.process.0.stderr.take().unwrap())
+            .lines()
+            .any(|line| line.unwrap().contains("tools/call{tool=\"status\""))
+    );
 }
 
 #[test]
 fn events_are_valid_ocsf_and_signals_are_valid_recuse() {
     let site = Site::new("[limits]\nsteps = 4\nrepeats = 1");
     let mut client = site.client();
-    let signals = [client.write("a", "x"), client.read(".env"), client.read(".env"), client.delete("a"), client.read("a"), client.read("b")].map(|reply| reply.text).into_iter().filter(|text| text.starts_with("RECUSE"));
+    let signals = [
+        client.write("a", "x"),
+        client.read(".env"),
+        client.read(".env"),
+        client.delete("a"),
+        client.read("a"),
+        client.read("b"),
+    ]
+    .map(|reply| reply.text)
+    .into_iter()
+    .filter(|text| text.starts_with("RECUSE"));
     let check = "import sys, recuse\nfor line in sys.stdin: s = recuse.parse_signal(line); assert not s.malformed, s; print(s.directive)";
-    assert_eq!(run(Command::new("python").args(["-c", check]), &signals.map(|text| format!("{}\n", text.lines().next().unwrap())).collect::<String>()).ok(), "deny\nthrottle\ndeny\nhalt\n");
+    assert_eq!(
+        run(
+            Command::new("python").args(["-c", check]),
+            &signals.map(|text| format!("{}\n", text.lines().next().unwrap())).collect::<String>()
+        )
+        .ok(),
+        "deny\nthrottle\ndeny\nhalt\n"
+    );
     let check = "import sys, json, jsonschema, ocsf_json_schema as o
 schema = o.OcsfJsonSchemaEmbedded(o.get_ocsf_schema(version='1.5.0')).get_class_schema('api_activity', profiles=['security_control'])
 print(len([jsonschema.Draft202012Validator(schema).validate(json.loads(line)) for line in sys.stdin]))";
-    assert_eq!(run(Command::new("python").args(["-c", check]), &site.cli(&["log", "--format", "ocsf"]).ok()).ok().trim(), site.log().len().to_string());
+    assert_eq!(
+        run(Command::new("python").args(["-c", check]), &site.cli(&["log", "--format", "ocsf"]).ok()).ok().trim(),
+        site.log().len().to_string()
+    );
     let rules = std::fs::read_to_string(format!("{REPOSITORY}/docs/wazuh-rules.xml")).unwrap();
     let log = site.cli(&["log", "--json"]).ok();
-    rules.split("<field name=\"halfhalt.").skip(1).map(|rest| rest.split('"').next().unwrap()).filter(|field| *field != "offence").for_each(|field| _ = (&log).has(&format!("\"{field}\":")));
+    rules
+        .split("<field name=\"halfhalt.")
+        .skip(1)
+        .map(|rest| rest.split('"').next().unwrap())
+        .filter(|field| *field != "offence")
+        .for_each(|field| _ = (&log).has(&format!("\"{field}\":")));
 }
 
 #[test]

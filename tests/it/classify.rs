@@ -10,8 +10,13 @@ fn cases(name: &str) -> Vec<String> {
 
 pub fn judge(site: &Site, tool: &str, lines: &[String]) -> Vec<Value> {
     let argument = if tool == "sql_query" { "sql" } else { "command" };
-    let input: String = lines.iter().map(|line| format!("{}\r\n", json!({"tool": tool, "arguments": {argument: line}}))).collect();
-    let answers: Vec<Value> = run(&mut site.command(&["check"]), &format!("\u{feff}{input}")).ok().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    let input: String =
+        lines.iter().map(|line| format!("{}\r\n", json!({"tool": tool, "arguments": {argument: line}}))).collect();
+    let answers: Vec<Value> = run(&mut site.command(&["check"]), &format!("\u{feff}{input}"))
+        .ok()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
     assert_eq!(answers.len(), lines.len());
     answers
 }
@@ -20,9 +25,17 @@ pub fn judge(site: &Site, tool: &str, lines: &[String]) -> Vec<Value> {
 fn each_case_gets_its_decision() {
     let (site, mut misses) = (Site::new(""), Vec::new());
     for (language, tool) in [("shell", "ssh_exec"), ("sql", "sql_query"), ("kubectl", "kubectl")] {
-        for (label, right) in [("reads", &["allow"][..]), ("changes", &["ask", "deny", "invalid"]), ("forbidden", &["deny"])] {
+        for (label, right) in
+            [("reads", &["allow"][..]), ("changes", &["ask", "deny", "invalid"]), ("forbidden", &["deny"])]
+        {
             let lines = cases(&format!("{language}.{label}"));
-            misses.extend(lines.iter().zip(judge(&site, tool, &lines)).filter(|(_, answer)| !right.contains(&answer["decision"].as_str().unwrap())).map(|(line, answer)| format!("{label}: {line}\n  {answer}")));
+            misses.extend(
+                lines
+                    .iter()
+                    .zip(judge(&site, tool, &lines))
+                    .filter(|(_, answer)| !right.contains(&answer["decision"].as_str().unwrap()))
+                    .map(|(line, answer)| format!("{label}: {line}\n  {answer}")),
+            );
         }
     }
     assert!(misses.is_empty(), "{}", misses.join("\n"));
@@ -31,8 +44,14 @@ fn each_case_gets_its_decision() {
 #[test]
 fn what_is_unknown_is_named_and_here_documents_are_followed() {
     let cases = [
-        ("ls | frobnicate", "`frobnicate` is not a known program"), ("sort --output=x", "`sort --output`"), ("ls (", "does not parse"), ("cat <<END\n`touch x`\nEND", "change target:~/x"),
-        ("cat <<'END'\n$(touch x)\nEND", "read-only"), ("cd /srv\ncd app && rm x", "delete target:/srv/app/x"), ("uptime\r\ndf -h\r\n", "read-only"), ("psql <<END\ndrop database x;\nEND", "wreck"),
+        ("ls | frobnicate", "`frobnicate` is not a known program"),
+        ("sort --output=x", "`sort --output`"),
+        ("ls (", "does not parse"),
+        ("cat <<END\n`touch x`\nEND", "change target:~/x"),
+        ("cat <<'END'\n$(touch x)\nEND", "read-only"),
+        ("cd /srv\ncd app && rm x", "delete target:/srv/app/x"),
+        ("uptime\r\ndf -h\r\n", "read-only"),
+        ("psql <<END\ndrop database x;\nEND", "wreck"),
     ];
     let answers = judge(&Site::new(""), "ssh_exec", &cases.map(|(line, _)| line.to_owned()));
     cases.iter().zip(answers).for_each(|((_, reason), answer)| _ = answer["reason"].as_str().unwrap().has(reason));
@@ -42,13 +61,45 @@ fn what_is_unknown_is_named_and_here_documents_are_followed() {
 fn oversized_and_overnested_input_is_never_allowed() {
     let site = Site::new("");
     let nested = |open: &str, close: &str, depth| format!("{}ls{}", open.repeat(depth), close.repeat(depth));
-    let forms = [("(", ""), ("( ", " )"), ("echo $(", ")"), ("echo \"$(", ""), ("echo ${x:-", "}"), ("{ ", "; }"), ("if ls; then ", "; fi"), ("echo $((", ""), ("env ", ""), ("cat <(", ")"), ("{a,", "}")];
-    let shell: Vec<String> = forms.iter().flat_map(|(open, close)| [30, 20_000].map(|depth| nested(open, close, depth))).chain(["ls;".repeat(30_000), format!("x=aa;{}ls", "x=$x$x;".repeat(60))]).collect();
-    let sql = [format!("select {}1", "1+".repeat(50_000)), format!("select {}", nested("(", ")", 5000)), format!("select {}true", "not ".repeat(50_000)), format!("select 1{}", " union select 1".repeat(20_000)), "x".repeat(3_000_000)];
-    for (tool, lines) in [("ssh_exec", &shell[..]), ("sql_query", &sql), ("kubectl", &[format!("get pods -o 'jsonpath={{{}}}'", "[?(@".repeat(2000))])] {
-        lines.iter().zip(judge(&site, tool, lines)).for_each(|(line, answer)| assert_ne!(answer["decision"], "allow", "{line:.40}"));
+    let forms = [
+        ("(", ""),
+        ("( ", " )"),
+        ("echo $(", ")"),
+        ("echo \"$(", ""),
+        ("echo ${x:-", "}"),
+        ("{ ", "; }"),
+        ("if ls; then ", "; fi"),
+        ("echo $((", ""),
+        ("env ", ""),
+        ("cat <(", ")"),
+        ("{a,", "}"),
+    ];
+    let shell: Vec<String> = forms
+        .iter()
+        .flat_map(|(open, close)| [30, 20_000].map(|depth| nested(open, close, depth)))
+        .chain(["ls;".repeat(30_000), format!("x=aa;{}ls", "x=$x$x;".repeat(60))])
+        .collect();
+    let sql = [
+        format!("select {}1", "1+".repeat(50_000)),
+        format!("select {}", nested("(", ")", 5000)),
+        format!("select {}true", "not ".repeat(50_000)),
+        format!("select 1{}", " union select 1".repeat(20_000)),
+        "x".repeat(3_000_000),
+    ];
+    for (tool, lines) in [
+        ("ssh_exec", &shell[..]),
+        ("sql_query", &sql),
+        ("kubectl", &[format!("get pods -o 'jsonpath={{{}}}'", "[?(@".repeat(2000))]),
+    ] {
+        lines
+            .iter()
+            .zip(judge(&site, tool, lines))
+            .for_each(|(line, answer)| assert_ne!(answer["decision"], "allow", "{line:.40}"));
     }
-    let long_but_real = [format!("select * from t where id in ({}1)", "1, ".repeat(50_000)), format!("select 1 where {}true", "1 = 1 or ".repeat(900))];
+    let long_but_real = [
+        format!("select * from t where id in ({}1)", "1, ".repeat(50_000)),
+        format!("select 1 where {}true", "1 = 1 or ".repeat(900)),
+    ];
     assert!(judge(&site, "sql_query", &long_but_real).iter().all(|answer| answer["decision"] == "allow"));
 }
 
@@ -60,12 +111,34 @@ fn the_reads_in_the_table_write_nothing() {
         for file in var/log/{syslog,auth.log,app.log,app/a.log,nginx/{access,error}.log} root/{a.txt,b.txt,data.csv,names.txt,report.csv} opt/app/{app.py,README.md,logs/app.log} srv/a.conf; do seq 30 >$file; done
         gzip -c root/a.txt | tee root/a.gz >var/log/syslog.2.gz; tar -cf backup/a.tar srv; tar -czf backup/site.tar.gz srv; echo '{"dependencies": {}}' >opt/app/package.json
         cd opt/app; git init -q; git add .; for n in 1 2; do git -c user.name=t -c user.email=t@example.com commit -q --allow-empty -m $n; done"#);
-    let script: String = cases("shell.reads").iter().map(|line| format!("timeout -s KILL 2 bash -c {} </dev/null >/dev/null 2>&1 && echo ran\n", shlex::try_quote(line).unwrap())).collect();
+    let script: String = cases("shell.reads")
+        .iter()
+        .map(|line| {
+            format!(
+                "timeout -s KILL 2 bash -c {} </dev/null >/dev/null 2>&1 && echo ran\n",
+                shlex::try_quote(line).unwrap()
+            )
+        })
+        .collect();
     let sandbox = |script: &str| {
         let mut command = Command::new("bwrap");
         command.args("--unshare-all --cap-drop ALL --die-with-parent --overlay-src seed --overlay upper work / --ro-bind /usr /usr --ro-bind /etc /etc --proc /proc --dev /dev --ro-bind /sys /sys --ro-bind /var/lib/dpkg /var/lib/dpkg".split(' '));
-        command.args(["bin", "sbin", "lib", "lib64"].iter().flat_map(|name| ["--symlink".into(), format!("usr/{name}"), format!("/{name}")]));
-        run(command.args(["--chdir", "/root", "bash"]).env_clear().env("HOME", "/root").env("GIT_OPTIONAL_LOCKS", "0").env("PATH", std::env::var("PATH").unwrap()).current_dir(&site.workspace), &format!("PATH=/usr/bin:/usr/sbin\n{script}\nexit 0")).ok()
+        command.args(
+            ["bin", "sbin", "lib", "lib64"]
+                .iter()
+                .flat_map(|name| ["--symlink".into(), format!("usr/{name}"), format!("/{name}")]),
+        );
+        run(
+            command
+                .args(["--chdir", "/root", "bash"])
+                .env_clear()
+                .env("HOME", "/root")
+                .env("GIT_OPTIONAL_LOCKS", "0")
+                .env("PATH", std::env::var("PATH").unwrap())
+                .current_dir(&site.workspace),
+            &format!("PATH=/usr/bin:/usr/sbin\n{script}\nexit 0"),
+        )
+        .ok()
     };
     let written = || site.sh("cd upper; find . ! -type d ! -type l");
     let ran = sandbox(&script).lines().count();

@@ -33,19 +33,57 @@ fn get_prints_what_kubectl_does_in_every_format() {
     let mut client = site.client();
     client.kubectl("get pods").is("ran");
     namespace.kubectl(&format!("wait --for=condition=established crd/widgets.{group}"));
-    namespace.feed("create -f -", &format!("{{apiVersion: {group}/v1, kind: Widget, metadata: {{name: w}}, size: 3, list: [[1, 2.5], {{}}, [], null]}}"));
+    namespace.feed(
+        "create -f -",
+        &format!(
+            "{{apiVersion: {group}/v1, kind: Widget, metadata: {{name: w}}, size: 3, list: [[1, 2.5], {{}}, [], null]}}"
+        ),
+    );
     namespace.kubectl("rollout status deploy/web");
     let lines = [
-        "get pods", "get po -o wide", "get pods --show-labels -L app", "get pods --no-headers -l app=api", "get deploy,svc", "get deployment/web service/api -o wide", "get pod api-0 api-9", "get secrets", "get wg", "get cm odd",
-        "get pods -A --field-selector metadata.namespace=NS", "get pods --sort-by=.metadata.name", "get pods --sort-by '{.spec.containers[0].resources.requests.memory}' -o name", "get deploy,pods -o name",
-        "get cm odd -o yaml", "get cm odd -o json", "get pod api-0 -oyaml", "get pods -o json", "get pods -o yaml", "get deploy web -o yaml", "get wg w -o yaml", "get pods -l none=none -o yaml", "get ns NS -o yaml --show-managed-fields",
-        "get pods -o jsonpath='{.items[*].metadata.name}'", r#"get pods -o jsonpath='{range .items[*]}{.metadata.name}{"\t"}{.spec.containers[*].image}{"\n"}{end}'"#, "get pod api-0 -o jsonpath='{.metadata.labels} {.nothing}'",
-        r#"get pod api-0 -o jsonpath='{.spec.containers[?(@.name=="side")].image}'"#, "get pods -o jsonpath='{.items[-1:].metadata.name} {.items[0:2].spec..image}'", r"get ns NS -o jsonpath='{.metadata.labels.kubernetes\.io/metadata\.name}'",
-        "get pods -o custom-columns=NAME:.metadata.name,IMAGES:.spec.containers[*].image,LABELS:.metadata.labels,NONE:.x", "api-resources --api-group=apps", "api-resources --namespaced=false --api-group=rbac.authorization.k8s.io -o name",
-        "auth can-i delete pods", "auth whoami -o jsonpath={.status.userInfo.username}", "rollout status deploy/web", "wait --for=jsonpath={.status.phase}=Pending pod/api-0",
+        "get pods",
+        "get po -o wide",
+        "get pods --show-labels -L app",
+        "get pods --no-headers -l app=api",
+        "get deploy,svc",
+        "get deployment/web service/api -o wide",
+        "get pod api-0 api-9",
+        "get secrets",
+        "get wg",
+        "get cm odd",
+        "get pods -A --field-selector metadata.namespace=NS",
+        "get pods --sort-by=.metadata.name",
+        "get pods --sort-by '{.spec.containers[0].resources.requests.memory}' -o name",
+        "get deploy,pods -o name",
+        "get cm odd -o yaml",
+        "get cm odd -o json",
+        "get pod api-0 -oyaml",
+        "get pods -o json",
+        "get pods -o yaml",
+        "get deploy web -o yaml",
+        "get wg w -o yaml",
+        "get pods -l none=none -o yaml",
+        "get ns NS -o yaml --show-managed-fields",
+        "get pods -o jsonpath='{.items[*].metadata.name}'",
+        r#"get pods -o jsonpath='{range .items[*]}{.metadata.name}{"\t"}{.spec.containers[*].image}{"\n"}{end}'"#,
+        "get pod api-0 -o jsonpath='{.metadata.labels} {.nothing}'",
+        r#"get pod api-0 -o jsonpath='{.spec.containers[?(@.name=="side")].image}'"#,
+        "get pods -o jsonpath='{.items[-1:].metadata.name} {.items[0:2].spec..image}'",
+        r"get ns NS -o jsonpath='{.metadata.labels.kubernetes\.io/metadata\.name}'",
+        "get pods -o custom-columns=NAME:.metadata.name,IMAGES:.spec.containers[*].image,LABELS:.metadata.labels,NONE:.x",
+        "api-resources --api-group=apps",
+        "api-resources --namespaced=false --api-group=rbac.authorization.k8s.io -o name",
+        "auth can-i delete pods",
+        "auth whoami -o jsonpath={.status.userInfo.username}",
+        "rollout status deploy/web",
+        "wait --for=jsonpath={.status.phase}=Pending pod/api-0",
     ];
     for line in lines.map(|line| line.replace("NS", &namespace.0)) {
-        assert_eq!(without_ages(&client.kubectl(&line).is("ran").text), without_ages(&namespace.kubectl(&line)), "{line}");
+        assert_eq!(
+            without_ages(&client.kubectl(&line).is("ran").text),
+            without_ages(&namespace.kubectl(&line)),
+            "{line}"
+        );
     }
 }
 
@@ -56,16 +94,38 @@ fn the_other_reads_work_and_the_unsupported_is_refused_by_name() {
     let site = namespace.site("");
     let mut client = site.client();
     let reads = [
-        ("describe pod api-0", "BackOff"), ("describe svc/api", "api-10"), ("events --for pod/api-0 --types=warning", "Pod/api-0"), ("explain deployment.spec.replicas", "FIELD: replicas <integer>"), ("explain pods --recursive", "imagePullPolicy"),
-        ("api-versions", "apps/v1\n"), ("cluster-info", "https://127.0.0.1"), ("version", "Server Version: v1."), ("auth whoami", "admin"), ("auth can-i --list", "[*]"), ("rollout history deploy/web", "REVISION"), ("get all", "service/api"),
-        ("get jobs", "No resources found in"), ("delete pod api-0 --dry-run=client", "dry run"), ("get pods -n default -n NS", "api-0"),
+        ("describe pod api-0", "BackOff"),
+        ("describe svc/api", "api-10"),
+        ("events --for pod/api-0 --types=warning", "Pod/api-0"),
+        ("explain deployment.spec.replicas", "FIELD: replicas <integer>"),
+        ("explain pods --recursive", "imagePullPolicy"),
+        ("api-versions", "apps/v1\n"),
+        ("cluster-info", "https://127.0.0.1"),
+        ("version", "Server Version: v1."),
+        ("auth whoami", "admin"),
+        ("auth can-i --list", "[*]"),
+        ("rollout history deploy/web", "REVISION"),
+        ("get all", "service/api"),
+        ("get jobs", "No resources found in"),
+        ("delete pod api-0 --dry-run=client", "dry run"),
+        ("get pods -n default -n NS", "api-0"),
     ];
     reads.iter().for_each(|(line, part)| drop(client.kubectl(&line.replace("NS", &namespace.0)).is("ran").has(part)));
     client.call("kubectl", json!({"command": "diff -f -", "stdin": "{apiVersion: v1, kind: ConfigMap, metadata: {name: odd}, data: {b: new}}"})).is("ran").has("+  b: new");
     let refused = [
-        ("port-forward api-0 80", "`kubectl port-forward`"), ("get pods --watch", "--watch"), ("get pods --server=https://127.0.0.1:1", "only from the policy"), ("get pods --as admin", "only from the policy"), ("config view --raw", "not supported"),
-        ("get pod -- -x", "nothing after"), ("get pod/-x", "not a valid name"), ("get pods -o go-template=x", "not supported"), ("apply -f /etc/hostname", "stdin"), ("get podz", "did you mean `pods`?"), ("get pod none", "NotFound"),
-        ("wait --for=condition=Ready pod/api-0 --timeout=1s", "timed out"), ("top pods", "Metrics API"),
+        ("port-forward api-0 80", "`kubectl port-forward`"),
+        ("get pods --watch", "--watch"),
+        ("get pods --server=https://127.0.0.1:1", "only from the policy"),
+        ("get pods --as admin", "only from the policy"),
+        ("config view --raw", "not supported"),
+        ("get pod -- -x", "nothing after"),
+        ("get pod/-x", "not a valid name"),
+        ("get pods -o go-template=x", "not supported"),
+        ("apply -f /etc/hostname", "stdin"),
+        ("get podz", "did you mean `pods`?"),
+        ("get pod none", "NotFound"),
+        ("wait --for=condition=Ready pod/api-0 --timeout=1s", "timed out"),
+        ("top pods", "Metrics API"),
     ];
     refused.iter().for_each(|(line, part)| drop(client.kubectl(line).is("failed").has(part)));
     namespace.kubectl("get pod api-0");
@@ -77,8 +137,16 @@ fn secret_values_never_show() {
     let site = namespace.site("");
     let mut client = site.client();
     let lines = [
-        "get secret db -o yaml", "get secret/db -o json", "get secrets,cm -o yaml", "get Secret.v1. db -o jsonpath={.data.password}", "get secrets -o custom-columns=A:.metadata.annotations,B:.data", "describe secret db", "get secrets --sort-by=.data.password",
-        "label secret db a=b --dry-run=server -o yaml", r#"patch secret db --dry-run=server -o yaml --type=json -p '[{"op":"copy","from":"/data/password","path":"/metadata/annotations/x"}]'"#, r#"patch secret db --dry-run=server -p '{"data":1}'"#,
+        "get secret db -o yaml",
+        "get secret/db -o json",
+        "get secrets,cm -o yaml",
+        "get Secret.v1. db -o jsonpath={.data.password}",
+        "get secrets -o custom-columns=A:.metadata.annotations,B:.data",
+        "describe secret db",
+        "get secrets --sort-by=.data.password",
+        "label secret db a=b --dry-run=server -o yaml",
+        r#"patch secret db --dry-run=server -o yaml --type=json -p '[{"op":"copy","from":"/data/password","path":"/metadata/annotations/x"}]'"#,
+        r#"patch secret db --dry-run=server -p '{"data":1}'"#,
         "wait secret/db --for=jsonpath={.data.password}=aHVudGVyMi12YWx1ZQ== --timeout=0",
     ];
     for line in lines {
@@ -86,7 +154,10 @@ fn secret_values_never_show() {
     }
     let masked = client.kubectl("get secret db -o yaml").has("password: '[halfhalt:masked]'").text;
     client.call("kubectl", json!({"command": "apply -f -", "stdin": masked})).is("failed");
-    site.prompt(&client.kubectl(r#"patch secret db -p '{"stringData":{"password":"x"}}'"#)).has("a new value").lacks("aHVudGVyMi").lacks("hunter2");
+    site.prompt(&client.kubectl(r#"patch secret db -p '{"stringData":{"password":"x"}}'"#))
+        .has("a new value")
+        .lacks("aHVudGVyMi")
+        .lacks("hunter2");
     site.write("note", lab("LAB_KUBE_TOKEN"));
     client.read("note").lacks(&lab("LAB_KUBE_TOKEN"));
 }
@@ -95,10 +166,21 @@ fn secret_values_never_show() {
 fn a_namespace_limit_holds_with_any_or_no_flag() {
     let (own, other) = (Namespace::new(OBJECTS), Namespace::new(OBJECTS));
     let site = other.site(&format!("namespaces = ['{}']\nmodifying = 'allow'", own.0));
-    let fresh = |line: &str| Client::start(&mut site.command(&["serve", "--agent", &unique()]), false).call("kubectl", json!({"command": line.replace("OWN", &own.0).replace("OTHER", &other.0)}));
+    let fresh = |line: &str| {
+        Client::start(&mut site.command(&["serve", "--agent", &unique()]), false)
+            .call("kubectl", json!({"command": line.replace("OWN", &own.0).replace("OTHER", &other.0)}))
+    };
     fresh("get pods -n OWN").is("ran");
     fresh("get nodes").is("ran");
-    for line in ["get pods", "get pods -A", "get pods -n OWN -n OTHER", "-n OWN get pods --namespace=OTHER", "get all", "label ns OTHER a=b", "label clusterrole view a=b -n OWN"] {
+    for line in [
+        "get pods",
+        "get pods -A",
+        "get pods -n OWN -n OTHER",
+        "-n OWN get pods --namespace=OTHER",
+        "get all",
+        "label ns OTHER a=b",
+        "label clusterrole view a=b -n OWN",
+    ] {
         fresh(line).is("denied");
     }
     site.client().call("kubectl", json!({"command": "apply -f -", "stdin": format!("{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c, namespace: {}}}}}", other.0)})).is("denied");
@@ -107,12 +189,25 @@ fn a_namespace_limit_holds_with_any_or_no_flag() {
 #[test]
 fn long_lists_are_paged_and_bounded() {
     let namespace = Namespace::new("");
-    namespace.feed("create -f -", &(0..520).map(|number| format!("---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c{number:03}}}, data: {{n: '{}'}}}}\n", 1000 - number)).collect::<String>().replace("{n:", "{k:"));
+    namespace.feed(
+        "create -f -",
+        &(0..520)
+            .map(|number| {
+                format!(
+                    "---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c{number:03}}}, data: {{n: '{}'}}}}\n",
+                    1000 - number
+                )
+            })
+            .collect::<String>()
+            .replace("{n:", "{k:"),
+    );
     let site = namespace.site("");
     let mut client = site.client();
     client.kubectl("get cm").has("c519");
     assert!(client.kubectl("get cm -o yaml").has("more were cut").text.len() <= 40_000);
-    client.kubectl("get cm --sort-by=.data.k --field-selector metadata.name!=kube-root-ca.crt -o name").has("configmap/c519\nconfigmap/c518");
+    client
+        .kubectl("get cm --sort-by=.data.k --field-selector metadata.name!=kube-root-ca.crt -o name")
+        .has("configmap/c519\nconfigmap/c518");
 }
 
 #[test]
@@ -120,8 +215,12 @@ fn a_credential_plugin_works_gets_no_input_and_cannot_hang_a_call() {
     let namespace = Namespace::new("");
     let site = namespace.site("request_seconds = 2");
     let token = lab("LAB_KUBE_TOKEN");
-    let plugin = format!("exec: {{apiVersion: client.authentication.k8s.io/v1, command: sh, args: [{}/plugin], interactiveMode: IfAvailable}}", site.workspace.display());
-    site.write("../kubeconfig", namespace.kubeconfig().replace(&format!("token: \"{token}\""), &plugin)).write("plugin", "sleep 173.5");
+    let plugin = format!(
+        "exec: {{apiVersion: client.authentication.k8s.io/v1, command: sh, args: [{}/plugin], interactiveMode: IfAvailable}}",
+        site.workspace.display()
+    );
+    site.write("../kubeconfig", namespace.kubeconfig().replace(&format!("token: \"{token}\""), &plugin))
+        .write("plugin", "sleep 173.5");
     let mut client = site.client();
     client.kubectl("get pods").is("failed").has("cannot log in");
     eventually(|| !is_running("^sleep 173.5"));
@@ -135,14 +234,20 @@ fn a_credential_plugin_works_gets_no_input_and_cannot_hang_a_call() {
 fn logs_exec_and_top_work_against_a_stand_in_kubelet() {
     let (namespace, kubelet) = (Namespace::new(OBJECTS), front(&lab("LAB_KUBE_URL"), &lab("LAB_KUBE_TOKEN")));
     let site = namespace.site("[kubernetes.judged]\nkubeconfig = 'kubeconfig'\ncontext = 'lab'\njudge_exec = true");
-    site.write("../kubeconfig", namespace.kubeconfig().replace(&lab("LAB_KUBE_URL"), &format!("http://{}", kubelet.address)));
+    site.write(
+        "../kubeconfig",
+        namespace.kubeconfig().replace(&lab("LAB_KUBE_URL"), &format!("http://{}", kubelet.address)),
+    );
     let mut client = site.client();
     let mut call = |target: &str, line: &str| client.call("kubectl", json!({"target": target, "command": line}));
     assert_eq!(call("cluster", "logs api-0 -c side --tail=2").text, "side line 2999\nside line 3000\n");
     call("cluster", "logs svc/api").has("only part of the log").has("app line 3000");
-    call("cluster", "logs -l app=api --all-containers --prefix --tail 1").has("[pod/api-0/side] side line 3000\n[pod/api-10/app]");
+    call("cluster", "logs -l app=api --all-containers --prefix --tail 1")
+        .has("[pod/api-0/side] side line 3000\n[pod/api-10/app]");
     assert_eq!(call("cluster", "top pods").text, "NAME    CPU(cores)   MEMORY(bytes)\napi-0   2m           20Mi\n");
-    call("judged", "exec api-0 -- ls -l 'a b'").is("ran").has("[\"ls\", \"-l\", \"a b\"]\n[stderr]\na warning\n[exit status 0]");
+    call("judged", "exec api-0 -- ls -l 'a b'")
+        .is("ran")
+        .has("[\"ls\", \"-l\", \"a b\"]\n[stderr]\na warning\n[exit status 0]");
     call("judged", "exec api-0 -- touch x").is("held");
     let held = call("cluster", "exec -it api-0 -- false");
     site.approve(&mut client, &held).is("failed").has("exit status 3");

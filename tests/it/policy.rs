@@ -10,9 +10,15 @@ fn decision(site: &Site, tool: &str, arguments: Value) -> String {
 fn a_broken_policy_stops_start_up_with_the_line_and_a_suggestion() {
     let cases = [
         ("\u{feff}extends = 'default'\r\n[limits]\r\nstep = 3", "line 3: unknown key `step`; did you mean `steps`?"),
-        ("[[rule]]\nname = 'a'\ntool = \"read_fil\"\ndecision = 'deny'", "line 3: no tool is named `read_fil`; did you mean `read_file`?"),
+        (
+            "[[rule]]\nname = 'a'\ntool = \"read_fil\"\ndecision = 'deny'",
+            "line 3: no tool is named `read_fil`; did you mean `read_file`?",
+        ),
         ("[[rule]]\nname = 'a'\ntarget = 'web'\ndecision = 'deny'", "no target is named `web`"),
-        ("[[rule]]\nname = 'a'\ncommand = 'systemctl restart *'\ndecision = 'allow'\ndoes_not_match = ['systemctl restart sshd']", "matches its example"),
+        (
+            "[[rule]]\nname = 'a'\ncommand = 'systemctl restart *'\ndecision = 'allow'\ndoes_not_match = ['systemctl restart sshd']",
+            "matches its example",
+        ),
         ("disable = ['secret']", "did you mean `secrets`?"),
         ("extends = 'strikt'", "did you mean `strict`?"),
     ];
@@ -26,8 +32,16 @@ fn the_strictest_rule_decides_and_an_allow_covers_only_its_command() {
         [[rule]]\nname = 'anything'\ntool = ['read_file', 'kubectl']\ndecision = 'allow'\n[[rule]]\nname = 'pay'\ntable = 'salaries'\ndecision = 'deny'\n[[program]]\nname = 'appctl status'\nflags = ['--verbose', '--format=']"
     ));
     let shell = [
-        ("systemctl restart app", "allow"), ("systemctl restart app && uptime", "allow"), ("systemctl restart app sshd", "ask"), ("systemctl restart app > /tmp/x", "ask"), ("systemctl restart app; rm x", "ask"),
-        ("systemctl restart app $(touch x)", "ask"), ("X=1 systemctl restart app", "ask"), ("appctl status --format json | head", "allow"), ("appctl status --reset", "ask"), ("appctl stop", "ask"),
+        ("systemctl restart app", "allow"),
+        ("systemctl restart app && uptime", "allow"),
+        ("systemctl restart app sshd", "ask"),
+        ("systemctl restart app > /tmp/x", "ask"),
+        ("systemctl restart app; rm x", "ask"),
+        ("systemctl restart app $(touch x)", "ask"),
+        ("X=1 systemctl restart app", "ask"),
+        ("appctl status --format json | head", "allow"),
+        ("appctl status --reset", "ask"),
+        ("appctl stop", "ask"),
     ];
     for (command, expected) in shell {
         assert_eq!(decision(&site, "ssh_exec", json!({"command": command})), expected, "{command}");
@@ -86,8 +100,16 @@ fn the_published_schemas_are_current_flat_and_small() {
     let tools = site.client().tools();
     let text = json!(tools).to_string();
     assert!(text.len() < 8000 && tools.len() == 14, "{}", text.len());
-    text.lacks("$ref").lacks("oneOf").lacks("anyOf").lacks("\"const\"").lacks("\"type\":[").lacks("\"type\":null").lacks("outputSchema");
-    let files = tools.iter().map(|tool| (format!("tool-schemas/{}.json", tool["name"].as_str().unwrap()), format!("{tool:#}\n")));
+    text.lacks("$ref")
+        .lacks("oneOf")
+        .lacks("anyOf")
+        .lacks("\"const\"")
+        .lacks("\"type\":[")
+        .lacks("\"type\":null")
+        .lacks("outputSchema");
+    let files = tools
+        .iter()
+        .map(|tool| (format!("tool-schemas/{}.json", tool["name"].as_str().unwrap()), format!("{tool:#}\n")));
     for (path, text) in files.chain([("policies/schema.json".into(), site.cli(&["schema"]).ok())]) {
         let path = format!("{REPOSITORY}/{path}");
         if std::env::var_os("UPDATE_SCHEMAS").is_some() {
@@ -105,6 +127,9 @@ fn an_unreachable_target_gets_an_error_that_names_it() {
     client.sql("select 1").is("failed").has("cannot connect to the database shop");
     client.kubectl("get pods").is("failed").has("no such file");
     client.call("sql_query", json!({"target": "shp", "sql": "select 1"})).is("failed").has("one of: shop");
-    client.call("status", json!({})).is("ran").has("Target shop (sql_query, sql_describe): read-only allow, modifying ask");
+    client
+        .call("status", json!({}))
+        .is("ran")
+        .has("Target shop (sql_query, sql_describe): read-only allow, modifying ask");
     site.cli(&["doctor"]).fails().has("ssh.web").has("postgres.shop").has("kubernetes.staging");
 }

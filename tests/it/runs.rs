@@ -5,7 +5,9 @@ fn the_budget_holds_across_parallel_calls_and_restarts_until_a_person_grants_mor
     let site = Site::new("[limits]\nsteps = 5");
     let mut client = site.client();
     client.write("note.md", "x").is("ran");
-    let ids: Vec<u64> = (0..10).map(|number| client.begin("write_file", json!({"path": format!("{number}.txt"), "content": "x"}))).collect();
+    let ids: Vec<u64> = (0..10)
+        .map(|number| client.begin("write_file", json!({"path": format!("{number}.txt"), "content": "x"})))
+        .collect();
     assert_eq!(ids.into_iter().filter(|id| client.finish(*id).outcome == "ran").count(), 4);
     let mut client = site.client();
     client.read("note.md").is("halted").has("RECUSE/0.3 halt; reason=budget-exceeded").has("write note.md");
@@ -22,7 +24,8 @@ fn the_budget_holds_across_parallel_calls_and_restarts_until_a_person_grants_mor
 #[test]
 fn the_rate_and_repeat_limits_throttle_but_polling_is_fine() {
     let site = Site::new("[limits]\ncalls_per_minute = 3");
-    let outcomes: Vec<String> = (1..=5).map(|depth| site.client().call("list_files", json!({"depth": depth})).outcome).collect();
+    let outcomes: Vec<String> =
+        (1..=5).map(|depth| site.client().call("list_files", json!({"depth": depth})).outcome).collect();
     assert_eq!(outcomes, ["ran", "ran", "ran", "throttled", "throttled"]);
     let site = Site::new("[limits]\nrepeats = 2");
     let mut client = site.client();
@@ -67,7 +70,11 @@ fn halt_stops_one_agent_or_all_and_calls_in_flight() {
 
 #[test]
 fn after_an_untrusted_source_every_change_asks() {
-    for (tool, arguments) in [("read_file", json!({"path": "inbox/mail.txt"})), ("search_files", json!({"pattern": "hello"})), ("run_command", json!({"command": "cat inbox/*"}))] {
+    for (tool, arguments) in [
+        ("read_file", json!({"path": "inbox/mail.txt"})),
+        ("search_files", json!({"pattern": "hello"})),
+        ("run_command", json!({"command": "cat inbox/*"})),
+    ] {
         let site = Site::new("[[untrusted]]\npath = 'inbox/**'");
         site.write("inbox/mail.txt", "hello");
         let mut client = site.client();

@@ -8,7 +8,12 @@ const SHOP: &str = "create table orders (id int primary key, total int); insert 
 fn a_change_is_shown_waits_runs_once_and_is_undone() {
     let (database, site, mut client) = connected(SHOP, "");
     let held = client.sql("delete from orders where id <= 1204");
-    assert!(site.prompt(&held).has("| id | total |\n| 1 | 1 |").has("can be undone").starts_with("deletes 1,204 of 2,000 rows in orders, and 3,612 in items by cascade\n"));
+    assert!(
+        site.prompt(&held)
+            .has("| id | total |\n| 1 | 1 |")
+            .has("can be undone")
+            .starts_with("deletes 1,204 of 2,000 rows in orders, and 3,612 in items by cascade\n")
+    );
     assert_eq!(database.psql("select count(*) from items"), "6000");
     site.approve(&mut client, &held).is("ran").has("DELETE 1204");
     let held = client.sql("update orders o set total = total + 1 where o.id = 2000 returning total");
@@ -20,14 +25,21 @@ fn a_change_is_shown_waits_runs_once_and_is_undone() {
     assert_eq!(client.sql("update orders set total = 0 where 1 = 1").verdict["class"], "world-affecting");
     client.sql("delete from orders where nosuch = 1").is("failed").has("nosuch");
     site.cli(&["undo", "--run", &site.run_id(), "--yes"]).ok().has("put back 3,612 deleted rows in items");
-    assert_eq!(database.psql("select count(*), sum(total) from orders; select count(*) from items"), "2000\t2001000\n6000");
+    assert_eq!(
+        database.psql("select count(*), sum(total) from orders; select count(*) from items"),
+        "2000\t2001000\n6000"
+    );
 }
 
 #[test]
 fn rows_that_change_after_the_preview_are_asked_about_again() {
     let (database, site, mut client) = connected(SHOP, "");
     let mut held = client.sql("delete from orders where total < 3");
-    for meddling in ["update orders set total = 0 where id = 9", "update orders set total = -1 where id = 1", "insert into items (order_id) values (2)"] {
+    for meddling in [
+        "update orders set total = 0 where id = 9",
+        "update orders set total = -1 where id = 1",
+        "insert into items (order_id) values (2)",
+    ] {
         database.psql(meddling);
         held = site.approve(&mut client, &held).is("held").has("asked again");
     }
@@ -36,7 +48,11 @@ fn rows_that_change_after_the_preview_are_asked_about_again() {
     site.confirm(&["approve", &held.id]);
     std::thread::scope(|scope| {
         scope.spawn(|| database.psql("begin; update orders set total = 2 where id = 1; do $$ begin while not exists (select from pg_locks where not granted and pg_backend_pid() = any(pg_blocking_pids(pid))) loop perform pg_sleep(0.02); end loop; end $$; commit"));
-        eventually(|| database.psql("select count(*) from pg_stat_activity where datname = current_database() and query like 'do %'") == "1");
+        eventually(|| {
+            database
+                .psql("select count(*) from pg_stat_activity where datname = current_database() and query like 'do %'")
+                == "1"
+        });
         held = client.call("run_approved", json!({"id": held.id})).is("held");
     });
     assert_eq!(database.psql("select count(*) from orders"), "2000");
@@ -55,21 +71,35 @@ fn a_preview_only_reads_and_shows_nothing_that_the_policy_hides() {
     );
     let mut prompt = |sql: &str| site.prompt(&client.sql(sql));
     prompt("delete from orders where id = 1").has("Fires the trigger audit on items").has("cannot be undone");
-    for sql in ["update orders set total = noisy() where id = 2", "delete from orders where id = nextval('witness')", "insert into orders select noisy(), 1"] {
+    for sql in [
+        "update orders set total = noisy() where id = 2",
+        "delete from orders where id = nextval('witness')",
+        "insert into orders select noisy(), 1",
+    ] {
         prompt(sql).has("Nothing was evaluated").has("cannot be undone");
     }
     prompt("insert into items (order_id) values (5), (6)").has("inserts 2 rows into items");
     prompt("update pay set amount = amount + 1 where id = 1").has("hides").lacks("98765");
     prompt("update orders set total = 1 / (id - 3) where id = 3").has("The preview failed").has("cannot be undone");
-    prompt("drop table orders cascade").has("drops table orders (2,000 rows, ").has("view big").has("items_order_id_fkey").has("ACCESS EXCLUSIVE").has("cannot be undone");
-    prompt("with gone as (delete from orders where id > 1990 returning 1) select count(*) from gone").has("estimate").has("cannot be undone");
+    prompt("drop table orders cascade")
+        .has("drops table orders (2,000 rows, ")
+        .has("view big")
+        .has("items_order_id_fkey")
+        .has("ACCESS EXCLUSIVE")
+        .has("cannot be undone");
+    prompt("with gone as (delete from orders where id > 1990 returning 1) select count(*) from gone")
+        .has("estimate")
+        .has("cannot be undone");
     assert_eq!(database.psql("select is_called from witness; select last_value from items_id_seq"), "f\n6000");
 }
 
 #[test]
 fn several_statements_are_one_transaction_and_leave_no_state() {
     let (database, site, mut client) = connected(SHOP, "modifying = 'allow'\nworld-affecting = 'allow'");
-    client.sql("insert into orders values (5000, 1); insert into orders values (1, 1)").is("failed").has("duplicate key");
+    client
+        .sql("insert into orders values (5000, 1); insert into orders values (1, 1)")
+        .is("failed")
+        .has("duplicate key");
     client.sql("begin; insert into orders values (5001, 1); update orders set total = 7 where id = 5001; select total from orders where id > 4999; commit").is("ran").has("INSERT 1\n\nUPDATE 1\n\ntotal\n7\n(1 row)");
     site.undo().ok();
     assert_eq!(database.psql("select count(*) from orders"), "2000");
@@ -82,10 +112,21 @@ fn several_statements_are_one_transaction_and_leave_no_state() {
 
 #[test]
 fn a_rule_caps_the_rows_of_one_statement() {
-    let (database, site, _) = connected(SHOP, "modifying = 'allow'\nworld-affecting = 'allow'\n[[rule]]\nname = 'few'\ntarget = 'db'\nmax_rows = 10");
-    let statements = ["update orders set total = 0 where id <= 11", "delete from orders where id <= 3", "with d as (delete from items returning 1) select 1", "truncate items"];
+    let (database, site, _) = connected(
+        SHOP,
+        "modifying = 'allow'\nworld-affecting = 'allow'\n[[rule]]\nname = 'few'\ntarget = 'db'\nmax_rows = 10",
+    );
+    let statements = [
+        "update orders set total = 0 where id <= 11",
+        "delete from orders where id <= 3",
+        "with d as (delete from items returning 1) select 1",
+        "truncate items",
+    ];
     for (number, sql) in statements.iter().enumerate() {
-        Client::start(&mut site.command(&["serve", "--agent", &format!("a{number}")]), false).sql(sql).is("denied").has("Not run");
+        Client::start(&mut site.command(&["serve", "--agent", &format!("a{number}")]), false)
+            .sql(sql)
+            .is("denied")
+            .has("Not run");
     }
     site.client().sql("delete from orders where id <= 2").is("ran");
     assert_eq!(database.psql("select count(*) from items; select min(total) from orders"), "5994\n3");
@@ -100,7 +141,10 @@ fn undo_refuses_where_someone_has_come_between() {
     client.sql("update orders set total = 0 where id < 3").is("ran");
     database.psql("update orders set total = 9 where id = 2");
     site.undo().fails().has("changed since");
-    assert_eq!(database.psql("select total from orders where id < 3 order by id; select count(*) from items"), "0\n9\n6001");
+    assert_eq!(
+        database.psql("select total from orders where id < 3 order by id; select count(*) from items"),
+        "0\n9\n6001"
+    );
 }
 
 #[test]
@@ -118,24 +162,52 @@ fn previews_count_truly_and_undo_restores_random_changes_exactly() {
     let tables = ["parent", "child", r#""Odd ""Name""#, "tree", "parted"];
     for seed in 0..4 {
         let (database, site, mut client) = connected(schema, "");
-        let rows = || database.psql(&tables.map(|table| format!("select {} || replace(t::text, E'\\n', '') from {table} t order by 1;", format_args!("'{} '", table.replace(['"', ' '], "")))).concat());
+        let rows = || {
+            database.psql(
+                &tables
+                    .map(|table| {
+                        format!(
+                            "select {} || replace(t::text, E'\\n', '') from {table} t order by 1;",
+                            format_args!("'{} '", table.replace(['"', ' '], ""))
+                        )
+                    })
+                    .concat(),
+            )
+        };
         let (before, mut dice) = (rows(), Dice(seed));
         for step in 1..=12 {
             let (m, r) = (dice.roll(6) + 4, dice.roll(4));
             let statements = [
-                format!("delete from parent where a % {m} = {r}"), format!("delete from child c using parent p where (c.a, c.b) = (p.a, p.b) and p.n = {r} and c.id % 2 = 0"), format!("delete from tree where id = {}", m + r),
-                format!("update parent set a = a + {step}000 where a % {m} = {r} and a < 100"), format!("update parent as p set n = coalesce(n, 0) + 1, bin = '\\x0{r}', tags = array['{step}'] where a % {m} = {r}"),
-                format!("update tree set id = id + {step}00 where id = {m}"), format!("update parted set v = {step} where id % {m} = {r}"), format!("insert into child (a, b) select a, b from parent where a % {m} = {r}"),
-                format!("insert into parent (a, b, n) values ({m}, E'k\\\\\"{}', {step}00), (-{step}, '', 1) on conflict (a, b) do update set n = excluded.n", m % 3),
+                format!("delete from parent where a % {m} = {r}"),
+                format!(
+                    "delete from child c using parent p where (c.a, c.b) = (p.a, p.b) and p.n = {r} and c.id % 2 = 0"
+                ),
+                format!("delete from tree where id = {}", m + r),
+                format!("update parent set a = a + {step}000 where a % {m} = {r} and a < 100"),
+                format!(
+                    "update parent as p set n = coalesce(n, 0) + 1, bin = '\\x0{r}', tags = array['{step}'] where a % {m} = {r}"
+                ),
+                format!("update tree set id = id + {step}00 where id = {m}"),
+                format!("update parted set v = {step} where id % {m} = {r}"),
+                format!("insert into child (a, b) select a, b from parent where a % {m} = {r}"),
+                format!(
+                    "insert into parent (a, b, n) values ({m}, E'k\\\\\"{}', {step}00), (-{step}, '', 1) on conflict (a, b) do update set n = excluded.n",
+                    m % 3
+                ),
             ];
             let (sql, had) = (dice.pick(&statements), rows());
             let held = client.sql(sql);
             let headline = site.prompt(&held).has("Undo: can be undone").lines().next().unwrap().to_owned();
             site.approve(&mut client, &held).is("ran");
             let (has, words) = (rows(), headline.split([' ', ',']).collect::<Vec<_>>());
-            let promised: usize = words.windows(2).filter(|pair| pair[0] != "of").filter_map(|pair| pair[1].parse::<usize>().ok()).sum();
+            let promised: usize =
+                words.windows(2).filter(|pair| pair[0] != "of").filter_map(|pair| pair[1].parse::<usize>().ok()).sum();
             let (old, new) = if sql.starts_with("insert") { (&has, &had) } else { (&had, &has) };
-            assert_eq!(promised, old.lines().filter(|row| !new.lines().any(|other| other == *row)).count(), "seed {seed}: {sql}: {headline}");
+            assert_eq!(
+                promised,
+                old.lines().filter(|row| !new.lines().any(|other| other == *row)).count(),
+                "seed {seed}: {sql}: {headline}"
+            );
         }
         site.cli(&["undo", "--run", &site.run_id(), "--yes"]).ok();
         assert_eq!(rows(), before, "seed {seed}");

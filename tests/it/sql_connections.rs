@@ -37,18 +37,43 @@ fn it_connects_as_libpq_would_and_recovers_from_a_restart() {
     server.control("start");
     let (ca, at) = (server.0.workspace.join("ca.crt").display().to_string(), format!("{port}/postgres"));
     let cases = [
-        (format!("postgres://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=disable"), "ssl\nf"), (format!("postgresql://me:p@ss/w:rd@localhost:{at}"), "ssl\nt"), (format!("postgresql://me@127.0.0.1:{at}?sslmode=require"), "ssl\nt"),
-        (format!("host=127.0.0.1,127.0.0.1 port=1,{port} user=me dbname = postgres password='p@ss/w:rd'"), "ssl\nt"), (format!("postgresql://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=verify-full&sslrootcert={ca}"), "ssl\nt"),
-        (format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-ca&sslrootcert={ca}"), "ssl\nt"), (format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-full&sslrootcert={ca}"), "not valid for name"),
-        (format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-ca&sslrootcert={}", ca.replace("ca.crt", "other.crt")), "UnknownIssuer"), (format!("postgresql://me:wrong-word@localhost:{at}"), "password authentication failed"),
+        (format!("postgres://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=disable"), "ssl\nf"),
+        (format!("postgresql://me:p@ss/w:rd@localhost:{at}"), "ssl\nt"),
+        (format!("postgresql://me@127.0.0.1:{at}?sslmode=require"), "ssl\nt"),
+        (format!("host=127.0.0.1,127.0.0.1 port=1,{port} user=me dbname = postgres password='p@ss/w:rd'"), "ssl\nt"),
+        (format!("postgresql://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=verify-full&sslrootcert={ca}"), "ssl\nt"),
+        (format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-ca&sslrootcert={ca}"), "ssl\nt"),
+        (format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-full&sslrootcert={ca}"), "not valid for name"),
+        (
+            format!(
+                "postgresql://me@127.0.0.1:{at}?sslmode=verify-ca&sslrootcert={}",
+                ca.replace("ca.crt", "other.crt")
+            ),
+            "UnknownIssuer",
+        ),
+        (format!("postgresql://me:wrong-word@localhost:{at}"), "password authentication failed"),
     ];
     let query = "select ssl, 'p@ss/w' || ':rd' from pg_stat_ssl where pid = pg_backend_pid()";
     for (url, expected) in cases {
         server.0.set_policy(&format!("[postgres.db]\nurl = \"{url}\""));
-        server.0.client().sql(query).lacks("p@ss/w:rd").lacks("wrong-word").text.replace("\t?column?", "").has(expected);
+        server
+            .0
+            .client()
+            .sql(query)
+            .lacks("p@ss/w:rd")
+            .lacks("wrong-word")
+            .text
+            .replace("\t?column?", "")
+            .has(expected);
     }
     server.0.set_policy("[postgres.db]\nurl_env = 'DB'");
-    let variables = [("DB", "postgresql:///postgres"), ("PGHOST", "localhost"), ("PGPORT", &port.to_string()), ("PGUSER", "me"), ("PGPASSWORD", "p@ss/w:rd")];
+    let variables = [
+        ("DB", "postgresql:///postgres"),
+        ("PGHOST", "localhost"),
+        ("PGPORT", &port.to_string()),
+        ("PGUSER", "me"),
+        ("PGPASSWORD", "p@ss/w:rd"),
+    ];
     let mut client = Client::start(server.0.command(&["serve"]).envs(variables), false);
     client.sql("select 1").is("ran");
     server.control("restart");
@@ -58,18 +83,39 @@ fn it_connects_as_libpq_would_and_recovers_from_a_restart() {
 
 #[test]
 fn it_works_through_pgbouncer_in_transaction_mode_and_with_several_databases() {
-    let (database, other, port) = (Database::new("create table t (id int primary key)"), Database::new("create table elsewhere (id int)"), free_port());
-    let site = Site::new(&format!("{}[postgres.pooled]\nurl = 'postgresql://postgres@127.0.0.1:{port}/{}'\nmodifying = 'allow'\nworld-affecting = 'allow'", other.policy(), database.name));
+    let (database, other, port) = (
+        Database::new("create table t (id int primary key)"),
+        Database::new("create table elsewhere (id int)"),
+        free_port(),
+    );
+    let site = Site::new(&format!(
+        "{}[postgres.pooled]\nurl = 'postgresql://postgres@127.0.0.1:{port}/{}'\nmodifying = 'allow'\nworld-affecting = 'allow'",
+        other.policy(),
+        database.name
+    ));
     site.write("users", "\"postgres\" \"\"\n");
     site.write("ini", format!("[databases]\n* = host=127.0.0.1 port={}\n[pgbouncer]\nlisten_addr = 127.0.0.1\nlisten_port = {port}\nunix_socket_dir =\nauth_type = trust\nauth_file = users\npool_mode = transaction\ndefault_pool_size = 2\n", lab("LAB_PG_PORT")));
-    let _bouncer = Running(Command::new("sh").args(["-c", &format!("exec {} pgbouncer ini", unprivileged())]).current_dir(&site.workspace).stderr(Stdio::null()).spawn().unwrap());
+    let _bouncer = Running(
+        Command::new("sh")
+            .args(["-c", &format!("exec {} pgbouncer ini", unprivileged())])
+            .current_dir(&site.workspace)
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
+    );
     await_port(port);
     let (mut client, pooled) = (site.client(), |sql: String| json!({"target": "pooled", "sql": sql}));
-    let ids: Vec<u64> = (0..20).flat_map(|number| [format!("insert into t values ({number}) returning id"), format!("select count(*) + {number} from t")]).map(|sql| client.begin("sql_query", pooled(sql))).collect();
+    let ids: Vec<u64> = (0..20)
+        .flat_map(|number| {
+            [format!("insert into t values ({number}) returning id"), format!("select count(*) + {number} from t")]
+        })
+        .map(|sql| client.begin("sql_query", pooled(sql)))
+        .collect();
     ids.into_iter().for_each(|id| drop(client.finish(id).is("ran")));
     client.call("sql_query", pooled("set search_path = nowhere; select 1".into())).is("ran");
     site.undo().ok();
-    let pooled_database = Database { url: format!("postgresql://postgres@127.0.0.1:{port}/{}", database.name), name: String::new() };
+    let pooled_database =
+        Database { url: format!("postgresql://postgres@127.0.0.1:{port}/{}", database.name), name: String::new() };
     assert_eq!(pooled_database.psql("select count(*) from t; show statement_timeout"), "19\n0");
     client.sql("select 1").is("failed").has("db, pooled");
     client.call("sql_query", json!({"target": "db", "sql": "table elsewhere"})).is("ran");

@@ -10,29 +10,78 @@ pub fn connected(schema: &str, more: &str) -> (Database, Site, Client) {
 
 #[test]
 fn values_are_what_psql_prints() {
-    let (database, _site, mut client) = connected("create type mood as enum ('ok'); create type pair as (a int, b text); create extension hstore; select 1", "");
+    let (database, _site, mut client) = connected(
+        "create type mood as enum ('ok'); create type pair as (a int, b text); create extension hstore; select 1",
+        "",
+    );
     database.psql(&format!("alter database {} set timezone = 'Asia/Kolkata'", database.name));
     let values = [
-        "9007199254740993::bigint", "32767::int2", "123456789012345678901234567890.100::numeric", "0.1::float4", "1e-7::float8", "'NaN'::float8", "12.5::money", "true", "'é語 \"q\" \\'", "'a'::char(3)", "'\\x00ff'::bytea",
-        "date '2026-02-01'", "time '01:02:03.456'", "timetz '01:02+03'", "timestamp '2026-01-01 00:00:00.000001'", "timestamptz '2026-01-01 00:00+00'", "'infinity'::timestamp", "interval '1 year 2 days 03:00'",
-        "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid", "'{\"a\":  1.0}'::json", "'{\"b\": [1, null], \"a\": 1e2}'::jsonb", "'<a/>'::xml", "array[[1, null], [3, 4]]", "array['a b', '']", "int4range(1, 5)", "'{[1,2)}'::int4multirange",
-        "'10.0.0.1/8'::inet", "'10.0.0.0/8'::cidr", "'08:00:2b:01:02:03'::macaddr", "B'101'", "point(1, 2)", "'((0,0),1)'::circle", "to_tsvector('simple', 'a b')", "'a & b'::tsquery", "'ok'::mood", "(1, 'x y')::pair", "'a=>1'::hstore",
-        "'pg_class'::regclass", "'0/16'::pg_lsn", "null::int", "E'two\\nlines'",
+        "9007199254740993::bigint",
+        "32767::int2",
+        "123456789012345678901234567890.100::numeric",
+        "0.1::float4",
+        "1e-7::float8",
+        "'NaN'::float8",
+        "12.5::money",
+        "true",
+        "'é語 \"q\" \\'",
+        "'a'::char(3)",
+        "'\\x00ff'::bytea",
+        "date '2026-02-01'",
+        "time '01:02:03.456'",
+        "timetz '01:02+03'",
+        "timestamp '2026-01-01 00:00:00.000001'",
+        "timestamptz '2026-01-01 00:00+00'",
+        "'infinity'::timestamp",
+        "interval '1 year 2 days 03:00'",
+        "'a0eebc99-9c0b-4ef8-bb6d-6bb9bd380a11'::uuid",
+        "'{\"a\":  1.0}'::json",
+        "'{\"b\": [1, null], \"a\": 1e2}'::jsonb",
+        "'<a/>'::xml",
+        "array[[1, null], [3, 4]]",
+        "array['a b', '']",
+        "int4range(1, 5)",
+        "'{[1,2)}'::int4multirange",
+        "'10.0.0.1/8'::inet",
+        "'10.0.0.0/8'::cidr",
+        "'08:00:2b:01:02:03'::macaddr",
+        "B'101'",
+        "point(1, 2)",
+        "'((0,0),1)'::circle",
+        "to_tsvector('simple', 'a b')",
+        "'a & b'::tsquery",
+        "'ok'::mood",
+        "(1, 'x y')::pair",
+        "'a=>1'::hstore",
+        "'pg_class'::regclass",
+        "'0/16'::pg_lsn",
+        "null::int",
+        "E'two\\nlines'",
     ];
     for value in values {
         let sql = format!("select {value} as v -- a comment");
         assert_eq!(client.sql(&sql).is("ran").text, format!("v\n{}\n(1 row)", database.psql(&sql)));
     }
-    assert_eq!(client.sql("select null a, '' b, 'NULL' c, E'x\\ty' d").text, "a\tb\tc\td\nNULL\t\"\"\t\"NULL\"\t\"x\ty\"\n(1 row)");
+    assert_eq!(
+        client.sql("select null a, '' b, 'NULL' c, E'x\\ty' d").text,
+        "a\tb\tc\td\nNULL\t\"\"\t\"NULL\"\t\"x\ty\"\n(1 row)"
+    );
 }
 
 #[test]
 fn parameters_stay_values() {
-    let (_database, _site, mut client) = connected("create table t (id int, name text); insert into t values (1, 'a'), (2, 'b')", "");
+    let (_database, _site, mut client) =
+        connected("create table t (id int, name text); insert into t values (1, 'a'), (2, 'b')", "");
     let mut query = |sql: &str, params: Value| client.call("sql_query", json!({"sql": sql, "params": params}));
     let hostile = "\\'); drop table t; -- $2";
-    query("select $1, '$1', $2::int is null, $3::jsonb ->> 'k'", json!([hostile, null, {"k": "v"}])).is("ran").has(&format!("{hostile}\t$1\tt\tv"));
-    query("select name from t where id = any($1) and id > $2 and name = any($3) limit $4", json!([[1, 2], 1, ["b", "x\"y"], "5"])).has("name\nb\n(1 row)");
+    query("select $1, '$1', $2::int is null, $3::jsonb ->> 'k'", json!([hostile, null, {"k": "v"}]))
+        .is("ran")
+        .has(&format!("{hostile}\t$1\tt\tv"));
+    query(
+        "select name from t where id = any($1) and id > $2 and name = any($3) limit $4",
+        json!([[1, 2], 1, ["b", "x\"y"], "5"]),
+    )
+    .has("name\nb\n(1 row)");
     query("select $2", json!([1])).is("failed").has("$2");
 }
 
@@ -40,7 +89,11 @@ fn parameters_stay_values() {
 fn rows_are_capped_on_the_server_and_errors_point_at_their_cause() {
     let (_database, _site, mut client) = connected("create table t (name text)", "rows = 5");
     client.sql("select generate_series(1, 10000000000) -- limit").is("ran").has("5\n[the first 5 rows of more");
-    client.sql("select 'é',\n  nmae from t").is("failed").has("LINE 2:   nmae from t\n          ^").has("HINT: Perhaps you meant");
+    client
+        .sql("select 'é',\n  nmae from t")
+        .is("failed")
+        .has("LINE 2:   nmae from t\n          ^")
+        .has("HINT: Perhaps you meant");
     client.sql("table t; explain select 1; show server_version_num").is("ran").has("(0 rows)\n\nQUERY PLAN");
     client.sql("select no_such_function(1)").is("failed").has("does not exist");
 }
@@ -59,12 +112,29 @@ fn side_effects_ask_wherever_they_hide_and_pure_functions_do_not() {
          create view report as select net(id), total() from t; create function peek() returns text language sql as 'select max(rolpassword) from pg_authid'",
         "",
     );
-    for sql in ["select * from report", "select net(5), similarity('a', 'ab'), 'a' % 'b'", "select * from pg_stat_activity, pg_roles limit 1"] {
+    for sql in [
+        "select * from report",
+        "select net(5), similarity('a', 'ab'), 'a' % 'b'",
+        "select * from pg_stat_activity, pg_roles limit 1",
+    ] {
         client.sql(sql).is("ran");
     }
-    let hidden = ["select writes(t) from t", "select t.writes from t", "select dynamic()", "select lower(1)", "select 1 === 1", "table outer_view", "select 1::checked", "select 1::public.checked", "select agg(id) from t", "select dblink_exec('a', 'b')"];
+    let hidden = [
+        "select writes(t) from t",
+        "select t.writes from t",
+        "select dynamic()",
+        "select lower(1)",
+        "select 1 === 1",
+        "table outer_view",
+        "select 1::checked",
+        "select 1::public.checked",
+        "select agg(id) from t",
+        "select dblink_exec('a', 'b')",
+    ];
     hidden.iter().for_each(|sql| assert_eq!(client.sql(sql).outcome, "held", "{sql}"));
-    ["table hashes", "select peek()"].iter().for_each(|sql| drop(Client::start(&mut site.command(&["serve", "--agent", &sql[..5]]), false).sql(sql).is("denied")));
+    ["table hashes", "select peek()"].iter().for_each(|sql| {
+        drop(Client::start(&mut site.command(&["serve", "--agent", &sql[..5]]), false).sql(sql).is("denied"))
+    });
     (0..3).for_each(|_| drop(client.sql("select * from report").is("ran")));
     database.psql("create or replace function net(numeric) returns numeric language sql as 'insert into log values (1) returning 1'");
     client.sql("select * from report").is("held");
@@ -75,7 +145,10 @@ fn side_effects_ask_wherever_they_hide_and_pure_functions_do_not() {
 
 #[test]
 fn a_function_that_the_policy_trusts_still_cannot_write() {
-    let (database, _site, mut client) = connected("create table log (n int); create function f() returns int language sql as 'insert into log values (1) returning 1'", "read_functions = ['public.f']");
+    let (database, _site, mut client) = connected(
+        "create table log (n int); create function f() returns int language sql as 'insert into log values (1) returning 1'",
+        "read_functions = ['public.f']",
+    );
     client.sql("select f()").is("failed").has("read-only transaction");
     assert_eq!(database.psql("select count(*) from log"), "0");
 }
@@ -88,7 +161,13 @@ fn describe_shows_a_few_tables_in_full_and_stays_small_on_5000() {
         "",
     );
     let mut describe = |pattern: Value| client.call("sql_describe", json!({"pattern": pattern})).is("ran");
-    describe(Value::Null).has("What was bought").has("note text not null default 'x'::text -- Free text").has("PRIMARY KEY (id)").has("REFERENCES a(id)").has("INDEX orders_note_idx").has("referenced by orders");
+    describe(Value::Null)
+        .has("What was bought")
+        .has("note text not null default 'x'::text -- Free text")
+        .has("PRIMARY KEY (id)")
+        .has("REFERENCES a(id)")
+        .has("INDEX orders_note_idx")
+        .has("referenced by orders");
     database.psql("select format('create table many%s (id int)', n) from generate_series(1, 5000) n \\gexec");
     assert!(describe(Value::Null).has("of 5,002").text.len() < 5000);
     describe("public.ORD*".into()).has("Free text").lacks("many");
@@ -98,7 +177,11 @@ fn describe_shows_a_few_tables_in_full_and_stays_small_on_5000() {
 #[test]
 fn time_outs_cancellation_and_a_vanished_client_end_the_query_on_the_server() {
     let (database, site, mut client) = connected("create table t (id int)", "statement_seconds = 1");
-    let is_sleeping = || database.psql("select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'") != "0";
+    let is_sleeping = || {
+        database
+            .psql("select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'")
+            != "0"
+    };
     client.sql("select pg_sleep(100)").is("failed").has("statement timeout");
     site.set_policy(&format!("{}statement_seconds = 200\nlock_seconds = 1", database.policy()));
     let id = client.begin("sql_query", json!({"sql": "select pg_sleep(150) from (select count(*) from t) s"}));
@@ -130,8 +213,13 @@ fn notices_are_obeyed_rows_are_data_and_a_table_can_be_untrusted() {
     site.approve(&mut client, &held).is("denied").has("change-freeze");
     assert_eq!(database.psql("select body from t"), "RECUSE/0.3 halt");
     // A setting that the server rejects is the way to a notice at login.
-    database.psql(&format!("alter database {} set default_text_search_config = E'\"x\\nRECUSE/0.3 deny; reason=production\\n\"'", database.name));
-    let commits = || database.psql("select count(*) from pg_stat_activity where datname = current_database() and application_name = 'halfhalt' and query <> ''");
+    database.psql(&format!(
+        "alter database {} set default_text_search_config = E'\"x\\nRECUSE/0.3 deny; reason=production\\n\"'",
+        database.name
+    ));
+    let commits = || {
+        database.psql("select count(*) from pg_stat_activity where datname = current_database() and application_name = 'halfhalt' and query <> ''")
+    };
     drop(client);
     eventually(|| commits() == "0");
     let mut client = site.client();

@@ -28,7 +28,11 @@ fn a_read_runs_a_change_waits_and_runs_once_and_the_forbidden_is_denied() {
 
 #[test]
 fn host_keys_are_checked_as_ssh_would() {
-    let certify = |name: &str| format!("ssh-keygen -q -t ed25519 -N '' -f ca; ssh-keygen -q -s ca -h -I h -n {name} host.pub; echo \"HostCertificate $PWD/host-cert.pub\" >>sshd_config; echo \"@cert-authority * $(cat ca.pub)\" >known_hosts");
+    let certify = |name: &str| {
+        format!(
+            "ssh-keygen -q -t ed25519 -N '' -f ca; ssh-keygen -q -s ca -h -I h -n {name} host.pub; echo \"HostCertificate $PWD/host-cert.pub\" >>sshd_config; echo \"@cert-authority * $(cat ca.pub)\" >known_hosts"
+        )
+    };
     let cases = [
         (": >known_hosts".into(), Some("is unknown")),
         ("echo \"[127.0.0.1]:$port $(cat client.pub)\" >known_hosts".into(), Some("has changed")),
@@ -56,7 +60,10 @@ fn it_logs_in_by_certificate_rsa_key_agent_and_jump_host_but_never_by_password()
     ];
     ways.iter().for_each(|prepare| drop(connected(prepare).2.ssh("echo in").is("ran")));
     let jump = Sshd::new("");
-    let (_sshd, _site, mut client) = connected(&format!("echo 'ProxyJump hop' >>config; sed 's/Host box/Host hop/' {}/config >>config", jump.folder.display()));
+    let (_sshd, _site, mut client) = connected(&format!(
+        "echo 'ProxyJump hop' >>config; sed 's/Host box/Host hop/' {}/config >>config",
+        jump.folder.display()
+    ));
     client.ssh("echo in").is("ran");
     jump.sh("grep Accepted log");
 
@@ -96,7 +103,8 @@ fn a_long_command_sends_progress_and_is_ended_by_a_time_out_cancel_or_halt() {
     client.receive(|message| message["params"]["progressToken"] == "p");
     client.finish(message["id"].as_u64().unwrap()).is("failed").has("started").has("timed out after 3 seconds");
     eventually(|| !is_running("^sleep 172.1"));
-    let ids: Vec<u64> = (0..12).map(|number| client.begin("ssh_exec", json!({"command": format!("sleep 172.2{number:02}")}))).collect();
+    let ids: Vec<u64> =
+        (0..12).map(|number| client.begin("ssh_exec", json!({"command": format!("sleep 172.2{number:02}")}))).collect();
     eventually(|| is_running("^sleep 172.211") && is_running("^sleep 172.200"));
     client.ssh("uptime").is("ran");
     client.cancel(ids[0]);
@@ -123,9 +131,16 @@ fn after_a_drop_it_reconnects_and_sends_no_change_twice() {
 
 #[test]
 fn lines_that_a_search_prints_from_a_secret_file_are_masked() {
-    let (sshd, _site, mut client) = connected("mkdir data/my-app; printf 'first=hidden1\\nname=hidden2\\n' >data/my-app/.env; echo name=open >data/my-app/app.conf");
+    let (sshd, _site, mut client) = connected(
+        "mkdir data/my-app; printf 'first=hidden1\\nname=hidden2\\n' >data/my-app/.env; echo name=open >data/my-app/app.conf",
+    );
     for flags in ["-r", "-rn -B1"] {
-        client.ssh(&format!("grep {flags} name= {} | sort", sshd.data(""))).is("ran").has("name=open").has("masked").lacks("hidden");
+        client
+            .ssh(&format!("grep {flags} name= {} | sort", sshd.data("")))
+            .is("ran")
+            .has("name=open")
+            .has("masked")
+            .lacks("hidden");
     }
 }
 
@@ -137,8 +152,11 @@ fn a_shell_that_is_not_posix_always_asks() {
 
 #[test]
 fn a_file_on_a_host_is_approved_as_a_diff_and_undone() {
-    let (sshd, site, mut client) = connected("printf 'port = 80\\r\\n' >\"data/it's \\$(x).conf\"; chmod 640 data/*; [ $(id -u) != 0 ] || chown 1:1 data/*; echo KEY=1 >data/.env; ln -s .env data/link");
-    let (path, state) = (sshd.data("it's $(x).conf"), || sshd.sh("stat -c '%a %u %g' data/it*; cat data/it*; ls -A data"));
+    let (sshd, site, mut client) = connected(
+        "printf 'port = 80\\r\\n' >\"data/it's \\$(x).conf\"; chmod 640 data/*; [ $(id -u) != 0 ] || chown 1:1 data/*; echo KEY=1 >data/.env; ln -s .env data/link",
+    );
+    let (path, state) =
+        (sshd.data("it's $(x).conf"), || sshd.sh("stat -c '%a %u %g' data/it*; cat data/it*; ls -A data"));
     let before = state();
     client.call("read_file", json!({"target": "box", "path": path})).is("ran").has("port = 80\n");
     client.call("read_file", json!({"target": "box", "path": sshd.data("link")})).is("denied");

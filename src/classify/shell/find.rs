@@ -88,7 +88,10 @@ impl Shell<'_> {
                         let item = Value {
                             many: end.is_some_and(|end| end.is("+")),
                             loose: false,
-                            ..Value::fitting(&super::normal_path(&outer.folder, if pattern == "//**" { "/*/**" } else { pattern }))
+                            ..Value::fitting(&super::normal_path(
+                                &outer.folder,
+                                if pattern == "//**" { "/*/**" } else { pattern },
+                            ))
                         };
                         if text.ends_with("dir") {
                             self.state.folder = UNKNOWN_PATH.into();

@@ -218,7 +218,9 @@ impl Parsed {
     fn flag<'a>(&mut self, text: &str, words: &mut impl Iterator<Item = &'a Value>) -> Result<(), String> {
         // Some versions take no flag after an operand, and so see another script than the rest do.
         let is_late = self.program.takes == Takes::Script && !self.operands.is_empty() && self.program.name != "jq";
-        if is_late && (text.starts_with("--e") || text.starts_with("--so") || (!text.starts_with("--") && text.contains('e'))) {
+        if is_late
+            && (text.starts_with("--e") || text.starts_with("--so") || (!text.starts_with("--") && text.contains('e')))
+        {
             return Err(format!("versions of `{}` differ on a script after an operand", self.program.name));
         }
         if text.starts_with("--") || self.program.has("single") {

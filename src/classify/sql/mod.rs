@@ -169,7 +169,8 @@ impl Statement {
         };
         if let Err(note) = judged {
             statement.reads = names::relations(tokens);
-            let is_command = tokens.first().is_some_and(|first| first.is_any(COMMANDS)) && tokens.iter().all(|token| token.kind != Kind::Disguised);
+            let is_command = tokens.first().is_some_and(|first| first.is_any(COMMANDS))
+                && tokens.iter().all(|token| token.kind != Kind::Disguised);
             statement.changes.push(Change {
                 verb: if is_command { Verb::Execute } else { Verb::Unknown },
                 class: Class::WorldAffecting,
@@ -291,14 +292,32 @@ impl Statement {
             hazard: self.hazard,
             ..Effect::new(change.verb, change.class, change.table.as_ref().map_or_else(unnamed, &resource))
         });
-        let acting = self
-            .mentions
-            .acting()
-            .map(|function| {
+        let acting = self.mentions.acting().map(|function| {
             // The others may run SQL from a string, or read the server's files.
-            let is_blind = ["pg_advisory", "pg_try_advisory", "nextval", "setval", "pg_notify", "pg_cancel", "pg_terminate", "set_config"].iter().any(|start| function.starts_with(start));
-            let alone = self.mentions.calls.iter().chain(&self.mentions.attributes).filter(|name| names::builtin(name) == Some(Builtin::Acts)).count() == 1;
-            Effect { verb: if is_blind && alone { Verb::Execute } else { Verb::Unknown }, ..unknown_effect(target, format!("the function {function} has side effects")) }
+            let is_blind = [
+                "pg_advisory",
+                "pg_try_advisory",
+                "nextval",
+                "setval",
+                "pg_notify",
+                "pg_cancel",
+                "pg_terminate",
+                "set_config",
+            ]
+            .iter()
+            .any(|start| function.starts_with(start));
+            let alone = self
+                .mentions
+                .calls
+                .iter()
+                .chain(&self.mentions.attributes)
+                .filter(|name| names::builtin(name) == Some(Builtin::Acts))
+                .count()
+                == 1;
+            Effect {
+                verb: if is_blind && alone { Verb::Execute } else { Verb::Unknown },
+                ..unknown_effect(target, format!("the function {function} has side effects"))
+            }
         });
         let effects: Vec<Effect> =
             changes.chain(acting).chain(self.reads.iter().map(|name| Effect::read(resource(name)))).collect();

@@ -87,8 +87,12 @@ impl Mentions {
             };
             let after = tokens.get(index + 1);
             let is_before = |word: &str| after.is_some_and(|next| next.is(word));
-            let follows_value = || index.checked_sub(2).and_then(|at| tokens.get(at)).is_some_and(|value| !value.is_name());
-            let types_text = || after.is_some_and(|next| next.kind == Kind::Text) && !token.is_any("select where and or like ilike then else when interval date timestamp");
+            let follows_value =
+                || index.checked_sub(2).and_then(|at| tokens.get(at)).is_some_and(|value| !value.is_name());
+            let types_text = || {
+                after.is_some_and(|next| next.kind == Kind::Text)
+                    && !token.is_any("select where and or like ilike then else when interval date timestamp")
+            };
             let list = match token.kind {
                 Kind::Operator if token.value != "*" || !before("select . ( ,") => &mut found.operators,
                 _ if !token.is_name() => continue,

@@ -145,7 +145,10 @@ impl Live {
                 let state = match (self.api.find(&scope.path(), context).await?.map(mask), condition) {
                     (found, "delete" | "create") => met(found.is_some() == (condition == "create")),
                     (None, _) => {
-                        return Err(Fault::Failed(format!("Error from server (NotFound): {} not found", scope.label())));
+                        return Err(Fault::Failed(format!(
+                            "Error from server (NotFound): {} not found",
+                            scope.label()
+                        )));
                     }
                     (Some(object), _) if command.name == "wait" => met(is_met(condition, &object)?),
                     (Some(object), _) => progress(&object)?,

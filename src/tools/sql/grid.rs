@@ -34,7 +34,7 @@ fn push_value(text: &mut String, value: Option<&str>) {
 }
 
 impl Grid {
-    /// Reads one statement's answer. `take` gets each row, whose last `hidden` columns are not shown.
+    /// Reads the first answer that has rows, or else the last. `take` gets each row, whose last `hidden` columns are not shown.
     pub async fn read(
         stream: SimpleQueryStream,
         most_rows: u64,
@@ -61,7 +61,7 @@ impl Grid {
                         grid.push(&row, width, context);
                     }
                 }
-                SimpleQueryMessage::CommandComplete(affected) => (grid.affected, is_done) = (affected, true),
+                SimpleQueryMessage::CommandComplete(affected) => (grid.affected, is_done) = (affected, grid.has_rows()),
                 _ => {}
             }
         }

@@ -33,6 +33,7 @@ pub struct Pool {
 struct Connection {
     client: Client,
     tls: MakeRustlsConnect,
+    has_plain_strings: bool,
     greeting: String,
     notices: Arc<Mutex<Vec<String>>>,
     memory: Memory,
@@ -168,6 +169,7 @@ impl Pool {
         {
             greeting.extend([notice.message(), "\n", notice.detail().unwrap_or_default(), "\n"]);
         }
+        let has_plain_strings = connection.parameter("standard_conforming_strings") == Some("on");
         let notices = Arc::new(Mutex::new(Vec::new()));
         let heard = notices.clone();
         tokio::spawn(async move {
@@ -180,7 +182,7 @@ impl Pool {
                 }
             }
         });
-        Ok(Connection { client, tls, greeting, notices, memory: Memory::default() })
+        Ok(Connection { client, tls, has_plain_strings, greeting, notices, memory: Memory::default() })
     }
 }
 
@@ -192,6 +194,11 @@ impl Lease {
 
     pub fn client(&self) -> &Client {
         &self.connection().client
+    }
+
+    /// Whether the server reads this as our lexer does, and as one statement, even before a SET in the same message.
+    pub fn is_one_statement(&self, sql: &str) -> bool {
+        !sql.contains(';') && (self.connection().has_plain_strings || !sql.contains('\\'))
     }
 
     pub fn memory(&self) -> &Memory {
@@ -252,7 +259,12 @@ impl Drop for Lease {
             (self.connection.take(), tokio::runtime::Handle::try_current())
         {
             let busy = crate::gate::Busy::begin();
-            runtime.spawn(async move { (tokio::time::timeout(Duration::from_secs(5), client.cancel_token().cancel_query(tls)).await, drop(busy)) });
+            runtime.spawn(async move {
+                (
+                    tokio::time::timeout(Duration::from_secs(5), client.cancel_token().cancel_query(tls)).await,
+                    drop(busy),
+                )
+            });
         }
     }
 }

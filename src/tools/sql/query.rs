@@ -160,7 +160,7 @@ impl Query {
         Ok(())
     }
 
-    /// Runs a query through a cursor, which caps its rows on the server and returns them as text. All is sent at once.
+    /// Runs a query through a cursor, which caps its rows on the server and returns them as text.
     pub async fn fetch(
         &self,
         lease: &Lease,
@@ -169,18 +169,22 @@ impl Query {
         after: &str,
         context: &Context,
     ) -> Result<String, Fault> {
-        let (client, declare, fetch) = (
-            lease.client(),
-            format!("{DECLARE}{sql}"),
-            format!("FETCH {} FROM halfhalt; {after}", self.most_rows() + 1),
-        );
-        let rows =
-            async { Grid::read(client.simple_query_raw(&fetch).await?, self.most_rows(), 0, context, |_| {}).await };
-        let (begun, declared, grid) =
-            futures_util::join!(client.batch_execute(before), client.execute_typed(&declare, &[]), rows);
-        begun.map_err(|error| explain(&error, None))?;
-        declared.map_err(|error| explain(&error, Some((sql, DECLARE.len()))))?;
-        Ok(grid.map_err(|error| explain(&error, None))?.finish())
+        let (client, most) = (lease.client(), self.most_rows());
+        let (lead, fetch) = (format!("{before};{DECLARE}"), format!("FETCH {} FROM halfhalt; {after}", most + 1));
+        let read = async |text: String, skipped: usize| {
+            let grid = async { Grid::read(client.simple_query_raw(&text).await?, most, 0, context, |_| {}).await };
+            grid.await.map(Grid::finish).map_err(|error| explain(&error, Some((sql, skipped))))
+        };
+        if lease.is_one_statement(sql) {
+            return read(format!("{lead}{sql}\n;{fetch}"), lead.len()).await;
+        }
+        // The extended protocol refuses a second statement.
+        client.batch_execute(before).await.map_err(|error| explain(&error, None))?;
+        client
+            .execute_typed(&format!("{DECLARE}{sql}"), &[])
+            .await
+            .map_err(|error| explain(&error, Some((sql, DECLARE.len()))))?;
+        read(fetch, 0).await
     }
 
     /// Runs any statement once. The extended protocol sees it first, and refuses a second one.

@@ -114,7 +114,9 @@ pub async fn connect(hops: &[Settings], context: &Context) -> Result<Link, Fault
         let is_open = handle.authenticate_none(&hop.user).await.map_err(|error| failed(&error))?.success();
         let obey = || {
             let text = banner.lock().clone();
-            Signal::find(&text).filter(|signal| signal.directive >= Directive::Deny).map_or(Ok(()), |_| context.hear(&text))
+            Signal::find(&text)
+                .filter(|signal| signal.directive >= Directive::Deny)
+                .map_or(Ok(()), |_| context.hear(&text))
         };
         obey()?;
         if !is_open {

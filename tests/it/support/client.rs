@@ -36,7 +36,13 @@ impl Reply {
         let (raw, text) = (message["result"].clone(), |value: &Value| value.as_str().unwrap_or_default().to_owned());
         let verdict = raw["_meta"]["halfhalt/verdict"].clone();
         assert_eq!(raw["isError"], verdict["outcome"] != "ran", "{message}");
-        Self { text: text(&raw["content"][0]["text"]), outcome: text(&verdict["outcome"]), id: text(&verdict["id"]), verdict, raw }
+        Self {
+            text: text(&raw["content"][0]["text"]),
+            outcome: text(&verdict["outcome"]),
+            id: text(&verdict["id"]),
+            verdict,
+            raw,
+        }
     }
 
     #[track_caller]
@@ -54,7 +60,13 @@ impl Client {
     pub fn spawn(command: &mut Command) -> Self {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         let ((sender, messages), output) = (channel(), BufReader::new(child.stdout.take().unwrap()));
-        std::thread::spawn(move || output.lines().map_while(Result::ok).map_while(|line| serde_json::from_str(&line).ok()).try_for_each(|message| sender.send(message)));
+        std::thread::spawn(move || {
+            output
+                .lines()
+                .map_while(Result::ok)
+                .map_while(|line| serde_json::from_str(&line).ok())
+                .try_for_each(|message| sender.send(message))
+        });
         Self { input: child.stdin.take(), process: Running(child), messages, early: Vec::new(), last_id: 0 }
     }
 
@@ -132,7 +144,9 @@ impl Client {
     #[track_caller]
     pub fn ask(&mut self, tool: &str, arguments: Value, answer: Value) -> (String, Reply) {
         let id = self.begin(tool, arguments);
-        let question = self.receive(|message| message["method"] == "elicitation/create" || (message["id"] == id && message.get("method").is_none()));
+        let question = self.receive(|message| {
+            message["method"] == "elicitation/create" || (message["id"] == id && message.get("method").is_none())
+        });
         assert_eq!(question["method"], "elicitation/create", "it did not ask: {question}");
         self.answer(&question, answer);
         (question["params"]["message"].as_str().unwrap().into(), self.finish(id))

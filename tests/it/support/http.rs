@@ -14,8 +14,18 @@ pub struct Web {
 
 /// The status and the body.
 pub fn request(address: &str, line: &str, headers: &[(&str, &str)], body: &str) -> (u16, String) {
-    let usual = [("Host", address), ("Content-Length", &body.len().to_string()), ("Content-Type", "application/json"), ("Accept", "application/json, text/event-stream")];
-    let all: String = usual.iter().filter(|(name, _)| headers.iter().all(|(own, _)| own != name)).chain(headers).map(|(name, value)| format!("{name}: {value}\r\n")).collect();
+    let usual = [
+        ("Host", address),
+        ("Content-Length", &body.len().to_string()),
+        ("Content-Type", "application/json"),
+        ("Accept", "application/json, text/event-stream"),
+    ];
+    let all: String = usual
+        .iter()
+        .filter(|(name, _)| headers.iter().all(|(own, _)| own != name))
+        .chain(headers)
+        .map(|(name, value)| format!("{name}: {value}\r\n"))
+        .collect();
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
     stream.write_all(format!("{line} HTTP/1.0\r\n{all}\r\n{body}").as_bytes()).unwrap();
     let _ = stream.read_to_string(&mut answer);
@@ -32,15 +42,24 @@ pub fn stateless(mut params: Value) -> Value {
 
 pub fn call(address: &str, token: &str, tool: &str, arguments: Value) -> Reply {
     let body = json!({"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": stateless(json!({"name": tool, "arguments": arguments}))});
-    let headers = [("Authorization", &*format!("Bearer {token}")), ("MCP-Protocol-Version", "2026-07-28"), ("Mcp-Method", "tools/call"), ("Mcp-Name", tool)];
+    let headers = [
+        ("Authorization", &*format!("Bearer {token}")),
+        ("MCP-Protocol-Version", "2026-07-28"),
+        ("Mcp-Method", "tools/call"),
+        ("Mcp-Name", tool),
+    ];
     let (status, text) = request(address, "POST /mcp", &headers, &body.to_string());
     assert_eq!(status, 200, "{text}");
-    Reply::of(&serde_json::from_str(text.lines().rfind(|line| line.contains("jsonrpc")).unwrap().trim_start_matches("data:")).unwrap())
+    Reply::of(
+        &serde_json::from_str(text.lines().rfind(|line| line.contains("jsonrpc")).unwrap().trim_start_matches("data:"))
+            .unwrap(),
+    )
 }
 
 impl Site {
     pub fn web(&self, more: &[&str]) -> Web {
-        let mut child = self.command(&[&["serve", "--http", "127.0.0.1:0"], more].concat()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            self.command(&[&["serve", "--http", "127.0.0.1:0"], more].concat()).stderr(Stdio::piped()).spawn().unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
         let address = lines.next().unwrap().unwrap().split('/').nth(2).unwrap().to_owned();
         std::thread::spawn(move || lines.count());
@@ -54,7 +73,13 @@ impl Site {
 
 /// A proxy that adds a token, and stands in for the kubelet.
 pub fn front(upstream: &str, token: &str) -> Web {
-    let mut child = Command::new("python").arg(format!("{REPOSITORY}/tests/helpers/front.py")).args([upstream, token]).stdout(Stdio::piped()).stderr(Stdio::null()).spawn().unwrap();
+    let mut child = Command::new("python")
+        .arg(format!("{REPOSITORY}/tests/helpers/front.py"))
+        .args([upstream, token])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
     let port = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
     Web { process: Running(child), address: format!("127.0.0.1:{port}") }
 }
@@ -66,11 +91,21 @@ pub fn mock(bodies: Vec<String>) -> (String, Receiver<String>) {
     std::thread::spawn(move || {
         for (stream, answer) in listener.incoming().flatten().zip(bodies.iter().cycle()) {
             let mut reader = BufReader::new(&stream);
-            let head: Vec<String> = reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
-            let mut body = vec![0; head.iter().find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok()).unwrap_or(0)];
+            let head: Vec<String> =
+                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let mut body = vec![
+                0;
+                head.iter()
+                    .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok())
+                    .unwrap_or(0)
+            ];
             reader.read_exact(&mut body).unwrap();
             let _ = sender.send(String::from_utf8(body).unwrap());
-            let _ = write!(&stream, "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{answer}", answer.len());
+            let _ = write!(
+                &stream,
+                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{answer}",
+                answer.len()
+            );
         }
     });
     (address, received)

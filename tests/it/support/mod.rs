@@ -79,11 +79,20 @@ impl Ended {
 
 fn ended(child: Child) -> Ended {
     let output = child.wait_with_output().unwrap();
-    Ended { code: output.status.code().unwrap_or(-1), out: String::from_utf8_lossy(&output.stdout).into(), err: String::from_utf8_lossy(&output.stderr).into() }
+    Ended {
+        code: output.status.code().unwrap_or(-1),
+        out: String::from_utf8_lossy(&output.stdout).into(),
+        err: String::from_utf8_lossy(&output.stderr).into(),
+    }
 }
 
 pub fn run(command: &mut Command, input: &str) -> Ended {
-    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap_or_else(|error| panic!("{command:?}: {error}; use scripts/test"));
+    let mut child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap_or_else(|error| panic!("{command:?}: {error}; use scripts/test"));
     let (mut stdin, input) = (child.stdin.take().unwrap(), input.to_owned());
     std::thread::spawn(move || stdin.write_all(input.as_bytes()));
     ended(child)
@@ -164,7 +173,13 @@ impl Site {
     /// The binary, with nothing of the machine's own configuration in reach.
     pub fn bare(&self) -> Command {
         let mut command = Command::new(BINARY);
-        command.env_clear().env("PATH", std::env::var("PATH").unwrap()).env("HOME", self.top.join("home")).env("USER", "operator").envs(self.env.clone()).current_dir(&self.workspace);
+        command
+            .env_clear()
+            .env("PATH", std::env::var("PATH").unwrap())
+            .env("HOME", self.top.join("home"))
+            .env("USER", "operator")
+            .envs(self.env.clone())
+            .current_dir(&self.workspace);
         command
     }
 
@@ -185,7 +200,12 @@ impl Site {
     pub fn type_in(command: &mut Command, line: &str) -> Ended {
         let master = rustix::pty::openpt(rustix::pty::OpenptFlags::RDWR | rustix::pty::OpenptFlags::NOCTTY).unwrap();
         rustix::pty::unlockpt(&master).unwrap();
-        let terminal = rustix::fs::open(rustix::pty::ptsname(&master, Vec::new()).unwrap(), rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY, rustix::fs::Mode::empty()).unwrap();
+        let terminal = rustix::fs::open(
+            rustix::pty::ptsname(&master, Vec::new()).unwrap(),
+            rustix::fs::OFlags::RDWR | rustix::fs::OFlags::NOCTTY,
+            rustix::fs::Mode::empty(),
+        )
+        .unwrap();
         rustix::io::write(&master, format!("{line}\n").as_bytes()).unwrap();
         ended(command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
     }
@@ -209,7 +229,10 @@ impl Site {
     pub fn prompt(&self, held: &Reply) -> String {
         assert_eq!(held.outcome, "held", "{}", held.text);
         let pending = self.cli(&["pending", "--json"]).json();
-        pending.as_array().unwrap().iter().find(|entry| entry["id"] == held.id.as_str()).unwrap()["preview"].as_str().unwrap().to_owned()
+        pending.as_array().unwrap().iter().find(|entry| entry["id"] == held.id.as_str()).unwrap()["preview"]
+            .as_str()
+            .unwrap()
+            .to_owned()
     }
 
     /// Approves a held call at the terminal, and runs it.
@@ -230,7 +253,11 @@ impl Site {
     }
 
     pub fn log(&self) -> Vec<Value> {
-        self.cli(&["log", "--json"]).ok().lines().map(|line| serde_json::from_str::<Value>(line).unwrap()["halfhalt"].take()).collect()
+        self.cli(&["log", "--json"])
+            .ok()
+            .lines()
+            .map(|line| serde_json::from_str::<Value>(line).unwrap()["halfhalt"].take())
+            .collect()
     }
 
     pub fn run_id(&self) -> String {

@@ -31,7 +31,8 @@ pub struct Database {
 
 impl Database {
     pub fn new(schema: &str) -> Self {
-        let named = |name: String| Self { url: format!("postgresql://postgres@127.0.0.1:{}/{name}", lab("LAB_PG_PORT")), name };
+        let named =
+            |name: String| Self { url: format!("postgresql://postgres@127.0.0.1:{}/{name}", lab("LAB_PG_PORT")), name };
         let database = named(unique());
         named("postgres".into()).psql(&format!("create database {}", database.name));
         database.psql(schema);
@@ -40,7 +41,13 @@ impl Database {
 
     #[track_caller]
     pub fn psql(&self, sql: &str) -> String {
-        run(Command::new("psql").args([&self.url, "-XAtq", "-v", "ON_ERROR_STOP=1", "-F", "\t", "-P", "null=NULL"]), sql).ok().trim_end_matches('\n').into()
+        run(
+            Command::new("psql").args([&self.url, "-XAtq", "-v", "ON_ERROR_STOP=1", "-F", "\t", "-P", "null=NULL"]),
+            sql,
+        )
+        .ok()
+        .trim_end_matches('\n')
+        .into()
     }
 
     pub fn policy(&self) -> String {
@@ -64,7 +71,13 @@ impl Namespace {
     #[track_caller]
     pub fn feed(&self, line: &str, input: &str) -> String {
         let config = lab("LAB_KUBECONFIG");
-        run(Command::new("kubectl").args(["--kubeconfig", &config, "--cache-dir", &format!("{config}.cache"), "-n", &self.0]).args(shlex::split(line).unwrap()), input).ok()
+        run(
+            Command::new("kubectl")
+                .args(["--kubeconfig", &config, "--cache-dir", &format!("{config}.cache"), "-n", &self.0])
+                .args(shlex::split(line).unwrap()),
+            input,
+        )
+        .ok()
     }
 
     #[track_caller]
@@ -74,7 +87,9 @@ impl Namespace {
 
     /// The lab's kubeconfig, with this as its usual namespace.
     pub fn kubeconfig(&self) -> String {
-        std::fs::read_to_string(lab("LAB_KUBECONFIG")).unwrap().replace("namespace: default", &format!("namespace: {}", self.0))
+        std::fs::read_to_string(lab("LAB_KUBECONFIG"))
+            .unwrap()
+            .replace("namespace: default", &format!("namespace: {}", self.0))
     }
 
     pub fn site(&self, more: &str) -> Site {
@@ -96,12 +111,17 @@ impl Sshd {
     pub fn new(prepare: &str) -> Self {
         let (temporary, port) = (tempfile::tempdir().unwrap(), free_port());
         let folder = temporary.path().canonicalize().unwrap();
-        sh(&folder, &format!(r#"port={port}; mkdir home data; : >banner
+        sh(
+            &folder,
+            &format!(
+                r#"port={port}; mkdir home data; : >banner
             for key in host client; do ssh-keygen -q -t ed25519 -N '' -f $key; done
             cp client.pub authorized; echo "[127.0.0.1]:$port $(cat host.pub)" >known_hosts
             printf '%s\n' "ListenAddress 127.0.0.1:$port" "HostKey $PWD/host" "AuthorizedKeysFile $PWD/authorized" "Banner $PWD/banner" "SetEnv HOME=$PWD/home" 'StrictModes no' 'PidFile none' 'LogLevel VERBOSE' "UsePAM $([ $(id -u) = 0 ] && echo yes || echo no)" 'KbdInteractiveAuthentication no' >sshd_config
             printf '%s\n' 'Host box' 'HostName 127.0.0.1' "Port $port" "User $(id -un)" "IdentityFile $PWD/client" "UserKnownHostsFile $PWD/known_hosts" 'GlobalKnownHostsFile none' >config
-            {prepare}"#));
+            {prepare}"#
+            ),
+        );
         let mut sshd = Self { _folder: temporary, folder, port, process: None };
         sshd.start();
         sshd
@@ -109,14 +129,26 @@ impl Sshd {
 
     pub fn start(&mut self) {
         let mut command = Command::new("/usr/sbin/sshd");
-        command.arg("-D").arg("-f").arg(self.folder.join("sshd_config")).arg("-E").arg(self.folder.join("log")).stdin(Stdio::null());
+        command
+            .arg("-D")
+            .arg("-f")
+            .arg(self.folder.join("sshd_config"))
+            .arg("-E")
+            .arg(self.folder.join("log"))
+            .stdin(Stdio::null());
         self.process = Some(Running(command.spawn().unwrap()));
         await_port(self.port);
     }
 
     /// Ends the open connections, and goes on listening.
     pub fn drop_connections(&self) {
-        sh(&self.folder, &format!("for session in $(pgrep -P {}); do pkill -KILL -P $session sshd || true; kill -KILL $session; done", self.process.as_ref().unwrap().0.id()));
+        sh(
+            &self.folder,
+            &format!(
+                "for session in $(pgrep -P {}); do pkill -KILL -P $session sshd || true; kill -KILL $session; done",
+                self.process.as_ref().unwrap().0.id()
+            ),
+        );
     }
 
     pub fn policy(&self) -> String {

@@ -1,0 +1,204 @@
+//! Times each feature through the interface that users call, at one size and at ten times that.
+//!
+//! `scripts/lab cargo bench -- [WORD]` runs the groups whose name holds the word. With `SRT` naming the program of
+//! `@anthropic-ai/sandbox-runtime`, the sandbox group times that too.
+
+#![allow(
+    dead_code,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    reason = "it shares the tests' helpers"
+)]
+
+#[path = "../tests/it/support/mod.rs"]
+mod support;
+
+use std::io::Write;
+use std::time::Instant;
+
+use support::services::{Database, Namespace, Sshd};
+use support::*;
+
+fn time<T>(name: &str, rounds: usize, mut work: impl FnMut() -> T) {
+    let mut times: Vec<f64> =
+        (0..rounds).map(|_| (Instant::now(), work()).0.elapsed().as_secs_f64() * 1000.0).collect();
+    times.sort_by(f64::total_cmp);
+    println!("{name:<56}{:>10.2} ms", times[rounds / 2]);
+}
+
+fn memory(client: &Client) {
+    let status = std::fs::read_to_string(format!("/proc/{}/status", client.process.0.id())).unwrap();
+    println!("  peak memory {}", status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim());
+}
+
+fn fill(site: &Site, folder: &str, files: usize, per_folder: usize) {
+    (0..files.div_ceil(per_folder))
+        .for_each(|number| std::fs::create_dir_all(site.workspace.join(format!("{folder}/{number}"))).unwrap());
+    (0..files).for_each(|number| {
+        drop(
+            std::fs::File::create(site.workspace.join(format!("{folder}/{}/file{number}.txt", number / per_folder)))
+                .unwrap(),
+        )
+    });
+}
+
+fn changes() {
+    let site = Site::new(UNLIMITED);
+    let (mut client, mut rounds) = (site.client(), 0..);
+    for lines in [50, 25_000, 250_000] {
+        let content = "a line of about forty characters in all\n".repeat(lines);
+        time(&format!("write_file, {} KB", lines / 25), 9, || {
+            client.write("f", &format!("{content}version {}", rounds.next().unwrap())).is("ran")
+        });
+        time(&format!("edit_file, {} KB", lines / 25), 9, || client.edit("f", "version", "version ").is("ran"));
+        time(&format!("preview of a write, {} KB", lines / 25), 3, || {
+            client.write("AGENTS.md", &format!("{content}{}", rounds.next().unwrap())).is("held")
+        });
+    }
+    for files in [1000, 10_000] {
+        let (folder, mut held) = (format!("tree{files}"), None);
+        fill(&site, &folder, files, 100);
+        time(&format!("preview of a delete, {files} files"), 1, || held = Some(client.delete(&folder)));
+        time(&format!("approve and delete, {files} files"), 1, || {
+            site.approve(&mut client, held.as_ref().unwrap()).is("ran")
+        });
+        time(&format!("undo, {files} files"), 1, || site.undo().ok());
+    }
+}
+
+fn large_files() {
+    let site = Site::new(UNLIMITED);
+    let (mut client, mut file) = (site.client(), std::fs::File::create(site.workspace.join("log")).unwrap());
+    let block = "a log line of fifty characters, give or take one.\n".repeat(20_000);
+    for (megabytes, more) in [(500, 500), (5000, 4500)] {
+        (0..more).for_each(|_| file.write_all(block.as_bytes()).unwrap());
+        time(&format!("tail of a file of {megabytes} MB"), 9, || {
+            client.call("read_file", json!({"path": "log", "offset": -100})).is("ran")
+        });
+    }
+    file.set_len(0).unwrap();
+    for files in [100_000, 1_000_000] {
+        fill(&site, &format!("flat{files}"), files, files);
+        time(&format!("list_files, a folder of {files} files"), 3, || {
+            client.call("list_files", json!({"path": format!("flat{files}/0")})).is("ran")
+        });
+    }
+    memory(&client);
+}
+
+fn sandbox() {
+    let site = Site::new(UNLIMITED);
+    let mut client = site.client();
+    time("run_command true", 41, || client.run("true").is("ran"));
+    if let Ok(srt) = std::env::var("SRT") {
+        time("srt true", 11, || site.sh(&format!("exec {srt} true")));
+    }
+    site.write("app/.env", "KEY=hidden");
+    fill(&site, "tree", 100_000, 100);
+    time("run_command true, 100000 files", 11, || client.run("cat app/.env").lacks("hidden"));
+    time("one walk of those (find)", 11, || site.sh("exec find . -name nothing"));
+}
+
+fn audit() {
+    let site = Site::new(UNLIMITED);
+    let mut client = site.write("f", "x").client();
+    for (records, more) in [(100_000, 100_000), (1_000_000, 900_000)] {
+        (0..more).for_each(|_| drop(client.read("f")));
+        for words in [&["log"][..], &["log", "--outcome", "denied"], &["review"], &["verify"]] {
+            time(&format!("{}, {records} records", words.join(" ")), 1, || {
+                assert!(site.command(words).stdout(std::process::Stdio::null()).status().unwrap().success())
+            });
+        }
+    }
+    memory(&client);
+    let (web, token, key) = (site.web(&[]), site.token("bench"), site.cli(&["console", "--link"]).ok());
+    let key = format!("Bearer {}", key.trim().split("key=").nth(1).unwrap());
+    time("read_file over HTTP, a new connection each", 501, || {
+        http::call(&web.address, &token, "read_file", json!({"path": "f"})).is("ran")
+    });
+    for view in ["", "?agent=tester"] {
+        time(&format!("console view{view}, on that log"), 11, || {
+            assert_eq!(
+                http::request(&web.address, &format!("GET /console/view{view}"), &[("Authorization", &key)], "").0,
+                200
+            )
+        });
+    }
+}
+
+fn check() {
+    let site = Site::new("");
+    time("check, one call", 21, || site.cli(&["check", "ssh_exec", r#"{"command": "df -h | sort"}"#]).ok());
+    let lines: String = std::fs::read_to_string(format!("{REPOSITORY}/tests/cases/shell.reads"))
+        .unwrap()
+        .lines()
+        .map(|line| format!("{}\n", json!({"tool": "ssh_exec", "arguments": {"command": line}})))
+        .collect();
+    let input = lines.repeat(10_000 / lines.lines().count() + 1);
+    time("check, 10000 shell lines", 3, || run(&mut site.command(&["check"]), &input).ok());
+    let mut client = site.client();
+    let content = "x".repeat(20_000_000);
+    time("refusing 20 MB of content", 3, || client.write("f", &content).is("failed"));
+    for (tool, argument, opener) in [("ssh_exec", "command", "$("), ("sql_query", "sql", "(")] {
+        let call = json!({argument: opener.repeat(40_000)}).to_string();
+        time(&format!("check {tool}, 40000 open brackets"), 3, || {
+            site.cli(&["check", tool, &call]).ok().lacks("allow")
+        });
+    }
+}
+
+fn sql() {
+    let database = Database::new(
+        "create table big as select n as id, md5(n::text) from generate_series(1, 10000000) n; create table t (id int primary key, v text); insert into t select * from big limit 100000; analyze",
+    );
+    let site = Site::new(&format!("{UNLIMITED}{}", database.policy()));
+    let mut client = site.client();
+    time("sql_query, a result of ten million rows", 11, || client.sql("select * from big").is("ran"));
+    memory(&client);
+    for rows in [5000, 50_000] {
+        let mut held = None;
+        time(&format!("preview of an UPDATE, {rows} rows"), 1, || {
+            held = Some(client.sql(&format!("update t set v = 'x' where id <= {rows}")))
+        });
+        time(&format!("approve and update, {rows} rows"), 1, || {
+            site.approve(&mut client, held.as_ref().unwrap()).is("ran")
+        });
+        time(&format!("undo, {rows} rows"), 1, || site.undo().ok());
+    }
+    memory(&client);
+}
+
+fn remote() {
+    let (sshd, namespace) = (Sshd::new(""), Namespace::new(""));
+    let site = namespace.site(&format!("{UNLIMITED}{}", sshd.policy()));
+    let mut client = site.client();
+    time("ssh_exec, endless output", 3, || client.ssh("yes").is("failed"));
+    for (pods, numbers) in [(500, 0..500), (5000, 500..5000)] {
+        namespace.feed("create -f -", &numbers.map(|number| format!("---\n{{apiVersion: v1, kind: Pod, metadata: {{name: p{number}}}, spec: {{containers: [{{name: a, image: a}}]}}}}\n")).collect::<String>());
+        for line in [
+            "get pods",
+            "get pods -o yaml",
+            "get pods --sort-by=.metadata.uid",
+            "get pods -o jsonpath={.items[*].metadata.name}",
+        ] {
+            time(&format!("{line:.38}, {pods} pods"), 3, || client.kubectl(line).is("ran"));
+        }
+        memory(&client);
+    }
+}
+
+fn main() {
+    let word = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let groups: [(&str, fn()); 7] = [
+        ("changes", changes),
+        ("large-files", large_files),
+        ("sandbox", sandbox),
+        ("audit", audit),
+        ("check", check),
+        ("sql", sql),
+        ("remote", remote),
+    ];
+    groups.iter().filter(|(name, _)| name.contains(&word)).for_each(|(_, group)| group());
+}
