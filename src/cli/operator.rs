@@ -248,6 +248,17 @@ impl Undo {
     pub async fn run(self, common: &Common) -> Done {
         let store = common.store()?;
         let steps = undo::choose(&store, self.run.as_deref(), self.step, common.policy.as_deref())?;
+        if let Some(first) = steps.last().filter(|_| self.step.is_none()) {
+            for change in undo::lasting(&store, first)? {
+                let text =
+                    format!("Step {} cannot be undone: {}", change.step.unwrap_or_default(), one_line(&change.action));
+                if self.run.is_none() {
+                    let step = first.saved.entry.step;
+                    return Err(format!("{text}\nTo undo the change before it, name its step: undo {step}").into());
+                }
+                say(&text)?;
+            }
+        }
         for step in &steps {
             let entry = &step.saved.entry;
             say(&format!(

@@ -76,8 +76,12 @@ static COMPILED: LazyLock<Shapes> = LazyLock::new(|| Shapes {
 
 /// Secrets that are only recognised by the words before them. The agent knows what it typed, but the log must not.
 static TYPED: LazyLock<Option<regex::Regex>> = LazyLock::new(|| {
-    let lead = r#"(?i-u:password\s+e?|--from-literal[= ]\W?[\w.-]+=|(?:password|passwd|secret|token|api_?key)\w*\\?["']?\s*[=:]\s*|--(?:password|token)\s+|sshpass -p\s*)"#;
-    regex::Regex::new(&format!(r#"({lead})('[^']*'|\\?"[^"]*"|[^\s"',;]+)"#)).ok()
+    let literal = r#"(?:[eE]?'(?:[^']|'')*'?|\$[A-Za-z]*\$(?s:.*?)(?:\$[A-Za-z]*\$|\z))"#;
+    let word = format!(r#"(?:{literal}|\\?"[^"]*"?|[^\s"',;&]+)"#);
+    let name = r#"(?:password|passwd|secret|token|api[_-]?key)(?:_[a-z_]+)?\\?["']?\s*[=:]\s*"#;
+    let flag = r#"--from-literal[= ]\\?["']?[a-z0-9_.-]+=|--(?:password|token)\s+|sshpass -p\s*"#;
+    let patch = r#"patch\s[^{]*secret[^{\[]*?\s(?:-p|--patch)[= ]?"#;
+    regex::Regex::new(&format!(r"((?i:password)\s+){literal}|((?i:{name}|{flag})){word}|({patch})(?s:.+)")).ok()
 });
 
 #[derive(Default)]
@@ -152,10 +156,11 @@ impl Redactor {
         // The margin lets a secret that straddles the limit be seen whole.
         let masked = self.mask(crate::effect::text::cut(text, limit + 4000));
         let lower = masked.to_ascii_lowercase();
-        let suspect = ["pass", "secret", "token", "key", "literal"].iter().any(|word| lower.contains(word));
-        let masked = match suspect.then(|| TYPED.as_ref()).flatten() {
-            Some(typed) => typed.replace_all(&masked, format!("${{1}}{MASK}")).into_owned(),
-            None => masked.into_owned(),
+        let leads = ["passw", "sshpass", "secret", "token", "apikey", "api_key", "api-key", "-literal"];
+        let masked = match leads.iter().any(|word| lower.contains(word)).then(|| TYPED.as_ref()) {
+            Some(Some(typed)) => typed.replace_all(&masked, format!("${{1}}${{2}}${{3}}{MASK}")),
+            Some(None) => MASK.into(),
+            None => masked.as_ref().into(),
         };
         crate::effect::text::shorten(&masked, limit).into_owned()
     }

@@ -20,10 +20,13 @@ pub struct Recipe {
     pub state_dir: PathBuf,
 }
 
+/// Tells whether a file has changed.
+type Stamp = Option<[i64; 4]>;
+
 pub struct Current {
     recipe: Option<Recipe>,
     files: Vec<PathBuf>,
-    state: Mutex<(Vec<Option<[i64; 4]>>, Arc<Setup>)>,
+    state: Mutex<(Vec<Stamp>, Arc<Setup>)>,
 }
 
 impl Recipe {

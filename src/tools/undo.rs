@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::effect::Outcome;
+use crate::effect::{Outcome, Verb};
 use crate::gate::desk::Person;
 use crate::gate::{Backend, Context, Fault};
 use crate::policy::Policy;
@@ -10,6 +10,7 @@ use crate::store::Store;
 use crate::store::agent::Agent;
 use crate::store::journal::Saved;
 use crate::store::record::{Event, Record};
+use crate::store::review::Row;
 
 pub struct Undoable {
     pub saved: Saved,
@@ -74,6 +75,20 @@ pub fn choose(
         Ok(Undoable { description: backend.describe_undo(&saved)?, saved, backend, context })
     };
     timed.into_iter().map(prepare).collect()
+}
+
+/// The changes of a run since `first` that have no journal entry, and so will stay.
+pub fn lasting(store: &Store, first: &Undoable) -> Result<Vec<Row>, Fault> {
+    let (entry, journaled) = (&first.saved.entry, store.journaled()?);
+    let steps = journaled.iter().find(|(run, _)| *run == entry.run).map(|(_, steps)| steps.clone()).unwrap_or_default();
+    let changes = store.review(&entry.run, 0)?.changes.into_iter().skip_while(|change| change.step != Some(entry.step));
+    // What a sandboxed command leaves unjournaled is build output.
+    let stays = |change: &Row| {
+        change.tool != "run_command"
+            && change.effects.iter().any(|effect| !matches!(effect.verb, Verb::Read | Verb::Execute))
+            && change.step.is_some_and(|step| !steps.contains(&step))
+    };
+    Ok(changes.filter(|change| !change.undone && stays(change)).collect())
 }
 
 impl Undoable {

@@ -52,7 +52,7 @@ fn look(state: &mut State, folder: &mut String, words: &[&str], input: Option<St
     let mut operands: Vec<&str> = arguments
         .iter()
         .copied()
-        .filter(|word| !word.starts_with('-') && !(counts && word.parse::<usize>().is_ok()))
+        .filter(|word| !(word.starts_with('-') || (counts && word.parse::<usize>().is_ok())))
         .collect();
     let pattern = (program.ends_with("grep") && !operands.is_empty()).then(|| operands.remove(0));
     let files = &mut state.scenery.host_files;

@@ -105,6 +105,10 @@ impl Remote for ScriptedHost {
             .map(|()| Location { path: super::shell::absolute(super::shell::HOME, path), missing_folders: 0 })
     }
 
+    async fn links(&self, _: &[(&str, bool)], _: &Context) -> Result<Vec<(usize, String)>, Fault> {
+        Ok(Vec::new())
+    }
+
     async fn load(&self, path: &str, _: &Context) -> Result<Option<Vec<u8>>, Fault> {
         Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| text.clone().into_bytes()))
     }

@@ -134,3 +134,22 @@ fn state_in_format_1_opens_whole() {
     site.sh("sed -i 's/\"v\":1/\"v\":9/' ../state/head");
     site.cli(&["log"]).fails().has("newer halfhalt");
 }
+
+#[test]
+fn a_password_that_the_agent_types_stays_out_of_the_log() {
+    let site = Site::new("");
+    let mut client = site.client();
+    for text in [
+        "create role x password 'typed''typed'",
+        "ALTER ROLE x PASSWORD $p$typed typed$p$",
+        "create secret generic s --from-literal=a=typed --from-literal 'b=typed'",
+        "set env deploy/w DB_PASSWORD=typed",
+        "login --token typed && curl -H 'X-Api-Key: typed'",
+        r#"patch secret s -p '{"stringData":{"dsn":"typed"}}'"#,
+        r#"{"client_secret": "typed"}"#,
+    ] {
+        client.call("search_files", json!({"pattern": text, "why": text}));
+    }
+    client.call("search_files", json!({"pattern": "grep password auth.log"}));
+    site.sh("cat ../state/audit/*").lacks("typed").has("create role x password").has("grep password auth.log");
+}

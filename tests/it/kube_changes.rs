@@ -188,3 +188,30 @@ fn the_sidecar_manifests_pass_the_restricted_level() {
     let policy = namespace.kubectl(r"get cm halfhalt-policy -o 'jsonpath={.data.policy\.toml}'");
     Site::new(&policy).cli(&["check", "status", "{}"]).ok();
 }
+
+#[test]
+fn apply_leaves_what_kubectl_would() {
+    let manifest = |data: &str, more: &str, container: &str| {
+        format!(
+            "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c}}, data: {{a: x{data}}}}}\n---\n\
+             {{apiVersion: apps/v1, kind: Deployment, metadata: {{name: d}}, spec: {{replicas: 0, selector: {{matchLabels: {{a: b}}}}, \
+             template: {{metadata: {{labels: {{a: b}}}}, spec: {{volumes: [{{name: v, configMap: {{name: c, defaultMode: 0440}}}}], \
+             containers: [{{name: app, image: i, {container}}}{more}]}}}}}}}}"
+        )
+    };
+    let first = manifest(
+        ", b: z",
+        ", {name: side, image: i}",
+        "env: [{name: A}, {name: B}], livenessProbe: {tcpSocket: {port: 1}}",
+    );
+    let (ours, theirs) = (Namespace::new(""), Namespace::new(""));
+    [&ours, &theirs].into_iter().for_each(|namespace| drop(namespace.feed("apply -f -", &first)));
+    let site = ours.site("modifying = 'allow'");
+    let mut client = site.client();
+    for next in [manifest(", c: z", "", "env: [{name: B}]"), manifest("", "", "args: [a]")] {
+        theirs.feed("apply -f -", &next);
+        client.call("kubectl", json!({"command": "apply -f -", "stdin": next})).is("ran");
+        let shown = "get cm/c deploy/d -o jsonpath={.items[*].data}{.items[*].spec}";
+        assert_eq!(ours.kubectl(shown).has(r#""defaultMode":288"#), theirs.kubectl(shown));
+    }
+}

@@ -241,3 +241,18 @@ fn without_an_overlay_it_is_read_only_and_without_a_sandbox_nothing_runs() {
     bubblewrap(&site, "program = 'missing'").run("touch made").is("failed").has("install bubblewrap");
     assert!(!site.exists("made"));
 }
+
+#[test]
+fn a_hidden_file_neither_upsets_git_nor_is_copied_hollow() {
+    let site = Site::new("");
+    site.write("certs/my test.key", "LEAK ".repeat(20)).write("conf/.env", "LEAK").write("conf/app.yml", "a: 1");
+    site.sh(
+        "git init -q; git config user.name T; git config user.email t@example.com; git add certs; git commit -qm first",
+    );
+    let mut client = bubblewrap(&site, "");
+    client.run("cat certs/*; git status --short").is("ran").has("hides this file").lacks("LEAK").lacks("certs");
+    client.run("git add -A && git commit -qm second && git diff").is("ran").has("exit status 0");
+    assert_eq!(site.sh("git show --format= --name-only; git status --short"), "conf/app.yml\n?? conf/.env\n");
+    client.run("cp -r conf copy").is("ran").has("copy/.env is left out");
+    assert!(site.exists("copy/app.yml") && !site.exists("copy/.env"));
+}

@@ -175,3 +175,28 @@ fn a_file_on_a_host_is_approved_as_a_diff_and_undone() {
     site.cli(&["undo", "--run", &site.run_id(), "--yes"]).ok();
     assert_eq!(state(), before);
 }
+
+#[test]
+fn a_secret_file_is_not_reached_through_a_link_or_a_diff() {
+    let (sshd, site, mut client) = connected(
+        "cd data; mkdir a b 'c d'; echo k=hidden >a/.env; echo open >a/z; echo other >b/z; ln -s ../a/.env 'c d/link.txt'; ln -s a/z plain",
+    );
+    let mut run = |command: &str| client.ssh(&format!("cd {} && {command}", sshd.data("")));
+    run("cat plain").is("ran").has("open");
+    run("diff -N a b").is("ran").has("masked").has("< open").lacks("hidden");
+    run("grep -r k 'c d'").is("ran").lacks("hidden");
+    site.prompt(&run("grep -R k 'c d'")).has("a link leads to");
+    run("head ./c*/*.txt").is("held");
+    run("cat 'c d/link.txt'").is("denied");
+}
+
+#[test]
+fn undo_does_not_pass_over_a_change_that_cannot_be_undone() {
+    let (sshd, site, mut client) = connected("");
+    client.write("a", "x").is("ran");
+    let held = client.ssh(&format!("touch {}", sshd.data("f")));
+    site.approve(&mut client, &held).is("ran");
+    site.undo().fails().has("Step 2 cannot be undone").has("undo 1");
+    assert!(site.exists("a"));
+    site.cli(&["undo", "--yes", "--run", &site.run_id()]).ok().has("Step 2 cannot be undone").has("Undid step 1");
+}

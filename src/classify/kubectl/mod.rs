@@ -61,10 +61,18 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
+/// As for kubectl, `0644` is octal.
+pub fn yaml_options() -> serde_saphyr::Options {
+    serde_saphyr::options! { legacy_octal_numbers: true }
+}
+
 fn manifests(text: &str) -> Result<Vec<Subject>, String> {
-    let documents: Vec<Value> = serde_saphyr::from_multiple(text.trim_start_matches('\u{feff}')).map_err(|error| {
-        format!("`stdin` is not valid YAML or JSON: {}", error.to_string().lines().next().unwrap_or_default())
-    })?;
+    let documents: Vec<Value> =
+        serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), yaml_options()).map_err(
+            |error| {
+                format!("`stdin` is not valid YAML or JSON: {}", error.to_string().lines().next().unwrap_or_default())
+            },
+        )?;
     let items = |document: Value| match (
         document.get("kind").and_then(Value::as_str),
         document.get("items").and_then(Value::as_array),

@@ -80,7 +80,7 @@ impl Shell<'_> {
         {
             return;
         }
-        let is_known = !file.is_anything() && !(path.starts_with("/**") && !file.pattern.starts_with('/'));
+        let is_known = !file.is_anything() && (!path.starts_with("/**") || file.pattern.starts_with('/'));
         let hazard = if is_disk(&path) && verb == Verb::Change && if_vital.is_none() {
             Some(Hazard::OverwriteDisk)
         } else {

@@ -8,7 +8,7 @@ use super::words::names_a_secret;
 use crate::effect::{Hazard, Verb};
 
 /// The last part of a local URL that by convention only reports.
-const REPORTS: &str = " health healthz healthcheck health-check ready readyz readiness live livez liveness status metrics ping version info nginx_status server-status stub_status basic_status index.html";
+const REPORTS: &str = " health healthy healthz healthcheck health-check ready readyz readiness live livez liveness status metrics ping version info nginx_status server-status stub_status basic_status index.html";
 
 impl Shell<'_> {
     pub(super) fn inspect(&mut self, name: &str, arguments: &[Value], input: &Stream) -> Option<Stream> {
@@ -18,19 +18,26 @@ impl Shell<'_> {
             "jq" => self.jq(arguments),
             "tar" => self.tar(arguments),
             "curl" | "wget" | "fetch" => return Some(self.download(name, arguments)),
-            "ps" => {
-                let parsed = self.parse_as(name, arguments);
-                let shows_environment = |word: &Value| {
-                    word.as_str().is_some_and(|text| {
-                        text.contains('e') && text.len() < 8 && text.chars().all(|c| "aeuxwfjlvcmhrsSHT".contains(c))
-                    })
-                };
-                if parsed.is_some_and(|parsed| {
-                    parsed.operands.iter().any(shows_environment)
-                        || parsed.values("-o,-O,--format").any(|format| format.pattern.contains("environ"))
-                }) {
-                    self.hazard(Hazard::RevealSecret, "it prints the environment of processes");
+            "ps" => self.ps(arguments),
+            "kill" => {
+                return matches!(arguments, [flag, rest @ ..] if ["-0", "-l", "-L"].iter().any(|only| flag.is(only)) && rest.iter().all(Value::is_number)).then_some(Stream::Text);
+            }
+            "openssl" if arguments.first().is_some_and(|first| first.is("s_client")) => {
+                let is_silent = matches!(input, Stream::Literal(text) if ["", "q", "quit"].contains(&text.trim().to_lowercase().as_str()));
+                if !is_silent && *input != Stream::Empty {
+                    self.unknown("`openssl s_client` sends its input to the server");
                 }
+                return None;
+            }
+            "stat"
+                if matches!(arguments, [flag, format, ..] if flag.is("-c") && ["%Y", "%X", "%Z", "%s", "%u", "%g", "%i"].iter().any(|number| format.is(number)))
+                    && arguments.iter().skip(2).all(|file| !file.may_be_flag && !file.pattern.starts_with('-')) =>
+            {
+                return Some(Stream::Numbers);
+            }
+            "tr" if matches!(arguments, [flag, set] if (flag.is("-dc") || flag.is("-cd")) && (set.is("0-9") || set.is("[:digit:]"))) =>
+            {
+                return Some(Stream::Numbers);
             }
             "printenv"
                 if arguments.is_empty()
@@ -117,6 +124,35 @@ impl Shell<'_> {
             self.unknown(format!("the script for `{}` comes from an expansion", parsed.program.name));
         }
         (script, files)
+    }
+
+    /// In BSD syntax `e` shows the environment, and ps falls back on that syntax when dashed flags clash.
+    fn ps(&mut self, arguments: &[Value]) {
+        const VALUED: [char; 7] = ['o', 'O', 'k', 'p', 'U', 't', 'q'];
+        let Some(parsed) = self.parse_as("ps", arguments) else { return };
+        let (mut is_value, mut shows) = (false, false);
+        for word in &parsed.operands {
+            let text = word.as_str().unwrap_or(if word.number || !word.loose { "" } else { "e" });
+            let letters = text.split(VALUED).next().unwrap_or_default();
+            shows |= !is_value && letters.contains('e');
+            is_value = !is_value && letters.len() + 1 == text.len();
+        }
+        let may_be_letters =
+            |value: &Value| value.as_str().is_some_and(|text| text.chars().all(|c| "aeuxwfjlvcmh".contains(c)));
+        let in_clusters = arguments.iter().filter_map(|word| word.as_str()?.strip_prefix("-"));
+        let has_e = parsed.has("-e")
+            || in_clusters.into_iter().any(|word| word.contains('e') && may_be_letters(&Value::known(word)));
+        let clashes = parsed.has("-x,-u,-g,-s") || (parsed.has("-f,-l,-j") && parsed.has("-o,-O"));
+        if shows
+            || parsed.values("-o,-O,--format").chain(&parsed.operands).any(|format| format.pattern.contains("environ"))
+        {
+            self.hazard(Hazard::RevealSecret, "it prints the environment of processes");
+        } else if has_e && clashes {
+            self.hazard(
+                Hazard::MayRevealSecret,
+                "with these flags, `e` can print the environment; use -A in its place",
+            );
+        }
     }
 
     fn sed(&mut self, arguments: &[Value]) {
@@ -230,6 +266,10 @@ impl Shell<'_> {
         let is_local_report = |url: &Value| {
             let address = url.as_str().unwrap_or_default();
             let address = address.strip_prefix("http://").or(address.strip_prefix("https://")).unwrap_or(address);
+            let address = ["?pretty", "?pretty=true", "?verbose", "?auto"]
+                .iter()
+                .find_map(|query| address.strip_suffix(query))
+                .unwrap_or(address);
             let (authority, path) = address.split_once('/').unwrap_or((address, ""));
             let port = ["localhost", "127.0.0.1", "[::1]"].iter().find_map(|host| authority.strip_prefix(host));
             let last = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
@@ -245,6 +285,12 @@ impl Shell<'_> {
                     && !parsed.values("-w,--write-out").any(|format| {
                         format.as_str().is_none_or(|text| text.starts_with('@') || text.contains("%output"))
                     }) => {}
+            None if name == "wget"
+                && arguments.split_last().is_some_and(|(url, flags)| {
+                    let flags = flags.iter().map(|flag| flag.as_str().unwrap_or("?")).collect::<Vec<_>>().join(" ");
+                    is_local_report(url)
+                        && ["-qO-", "-qO -", "-q -O -", "-q -O-", "-O-", "-O -"].contains(&flags.as_str())
+                }) => {}
             None if matches!(arguments, [only] if only.is("--version")) => {}
             _ => drop(self.unknown(format!("`{name}` sends a request, which can change things or carry data away"))),
         }

@@ -37,6 +37,8 @@ pub struct Analysis {
     pub effects: Vec<Effect>,
     /// It prints lines after the names of the files that they come from, and some of those may be secret.
     pub prints_found_lines: bool,
+    /// A recursive read of it goes through links.
+    pub follows_links: bool,
 }
 
 /// What the shell remembers between commands.
@@ -60,6 +62,7 @@ struct Shell<'a> {
     depth: usize,
     fuel: usize,
     prints_found_lines: bool,
+    follows_links: bool,
 }
 
 pub fn classify(command: &str, options: Options<'_>) -> Analysis {
@@ -83,6 +86,7 @@ fn analyse(options: Options<'_>, judge: impl FnOnce(&mut Shell<'_>) -> Stream) -
         depth: 0,
         fuel: FUEL,
         prints_found_lines: false,
+        follows_links: false,
     };
     judge(&mut shell);
     if shell.effects.is_empty() {
@@ -92,7 +96,11 @@ fn analyse(options: Options<'_>, judge: impl FnOnce(&mut Shell<'_>) -> Stream) -
     shell.effects.retain(|effect| {
         seen.insert((effect.verb, effect.deep, effect.hazard, effect.to_string(), effect.commands.clone()))
     });
-    Analysis { effects: shell.effects, prints_found_lines: shell.prints_found_lines }
+    Analysis {
+        effects: shell.effects,
+        prints_found_lines: shell.prints_found_lines,
+        follows_links: shell.follows_links,
+    }
 }
 
 impl Shell<'_> {

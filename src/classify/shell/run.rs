@@ -192,6 +192,7 @@ impl Shell<'_> {
                 self.reads(file);
             }
         }
+        self.follows_links |= parsed.has("-R,--dereference-recursive,-L,--follow");
         self.prints_found_lines |= deep || files.iter().any(|file| file.text.is_none());
         if folders.is_empty() || !named { Stream::Text } else { Stream::Found(folders) }
     }

@@ -377,7 +377,11 @@ impl Shell<'_> {
                 if !reads && *descriptor != Some(0) {
                     return;
                 }
-                (descriptor, if paths.iter().any(|path| path.downloaded) { Stream::Download } else { Stream::Text })
+                match paths.as_slice() {
+                    [only] if only.is("/dev/null") => (descriptor, Stream::Literal(String::new())),
+                    _ if paths.iter().any(|path| path.downloaded) => (descriptor, Stream::Download),
+                    _ => (descriptor, Stream::Text),
+                }
             }
         };
         if descriptor.is_none_or(|descriptor| descriptor == 0) {

@@ -155,7 +155,7 @@ impl Program {
                 None if word.may_be_flag
                     && !flags_end
                     && !program.has("inert")
-                    && !(program.has("globs") && !word.is_anything()) =>
+                    && (!program.has("globs") || word.is_anything()) =>
                 {
                     parsed.open_flag(word)?
                 }
@@ -170,7 +170,7 @@ impl Program {
                     parsed.program = inner;
                 }
                 _ => {
-                    flags_end |= program.takes == Takes::Command;
+                    flags_end |= program.takes == Takes::Command || program.has("ordered");
                     parsed.operands.push(word.clone());
                 }
             }
@@ -261,6 +261,16 @@ impl Parsed {
             Arity::Value(_) | Arity::File => attached.map(Value::known).or_else(|| words.next().cloned()),
         };
         if let Some(value) = &value {
+            // Where some version lets the value be left out, this word is a flag of its own.
+            if attached.is_none()
+                && !(program.has("inert") || program.takes == Takes::Search || flag.starts_with("--sort"))
+                && value
+                    .as_str()
+                    .and_then(|text| text.strip_prefix('-'))
+                    .is_some_and(|rest| rest.trim_start_matches('-').starts_with(char::is_alphabetic))
+            {
+                return Err(format!("the value of `{} {flag}` looks like a flag; join it to its flag", program.name));
+            }
             if value.many
                 && !program.has("inert")
                 && (value.may_be_flag || program.takes != Takes::Words || program.setting("max").is_some())
@@ -307,6 +317,9 @@ impl Parsed {
             program.setting("needs").filter(|_| program.takes != Takes::Subcommand && !self.uses("needs") && !only_help)
         {
             return Err(format!("`{name}` only reads with one of {needed}"));
+        }
+        if self.uses("acts") && !self.uses("piped") {
+            return Err(format!("`{name}` writes files with these flags"));
         }
         let odd = |operand: &&Value| {
             program.setting("like").is_some_and(|like| !fits(like, operand))

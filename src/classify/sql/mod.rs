@@ -73,10 +73,16 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
     let mut parts = lex::statements(&tokens);
     let starts = |part: &[Token], words: &str| part.first().is_some_and(|first| first.is_any(words));
     let is_bare = |part: &[Token]| part.iter().skip(1).all(|token| token.is_any("transaction work"));
+    let only_reads = |opening: &[Token], inner: &[&[Token]]| {
+        opening.iter().skip(1).all(|token| token.is_any("transaction work read only"))
+            && inner
+                .iter()
+                .all(|part| Statement::new(&sql, part).assumed_effects(None).iter().all(|effect| !effect.changes()))
+    };
     // A call is one transaction anyway.
-    if let [first, .., last] = parts.as_slice()
+    if let [first, inner @ .., last] = parts.as_slice()
         && starts(first, "begin start")
-        && is_bare(first)
+        && (is_bare(first) || only_reads(first, inner))
         && starts(last, "commit end")
         && is_bare(last)
     {

@@ -62,6 +62,10 @@ fn rebuilt(tokens: &[Token]) -> String {
                 skip = if before("current no") { 2 } else { 1 };
                 continue;
             }
+            Kind::Punctuation if token.is(".") && after(")") && before("*") => {
+                skip = 1;
+                continue;
+            }
             Kind::Word if token.is("overlaps") && after(")") => "=".into(),
             Kind::Word if token.is("isnull") && !before("(") => "is null".into(),
             // The functions behind operators are looked up in the catalog, so any one stands for another.

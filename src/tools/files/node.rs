@@ -52,6 +52,7 @@ pub fn kind(status: &Stat) -> FileType {
     FileType::from_raw_mode(status.st_mode)
 }
 
+#[allow(clippy::unnecessary_cast, reason = "a mode has 16 bits on macOS")]
 pub fn mode(status: &Stat) -> u32 {
     Mode::from_raw_mode(status.st_mode).bits() as u32
 }

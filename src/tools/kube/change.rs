@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 
 use super::api::{Answer, Call, JSON};
 use super::discovery::Scope;
+use super::dropped::{replacing, without_dropped};
 use super::edits::{Edit, JSON_PATCH};
 use super::format::Format;
 use super::live::Live;
@@ -154,6 +155,23 @@ impl Live {
 
     /// Sends one change, on condition that the object is still the version in `before`.
     async fn send(&self, change: &Change, dry: bool, context: &Context) -> Result<Answer, Fault> {
+        match (&change.edit, &change.before) {
+            (Edit::Apply(manifest), Some(before))
+                if !self.command().is_on("server-side") && without_dropped(before, before, manifest) != *before =>
+            {
+                let merged = self.send_edit(change, true, context).await?;
+                if merged.status != 200 {
+                    return Ok(merged);
+                }
+                let steps = replacing(before, &without_dropped(&merged.json()?, before, manifest));
+                self.send_edit(&Change { edit: Edit::Patch(JSON_PATCH, steps, ""), ..change.clone() }, dry, context)
+                    .await
+            }
+            _ => self.send_edit(change, dry, context).await,
+        }
+    }
+
+    async fn send_edit(&self, change: &Change, dry: bool, context: &Context) -> Result<Answer, Fault> {
         let (path, known) =
             (change.scope.path(), |field: &str| change.before.as_ref().map(|before| text(before, field).to_owned()));
         let with = |body: &Value, more: Value| {
@@ -224,7 +242,10 @@ impl Live {
             match (answer.status, &change.before) {
                 (429, _) if !dry && tokio::time::Instant::now() < deadline => {
                     context
-                        .unless_stopped(async { Ok(tokio::time::sleep(std::time::Duration::from_secs(1)).await) })
+                        .unless_stopped(async {
+                            tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+                            Ok(())
+                        })
                         .await?
                 }
                 (404 | 409, Some(before)) if conflicts < 5 => {

@@ -172,7 +172,8 @@ impl Live {
 
     fn patch(&self, scope: &Scope) -> Result<Edit, Fault> {
         let Some(given) = self.command().value("patch") else { return invalid("`patch` needs -p with the patch") };
-        let body: Value = serde_saphyr::from_str(given).or_else(|_| invalid("the patch is not valid JSON or YAML"))?;
+        let body: Value = serde_saphyr::from_str_with_options(given, crate::classify::kubectl::yaml_options())
+            .or_else(|_| invalid("the patch is not valid JSON or YAML"))?;
         // The other operations could copy or probe a value that is masked.
         if scope.kind.is("secrets")
             && items(&body, "").iter().any(|step| !["add", "replace", "remove"].contains(&text(step, "/op")))

@@ -5,6 +5,7 @@ mod api;
 mod change;
 mod describe;
 mod discovery;
+mod dropped;
 mod edits;
 mod format;
 mod get;

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
+use super::view::View;
 use crate::effect::Verb;
 use crate::gate::{Context, Fault};
 use crate::store::{FORMAT, read_json, sha256, write_json};
@@ -69,6 +70,8 @@ struct Harvest<'a> {
     index: usize,
     upper: &'a Path,
     started: jiff::Timestamp,
+    view: &'a View,
+    left_out: &'a mut Vec<String>,
     context: &'a Context,
     ledger: Ledger,
     found: Vec<Staged>,
@@ -92,6 +95,8 @@ pub fn harvest(
     root: &Arc<Root>,
     upper: &Path,
     started: jiff::Timestamp,
+    view: &View,
+    left_out: &mut Vec<String>,
     context: &Context,
 ) -> Result<Vec<Staged>, Fault> {
     if fs::read_dir(upper)?.next().is_none() {
@@ -101,6 +106,8 @@ pub fn harvest(
         index,
         upper,
         started,
+        view,
+        left_out,
         context,
         ledger: Ledger::load(&context.setup.state_dir, root),
         found: Vec::new(),
@@ -193,6 +200,10 @@ impl Harvest<'_> {
     fn entry(&mut self, place: &Place, upper: &Path, level: &Level) -> Result<(), Fault> {
         let (new, mut old) = (upper.symlink_metadata()?, node::status(place)?);
         let (kind, mode) = (new.file_type(), new.mode() & 0o777);
+        if kind.is_file() && self.view.is_stand_in(upper, new.len()) {
+            self.left_out.push(place.to_string());
+            return Ok(());
+        }
         let is_gone = kind.is_char_device() || kind.is_fifo() || kind.is_socket();
         if old.is_some_and(|old| is_gone || node::kind(&old).is_dir() != kind.is_dir()) {
             self.delete(place, level)?;

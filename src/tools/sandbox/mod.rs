@@ -244,7 +244,7 @@ impl Action for Run {
                 context.setup.redactor().mask(text).into_owned()
             })
         };
-        let output = match &finished.ending {
+        let mut output = match &finished.ending {
             Ok(status) if ability.overlay => show(&format!("exit status {status}")),
             Ok(status) => show(&format!("exit status {status}; {READ_ONLY}")),
             Err(limit) => {
@@ -254,13 +254,20 @@ impl Action for Run {
             }
         };
         let (changes, scratch) = blocking(move || {
+            let mut left_out = Vec::new();
             let staged = workspace
                 .roots
                 .iter()
                 .enumerate()
-                .map(|(index, root)| harvest::harvest(index, root, &scratch.upper(index), started, &context))
+                .map(|(index, root)| {
+                    harvest::harvest(index, root, &scratch.upper(index), started, &view, &mut left_out, &context)
+                })
                 .collect::<Result<Vec<_>, _>>();
             let staged = staged.map_err(|fault| Fault::Failed(format!("{fault}\n{output}")))?.concat();
+            for name in left_out.iter().take(20) {
+                output +=
+                    &format!("\n[{name} is left out: it would be a copy of a hidden file, which stays where it is]");
+            }
             Ok((
                 Changes {
                     scratch: scratch.path.clone(),

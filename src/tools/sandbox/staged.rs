@@ -94,7 +94,11 @@ impl Changes {
             .filter(|(_, files)| *files > 0)
             .map(|(verb, files)| format!("{verb}s {}", count(*files, "file")))
             .collect();
-        if parts.is_empty() { "changes only folders or ignored build output".into() } else { parts.join(", ") }
+        match self.staged.iter().filter(|staged| staged.verb == Verb::Delete).count() {
+            _ if !parts.is_empty() => parts.join(", "),
+            0 => "changes only folders or ignored build output".into(),
+            folders => format!("deletes {}", count(folders, "empty folder")),
+        }
     }
 
     pub fn preview(&self, workspace: &Workspace, context: &Context) -> Result<Preview, Fault> {

@@ -1,8 +1,8 @@
 //! What a command gets to see: its folders, the files that are hidden in them, and its environment.
 
+use std::cell::LazyCell;
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
@@ -10,12 +10,19 @@ use rustix::fs::FileType;
 
 use super::scratch::Scratch;
 use crate::gate::{Context, Fault};
-use crate::tools::files::walk::{Ignores, Walk};
+use crate::tools::files::walk::Walk;
 use crate::tools::files::workspace::{Root, Workspace};
 
 /// Where halfhalt's own files appear in a sandbox.
 pub const OWN: &str = "/.halfhalt";
 const MOST_HIDDEN: usize = 2000;
+/// What stands in for a hidden file. In most formats it is a comment.
+const NOTICE: &str = "# halfhalt hides this file from the sandbox.\n";
+const LARGEST_STAND_IN: u64 = 1_000_000;
+
+fn stand_in(size: u64) -> Vec<u8> {
+    NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size as usize).collect()
+}
 
 pub struct View {
     pub roots: Vec<Arc<Root>>,
@@ -23,6 +30,8 @@ pub struct View {
     /// Each a stand-in, and the path that it covers.
     pub covers: Vec<(PathBuf, PathBuf)>,
     pub environment: BTreeMap<String, String>,
+    /// The sizes of the stand-ins.
+    sizes: Vec<u64>,
 }
 
 /// The user's name for commits. The rest of their git configuration may hold credentials.
@@ -54,9 +63,10 @@ impl View {
         };
         let toolchains = policy.sandbox.read_only.iter().map(open).collect::<Result<Vec<_>, _>>()?;
         let own = scratch.path.join("own");
-        let [empty, closed, folder] = ["empty", "closed", "folder"].map(|name| own.join(name));
+        let [notice, folder] = ["notice", "folder"].map(|name| own.join(name));
         fs::create_dir_all(&folder)?;
-        let (mut covers, mut excluded) = (Vec::new(), String::new());
+        let (mut covers, mut excluded, mut attributes) = (Vec::new(), String::new(), String::new());
+        let mut sizes = vec![NOTICE.len() as u64];
         // A toolchain is large, and keeps its credentials near the top.
         for (root, depth) in
             workspace.roots.iter().map(|root| (root, usize::MAX)).chain(toolchains.iter().map(|root| (root, 1)))
@@ -73,26 +83,25 @@ impl View {
                 !hides
             });
             context.check_stop()?;
+            let index = LazyCell::new(|| fs::read(root.path.join(".git/index")).unwrap_or_default());
+            let is_tracked = |path: &Path| memchr::memmem::find(&index, path.as_os_str().as_encoded_bytes()).is_some();
             for (place, is_folder) in found?.into_iter().flatten() {
-                // An empty `.env` upsets fewer programs, but git must not take a tracked file for emptied.
-                let is_untracked = || {
-                    Ignores::hiding(&place, false).is_some()
-                        && !fs::read(root.path.join(".git/index")).is_ok_and(|index| {
-                            memchr::memmem::find(&index, place.path.as_os_str().as_encoded_bytes()).is_some()
-                        })
-                };
-                covers.push((
-                    if is_folder {
-                        &folder
-                    } else if is_untracked() {
-                        &empty
-                    } else {
-                        &closed
+                let pattern = format!("/{}", crate::effect::escape_glob(&place.path.to_string_lossy()));
+                let cover = match place.absolute().symlink_metadata() {
+                    _ if is_folder => folder.clone(),
+                    // git takes a tracked file for unchanged if its size, mode and filtered content are.
+                    Ok(real) if real.is_file() && real.len() < LARGEST_STAND_IN && is_tracked(&place.path) => {
+                        let cover = own.join(format!("tracked-{}", covers.len()));
+                        fs::write(&cover, stand_in(real.len()))?;
+                        fs::set_permissions(&cover, real.permissions())?;
+                        sizes.push(real.len());
+                        attributes += &format!("{} filter=hidden\n", pattern.replace(' ', "[[:space:]]"));
+                        cover
                     }
-                    .clone(),
-                    place.absolute(),
-                ));
-                excluded += &format!("/{}\n", crate::effect::escape_glob(&place.path.to_string_lossy()));
+                    _ => notice.clone(),
+                };
+                covers.push((cover, place.absolute()));
+                excluded += &format!("{pattern}\n");
             }
         }
         let is_mounted =
@@ -108,7 +117,7 @@ impl View {
             })
             .collect();
         covers.extend(
-            protected.into_iter().map(|path| (if path.is_dir() { &folder } else { &closed }.clone(), path.to_owned())),
+            protected.into_iter().map(|path| (if path.is_dir() { &folder } else { &notice }.clone(), path.to_owned())),
         );
         if covers.len() > MOST_HIDDEN {
             return Err(Fault::Failed(format!(
@@ -116,15 +125,17 @@ impl View {
             )));
         }
         let git = format!(
-            "[user]\n{}[safe]\ndirectory = *\n[gc]\nauto = 0\n[maintenance]\nauto = false\n[diff]\nautoRefreshIndex = false\n[add]\nignoreErrors = true\n[core]\nexcludesFile = {OWN}/exclude\n",
+            "[user]\n{}[safe]\ndirectory = *\n[gc]\nauto = 0\n[maintenance]\nauto = false\n[diff]\nautoRefreshIndex = false\n[add]\nignoreErrors = true\n[core]\nexcludesFile = {OWN}/exclude\nattributesFile = {OWN}/attributes\n[filter \"hidden\"]\nclean = \"if test -w %f; then cat; else git cat-file blob :%f; fi\"\n",
             *IDENTITY
         );
-        for (path, content) in
-            [(own.join("gitconfig"), git.as_str()), (own.join("exclude"), &excluded), (empty, ""), (closed.clone(), "")]
-        {
+        for (path, content) in [
+            (own.join("gitconfig"), git.as_str()),
+            (own.join("exclude"), &excluded),
+            (own.join("attributes"), &attributes),
+            (notice, NOTICE),
+        ] {
             fs::write(path, content)?;
         }
-        fs::set_permissions(closed, fs::Permissions::from_mode(0o0))?;
         let mut programs: Vec<String> = toolchains
             .iter()
             .map(|root| root.path.join("bin"))
@@ -167,6 +178,12 @@ impl View {
             toolchains: toolchains.iter().map(|root| root.path.clone()).collect(),
             covers,
             environment,
+            sizes,
         })
+    }
+
+    /// Whether a command made this file by copying a hidden one, so that it lacks what its name promises.
+    pub fn is_stand_in(&self, path: &Path, size: u64) -> bool {
+        size > 2 && self.sizes.contains(&size) && fs::read(path).is_ok_and(|content| content == stand_in(size))
     }
 }

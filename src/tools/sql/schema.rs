@@ -118,8 +118,8 @@ impl Schema {
     pub async fn reach(&mut self, lease: &Lease, oid: u64, fate: Fate) -> Result<Vec<(u64, Fate)>, Fault> {
         let (mut reached, mut done) = (vec![(oid, fate)], 0);
         while let Some((oid, fate)) = reached.get(done).cloned() {
-            if !self.0.contains_key(&oid) {
-                self.0.insert(oid, load(lease, oid).await?);
+            if let std::collections::btree_map::Entry::Vacant(place) = self.0.entry(oid) {
+                place.insert(load(lease, oid).await?);
             }
             for reference in &self.table(oid)?.references {
                 reached.extend(

@@ -16,6 +16,18 @@ const LOCATE: &str = r#"case $1 in "~"/*) f=$HOME/${1#??};; /*) f=$1;; *) f=$PWD
 while [ ! -e "$f" ] && [ ! -L "$f" ] && [ -n "$f" ]; do rest=/${f##*/}$rest; f=${f%/*}; missing=$((missing + 1)); done
 real=$(readlink -f -- "${f:-/}") && printf 'halfhalt:%s:%s' "$missing" "${real%/}$rest""#;
 
+/// Prints the number of each pattern that passes through a link, and where it leads. Only a link costs a process.
+const LINKS: &str = r#"IFS= n=0; printf 'halfhalt:'
+for p do
+  deep=${p%%:*} p=${p#*:}; case $p in "~"*) p=.${p#?}; cd;; esac
+  for f in $p; do
+    a=$f; while [ ! -L "$a" ] && [ "$a" != "${a%/*}" ]; do a=${a%/*}; done
+    if [ -L "$a" ]; then printf '\n:%s\n' $n; readlink -f -- "$f"; fi
+    if [ -n "$deep" ]; then printf '\n:%s\n' $n; find -L "$f" -xtype l -exec readlink -f {} +; fi
+  done 2>/dev/null
+  n=$((n + 1))
+done"#;
+
 const LOAD: &str = r#"[ -e "$1" ] || exit 44; [ -f "$1" ] && [ "$(readlink -f -- "$1")" = "$1" ] || exit 45; printf 'halfhalt:' && exec head -c "$2" -- "$1""#;
 
 /// The copy that takes the new content has the owner and mode of the old. Where it cannot, the file is written in place.
@@ -87,6 +99,23 @@ pub async fn locate<R: Remote + ?Sized>(remote: &R, path: &str, context: &Contex
         .filter(|(_, real)| real.starts_with('/') && !real.split('/').any(|name| name == ".."));
     let (missing, real) = found.ok_or_else(|| Fault::Invalid(format!("`{path}` does not lead to a file")))?;
     Ok(Location { path: real.into(), missing_folders: missing.parse().unwrap_or(0) })
+}
+
+pub async fn links<R: Remote + ?Sized>(
+    remote: &R,
+    patterns: &[(&str, bool)],
+    context: &Context,
+) -> Result<Vec<(usize, String)>, Fault> {
+    let words: Vec<_> =
+        patterns.iter().map(|(pattern, deep)| format!("{}:{pattern}", if *deep { "deep" } else { "" })).collect();
+    let words: Vec<_> = words.iter().map(String::as_str).collect();
+    let (_, ran) = script(remote, LINKS, &words, Job { keep: LARGEST, ..Job::default() }, context).await?;
+    let (mut links, mut number) = (Vec::new(), 0);
+    for line in String::from_utf8_lossy(printed(&ran)).lines() {
+        number = line.strip_prefix(':').and_then(|digits| digits.parse().ok()).unwrap_or(number);
+        links.extend(line.starts_with('/').then(|| (number, line.to_owned())));
+    }
+    Ok(links)
 }
 
 pub async fn load<R: Remote + ?Sized>(remote: &R, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {

@@ -3,6 +3,7 @@
 mod config;
 mod connect;
 pub mod file;
+mod guarded;
 mod known_hosts;
 mod live;
 
@@ -18,8 +19,8 @@ use crate::classify::shell::{self, Program, Takes};
 use crate::effect::text::{one_line, shorten};
 use crate::effect::{Class, Effect, Resource, escape_glob};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, MASK, Output, Permit, Plan, Preview,
-    Spec, choose, typed,
+    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec,
+    choose, typed,
 };
 use crate::policy::file::Operands;
 use crate::policy::{Decision, Policy};
@@ -41,6 +42,11 @@ pub trait Remote: Send + Sync {
 
     async fn locate(&self, path: &str, context: &Context) -> Result<file::Location, Fault> {
         file::locate(self, path, context).await
+    }
+
+    /// Where the paths that fit each pattern lead through links, by the pattern's place. With `true`, those under it too.
+    async fn links(&self, patterns: &[(&str, bool)], context: &Context) -> Result<Vec<(usize, String)>, Fault> {
+        file::links(self, patterns, context).await
     }
 
     async fn load(&self, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
@@ -200,6 +206,7 @@ impl Backend for Ssh {
             job,
             effects: analysis.effects.clone(),
             prints_found_lines: analysis.prints_found_lines,
+            follows_links: analysis.follows_links,
         };
         Ok(Plan { target: Some(name.clone()), summary: command, effects: analysis.effects, action: Box::new(action) })
     }
@@ -245,39 +252,7 @@ struct Exec {
     job: Job,
     effects: Vec<Effect>,
     prints_found_lines: bool,
-}
-
-impl Exec {
-    /// Hides what a recursive search printed from a file that the policy guards.
-    fn mask_found_lines(&self, text: &str, context: &Context) -> String {
-        let sieve = context.sieve(Some(&self.host.name));
-        let is_guarded = |name: &str| {
-            let name = name.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit());
-            let effect = || {
-                Effect::read(Resource::HostPath {
-                    target: self.host.name.clone(),
-                    path: shell::normal_path("/.", &escape_glob(name)),
-                })
-            };
-            sieve.passes_path(name.as_ref()) && {
-                context.saw(Some(&self.host.name), &effect());
-                !context.may_read(&effect())
-            }
-        };
-        let mask_line = |line: &str| {
-            // A context line has a dash after the name, which may hold dashes itself.
-            let start = crate::effect::text::cut(line, 1000);
-            let first_colon = start.find([':', '\0']).unwrap_or(start.len());
-            let mut ends = start
-                .match_indices(['-', ':', '\0'])
-                .map(|(at, _)| at)
-                .filter(|at| *at <= first_colon || !start.split_at(*at).0.contains(' '))
-                .take(30);
-            ends.find(|end| is_guarded(line.split_at(*end).0))
-                .map_or_else(|| line.to_owned(), |end| format!("{}:{MASK}\n", line.split_at(end).0))
-        };
-        text.split_inclusive('\n').map(mask_line).collect()
-    }
+    follows_links: bool,
 }
 
 /// Each command of a line with its effects, and which of them ask.
@@ -321,6 +296,10 @@ impl Action for Exec {
             effects.push(effect.clone());
             self.effects.push(effect);
             self.job.changes = true;
+        } else {
+            let linked = guarded::behind_links(&self.host, effects, self.follows_links, context).await?;
+            self.effects.extend(linked.iter().filter(|effect| !context.may_read(effect)).cloned());
+            effects.extend(linked);
         }
         account.add_spellings(effects);
         Ok(())
@@ -341,7 +320,7 @@ impl Action for Exec {
         let ran = self.host.remote.run(&self.job, context).await?;
         let mask = |text: &str| {
             let text = mask_output(text, context.setup.redactor());
-            if self.prints_found_lines { self.mask_found_lines(&text, context) } else { text }
+            guarded::mask(&text, &self.host.name, self.prints_found_lines, context)
         };
         let show = |ending: &str| report(&ran.stdout, &ran.stderr, ending, context.room(), &mask);
         let errors = String::from_utf8_lossy(&ran.stderr.head);
