@@ -71,6 +71,7 @@ impl Server {
         &self,
         gate: &Gate,
         call: &Call,
+        mut begun: Option<futures_util::future::BoxFuture<'static, Reply>>,
         request: &CallToolRequestParams,
         context: &RequestContext<RoleServer>,
     ) -> Result<Reply, InputRequiredResult> {
@@ -101,7 +102,10 @@ impl Server {
                 cancel: call.cancel.clone(),
                 ..Call::new(&call.tool, [("id".to_owned(), id.as_str().into())].into_iter().collect())
             });
-            let mut reply = gate.call(renamed.as_ref().unwrap_or(call)).await;
+            let mut reply = match begun.take() {
+                Some(reply) => reply.await,
+                None => Box::pin(gate.call(renamed.as_ref().unwrap_or(call))).await,
+            };
             if reply.outcome != Outcome::Ran {
                 super::notify::tell(gate, &reply);
             }
@@ -114,7 +118,11 @@ impl Server {
                     &Person { name: "the scenario".into(), via: "script", is_operator: true },
                     None,
                 );
-                return Ok(if given.is_ok() && answer != Answer::NoAnswer { gate.call(call).await } else { reply });
+                return Ok(if given.is_ok() && answer != Answer::NoAnswer {
+                    Box::pin(gate.call(call)).await
+                } else {
+                    reply
+                });
             }
             let is_trusted = !self.is_remote || gate.setup.policy.approval.trust_http_dialog;
             let Some(question) =

@@ -2,6 +2,7 @@
 
 pub mod client;
 mod dialog;
+mod direct;
 pub mod http;
 pub mod listing;
 mod notify;
@@ -19,10 +20,11 @@ use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use serde_json::json;
 
-use crate::effect::Outcome;
+use crate::effect::{Class, Outcome};
 use crate::gate::{Call, Gate, Reply};
 use crate::store::Store;
 use crate::tools::reload::Current;
+use direct::{Begun, Handed};
 
 const PROGRESS: Duration = Duration::from_secs(2);
 const INSTRUCTIONS: &str = "Every call passes a gate. Reads run at once; risky calls wait for a person. Give each call a one-line `why`. \
@@ -53,15 +55,14 @@ impl Server {
         Self { setups, store, agent: agent.into(), is_remote: false, observer: None, scripted_answer: None }
     }
 
-    fn gate(&self, context: &RequestContext<RoleServer>) -> Gate {
-        let (setup, is_new) = self.setups.get();
-        if is_new
-            && context.protocol_version().is_none_or(|version| version < rmcp::model::ProtocolVersion::V_2026_07_28)
-        {
-            let peer = context.peer.clone();
-            tokio::spawn(async move { peer.notify_tool_list_changed().await });
-        }
-        Gate { setup, store: self.store.clone(), agent: self.agent.clone() }
+    fn begin(&self, call: Call) -> Begun {
+        let (setup, has_new_policy) = self.setups.get();
+        let gate = Gate { setup, store: self.store.clone(), agent: self.agent.clone() };
+        Begun { gate, has_new_policy, call: Arc::new(call), reply: None }
+    }
+
+    fn observe(&self, reply: &Reply) {
+        self.observer.iter().for_each(|observer| observer(reply));
     }
 }
 
@@ -120,10 +121,23 @@ impl ServerHandler for Server {
         mut request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let gate = self.gate(&context);
-        let mut call = Call::new(&request.name, request.arguments.take().unwrap_or_default());
-        call.cancel = context.ct.clone();
-        call.informed = context.extensions.get::<Informed>().map_or(call.informed, |informed| informed.0);
+        let handed = context.extensions.get::<Handed>().and_then(|handed| handed.0.lock().take());
+        let Begun { gate, has_new_policy, call, reply } = handed.unwrap_or_else(|| {
+            let call = Call::new(&request.name, request.arguments.take().unwrap_or_default());
+            let informed = context.extensions.get::<Informed>().map_or(call.informed, |informed| informed.0);
+            self.begin(Call { informed, cancel: context.ct.clone(), ..call })
+        });
+        if has_new_policy
+            && context.protocol_version().is_none_or(|version| version < rmcp::model::ProtocolVersion::V_2026_07_28)
+        {
+            let peer = context.peer.clone();
+            tokio::spawn(async move { peer.notify_tool_list_changed().await });
+        }
+        let cancel = async {
+            context.ct.cancelled().await;
+            call.cancel.cancel();
+            std::future::pending().await
+        };
         // Some hosts give up on a call that stays silent.
         let progress = async {
             for tick in 1_u32.. {
@@ -141,28 +155,40 @@ impl ServerHandler for Server {
         };
         let answer = tokio::select! {
             biased;
-            answer = self.converse(&gate, &call, &request, &context) => answer,
+            never = cancel => never,
+            answer = Box::pin(self.converse(&gate, &call, reply, &request, &context)) => answer,
             never = progress => never,
         };
         Ok(answer.map_or_else(CallToolResponse::InputRequired, |reply| {
-            self.observer.iter().for_each(|observer| observer(&reply));
+            self.observe(&reply);
             CallToolResponse::Complete(result(reply))
         }))
     }
 }
 
+#[derive(serde::Serialize)]
+struct Verdict<'a> {
+    class: Class,
+    outcome: Outcome,
+    rule: &'a str,
+    steps_left: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<&'a str>,
+}
+
+impl<'a> Verdict<'a> {
+    fn of(reply: &'a Reply) -> Self {
+        let Reply { class, outcome, steps_left, .. } = *reply;
+        Self { class, outcome, rule: &reply.rule, steps_left, id: reply.id.as_deref() }
+    }
+}
+
 fn result(reply: Reply) -> CallToolResult {
+    let verdict = json!(Verdict::of(&reply));
     let content = vec![match reply.output.image {
         Some((media_type, data)) => ContentBlock::image(data, media_type),
         None => ContentBlock::text(reply.output.text),
     }];
-    let mut verdict =
-        json!({"class": reply.class, "outcome": reply.outcome, "rule": reply.rule, "steps_left": reply.steps_left});
-    verdict
-        .as_object_mut()
-        .into_iter()
-        .zip(reply.id)
-        .for_each(|(fields, id)| drop(fields.insert("id".into(), id.into())));
     let mut result =
         if reply.outcome == Outcome::Ran { CallToolResult::success(content) } else { CallToolResult::error(content) };
     result.meta = Some(MetaObject([("halfhalt/verdict".to_owned(), verdict)].into_iter().collect()));

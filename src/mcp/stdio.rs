@@ -6,16 +6,17 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
-use rmcp::model::{CallToolRequest, CallToolRequestParams, ClientRequest, JsonRpcMessage, RequestId, ServerResult};
+use futures_util::FutureExt;
+use rmcp::model::{JsonRpcMessage, ServerResult};
 use rmcp::service::{RxJsonRpcMessage, TxJsonRpcMessage};
 use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
-use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
+use super::direct::{self, Taken};
 use super::{Informed, Server};
 use crate::store::now;
 
@@ -24,6 +25,8 @@ pub const LONGEST_MESSAGE: usize = 40_000_000;
 type Writer = Arc<tokio::sync::Mutex<Box<dyn AsyncWrite + Unpin + Send>>>;
 
 struct Lines {
+    server: Server,
+    is_initialized: bool,
     reader: Box<dyn AsyncRead + Unpin + Send>,
     writer: Writer,
     /// The input again, to ask how much of it is waiting.
@@ -41,32 +44,7 @@ struct Lines {
     gone: CancellationToken,
 }
 
-/// The usual call, which is worth parsing in one pass.
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PlainCall<'a> {
-    jsonrpc: &'a str,
-    id: RequestId,
-    method: &'a str,
-    params: PlainParams,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct PlainParams {
-    name: String,
-    arguments: serde_json::Map<String, Value>,
-}
-
 fn parse(line: &[u8]) -> Result<RxJsonRpcMessage<RoleServer>, Option<Value>> {
-    if let Ok(PlainCall { jsonrpc: "2.0", id, method: "tools/call", params }) = serde_json::from_slice(line) {
-        return Ok(JsonRpcMessage::request(
-            ClientRequest::CallToolRequest(CallToolRequest::new(
-                CallToolRequestParams::new(params.name).with_arguments(params.arguments),
-            )),
-            id,
-        ));
-    }
     serde_json::from_slice(line).map_err(|_| match serde_json::from_slice::<Value>(line) {
         Err(error) => Some(complaint(
             &Value::Null,
@@ -97,10 +75,15 @@ async fn write(writer: Writer, line: serde_json::Result<Vec<u8>>) -> io::Result<
 }
 
 impl Lines {
+    fn answer(&self, line: serde_json::Result<Vec<u8>>) {
+        let mut writing = write(self.writer.clone(), line).boxed();
+        if (&mut writing).now_or_never().is_none() {
+            tokio::spawn(writing);
+        }
+    }
+
     fn complain(&self, complaint: Option<Value>) {
-        complaint
-            .into_iter()
-            .for_each(|complaint| drop(tokio::spawn(write(self.writer.clone(), serde_json::to_vec(&complaint)))));
+        complaint.into_iter().for_each(|complaint| self.answer(serde_json::to_vec(&complaint)));
     }
 
     /// The next message among the whole lines that have arrived.
@@ -109,15 +92,22 @@ impl Lines {
         {
             let offset = self.received - (self.buffer.len() - self.start) as u64;
             let line = self.buffer.get(self.start..end).unwrap_or_default().trim_ascii();
-            let parsed = if line.is_empty() || std::mem::take(&mut self.is_overlong) {
-                Err(None)
-            } else {
-                parse(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line))
-            };
+            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
             (self.start, self.searched) = (end + 1, end + 1);
             while let Some((_, time)) = self.signals.pop_front_if(|(arrived, _)| *arrived <= offset) {
                 self.informed = time;
             }
+            if std::mem::take(&mut self.is_overlong) || line.is_empty() {
+                continue;
+            }
+            let parsed = match self.is_initialized.then(|| direct::take(&self.server, line, self.informed)).flatten() {
+                Some(Taken::Answered(line)) => {
+                    self.answer(Ok(line));
+                    continue;
+                }
+                Some(Taken::HandedOn(message)) => Ok(*message),
+                None => parse(line),
+            };
             match parsed {
                 Ok(mut message) => {
                     message.insert_extension(Informed(self.informed));
@@ -143,8 +133,9 @@ impl Transport<RoleServer> for Lines {
     type Error = io::Error;
 
     fn send(&mut self, item: TxJsonRpcMessage<RoleServer>) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        if matches!(&item, JsonRpcMessage::Response(response) if matches!(&response.result, ServerResult::CallToolResult(result) if result.is_error == Some(true)))
-        {
+        let result = if let JsonRpcMessage::Response(response) = &item { Some(&response.result) } else { None };
+        self.is_initialized |= matches!(result, Some(ServerResult::InitializeResult(opened)) if opened.protocol_version < rmcp::model::ProtocolVersion::V_2026_07_28);
+        if matches!(result, Some(ServerResult::CallToolResult(result)) if result.is_error == Some(true)) {
             let waiting = self.probe.as_ref().and_then(|input| rustix::io::ioctl_fionread(input).ok()).unwrap_or(0);
             self.signals.push_back((self.received + waiting, now()));
         }
@@ -207,6 +198,8 @@ pub async fn serve_streams(
 ) -> io::Result<()> {
     let (gone, stop) = (CancellationToken::new(), stop.child_token());
     let lines = Lines {
+        server: server.clone(),
+        is_initialized: false,
         reader,
         writer: Arc::new(writer.into()),
         probe,

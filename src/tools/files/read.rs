@@ -60,9 +60,13 @@ fn image_type(start: &[u8]) -> Option<&'static str> {
     }
 }
 
-fn read_more(file: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> std::io::Result<usize> {
-    bytes.reserve(length as usize);
-    file.take(length).read_to_end(bytes)
+/// `read_to_end` would take several small reads where one does.
+fn read_more(file: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> std::io::Result<()> {
+    let start = bytes.len();
+    bytes.resize(start + length as usize, 0);
+    let first = file.read(bytes.split_at_mut(start).1)?;
+    bytes.truncate(start + first);
+    file.take(length - first as u64).read_to_end(bytes).map(drop)
 }
 
 impl Window {
