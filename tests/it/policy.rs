@@ -133,3 +133,13 @@ fn an_unreachable_target_gets_an_error_that_names_it() {
         .has("Target shop (sql_query, sql_describe): read-only allow, modifying ask");
     site.cli(&["doctor"]).fails().has("ssh.web").has("postgres.shop").has("kubernetes.staging");
 }
+
+#[test]
+fn each_policy_in_the_manual_loads() {
+    let pages =
+        ["policy", "sandbox"].map(|page| std::fs::read_to_string(format!("{REPOSITORY}/docs/{page}.md")).unwrap());
+    let text = pages.concat();
+    let examples: Vec<_> = text.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
+    assert!(examples.len() > 4);
+    Site::new(&examples.concat()).cli(&["check", "ssh_exec", r#"{"command": "appctl status -v x"}"#]).ok().has("allow");
+}
