@@ -129,11 +129,21 @@ fn main() {
         format!("--key={}", sshd.data("../client")),
         format!("--user={}", site.sh("id -un").trim()),
     );
+    let mut toolbox = peer(
+        "node_modules/@toolbox-sdk/server-linux-x64/bin/toolbox",
+        &["--stdio", "--prebuilt", "postgres", "--disable-version-check"],
+    );
+    toolbox
+        .env("POSTGRES_HOST", "127.0.0.1")
+        .env("POSTGRES_PORT", lab("LAB_PG_PORT"))
+        .env("POSTGRES_DATABASE", &database.name);
+    toolbox.env("POSTGRES_USER", "postgres").env("POSTGRES_PASSWORD", "unused");
     let mut commands = [
         ("halfhalt", site.command(&["serve"])),
         ("rust-mcp-filesystem", peer("cargo/bin/rust-mcp-filesystem", &[workspace])),
         ("server-filesystem", peer("node_modules/.bin/mcp-server-filesystem", &[workspace])),
         ("server-postgres", peer("node_modules/.bin/mcp-server-postgres", &[&url])),
+        ("toolbox", toolbox),
         ("dbhub", peer("node_modules/.bin/dbhub", &["--transport", "stdio", "--dsn", &url])),
         (
             "kubernetes-mcp-server",
@@ -197,6 +207,7 @@ fn main() {
             &[
                 ("halfhalt", "sql_query", sql.clone()),
                 ("server-postgres", "query", sql.clone()),
+                ("toolbox", "execute_sql", sql.clone()),
                 ("dbhub", "execute_sql", sql),
             ],
         );

@@ -431,10 +431,11 @@ pub(super) fn outermost(mut effects: Vec<Effect>) -> Vec<Effect> {
 /// Contents may be anything, secrets included, so the log keeps only their length and hash.
 fn logged_arguments(call: &Call) -> String {
     let brief = |(name, value): (&String, &Value)| {
-        let text = || value.as_str().map_or_else(|| value.to_string(), str::to_owned);
         let logged = match (name.as_str(), value) {
             ("content" | "old" | "new" | "stdin" | "params", _) => {
-                format!("{}, sha256 {}", size(text().len() as u64), cut(&sha256(text().as_bytes()), 12)).into()
+                let text: std::borrow::Cow<'_, str> =
+                    value.as_str().map_or_else(|| value.to_string().into(), Into::into);
+                format!("{}, sha256 {}", size(text.len() as u64), cut(&sha256(text.as_bytes()), 12)).into()
             }
             (_, Value::String(text)) => cut(text, 8000).into(),
             _ => value.clone(),
