@@ -98,7 +98,9 @@ fn race(servers: &mut [Server], job: &str, calls: usize, wanted: &str, entries: 
 fn fill(site: &Site) {
     let text = |bytes: usize| "    let total = items.iter().count(); // as \"usual\"\n".repeat(bytes / 52);
     site.write("2k.txt", text(2000) + "closing").write("30k.txt", text(30_000) + "closing");
-    (0..500).for_each(|number| drop(site.write(&format!("wide/file{number:03}.txt"), "x")));
+    for number in 0..500 {
+        site.write(&format!("wide/file{number:03}.txt"), "x");
+    }
     for number in 0..10_000 {
         let (ending, mark) = if number % 1000 == 7 { ("sql", "rare_word") } else { ("rs", "") };
         site.write(&format!("deep/{}/{}/n{number}.{ending}", number / 500, number / 25), text(3000) + mark);
