@@ -87,4 +87,5 @@ fn run(text: &str) {
     }
 }
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| run(&String::from_utf8_lossy(bytes)));
+// libFuzzer's own hook would stop at a parser's panic that the classifier catches. One that escapes still counts.
+libfuzzer_sys::fuzz_target!(init: drop(std::panic::take_hook()), |bytes: &[u8]| run(&String::from_utf8_lossy(bytes)));

@@ -54,7 +54,8 @@ pub async fn run() -> Done {
     for (title, tool, arguments) in steps {
         say(&format!("\n{title}\n> {tool} {arguments}"))?;
         let (text, _) = client.call(tool, arguments).await?;
-        say(&format!("\n{text}"))?;
+        // The sample is gone before anyone could approve later.
+        say(&format!("\n{}", text.split(" If they saw no question").next().unwrap_or_default()))?;
     }
     if workspace.join("draft.md").exists() {
         say("\ndraft.md is still there.")?;

@@ -63,6 +63,18 @@ impl Doctor {
                         "policy",
                         "anyone can write to the policy file; run `chmod o-w` on it",
                     ),
+                    false
+                        if common.policy.is_none() && crate::policy::expand_home(super::init::USUAL_FILE).exists() =>
+                    {
+                        Finding::new(
+                            Health::Warning,
+                            "policy",
+                            format!(
+                                "this checks the default policy; to check yours, add --policy {}",
+                                super::init::USUAL_FILE
+                            ),
+                        )
+                    }
                     false => Finding::new(
                         Health::Fine,
                         "policy",

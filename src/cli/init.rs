@@ -11,10 +11,12 @@ use super::{Done, FINE};
 use crate::effect::text::{quoted, read_text};
 use crate::policy::expand_home;
 
+pub const USUAL_FILE: &str = "~/.config/halfhalt/policy.toml";
+
 #[derive(Args)]
 pub struct Init {
     /// Where to write it; `-` for stdout
-    #[arg(default_value = "~/.config/halfhalt/policy.toml")]
+    #[arg(default_value = USUAL_FILE)]
     file: PathBuf,
     /// The ssh config whose hosts are offered
     #[arg(long, value_name = "FILE", default_value = "~/.ssh/config")]
@@ -24,7 +26,7 @@ pub struct Init {
     kubeconfig: String,
 }
 
-const OPENING: &str = r#"# A halfhalt policy. Remove the # before what the agent should reach, then check it with `halfhalt doctor`.
+const OPENING: &str = r#"# A halfhalt policy. Remove the # before what the agent should reach, then check it with `halfhalt doctor --policy FILE`.
 # A running server takes up changes by itself.
 
 extends = "default"   # reads run, workspace edits run and can be undone, all else asks; or "read-only", "strict"

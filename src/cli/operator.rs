@@ -59,8 +59,10 @@ struct Which {
     /// [default: all agents]
     #[arg(value_name = "AGENT")]
     name: Option<String>,
+    /// The same as AGENT
     #[arg(long, value_name = "NAME", conflicts_with = "name")]
     agent: Option<String>,
+    /// All agents, which is also the default
     #[arg(long, conflicts_with_all = ["name", "agent"])]
     all: bool,
 }
@@ -69,6 +71,7 @@ struct Which {
 pub struct Halt {
     #[command(flatten)]
     which: Which,
+    /// Why, for the log
     #[arg(long)]
     note: Option<String>,
 }

@@ -145,7 +145,11 @@ impl Setup {
             .map(Some)
             .or_else(|error| if error.kind() == std::io::ErrorKind::NotFound { Ok(None) } else { Err(error) })?;
         let text = encoding_rs::UTF_8.decode(before.as_deref().unwrap_or_default()).0.replace("\r\n", "\n");
-        let rewrite = crate::tools::files::text::Rewrite::Whole(self.merge(&text, entry)?);
+        let merged = self.merge(&text, entry)?;
+        if merged.matches("--policy").count() < text.matches("--policy").count() {
+            return Err("its entry names a policy, which would be lost; add --policy FILE, or --policy default".into());
+        }
+        let rewrite = crate::tools::files::text::Rewrite::Whole(merged);
         let (after, _) =
             rewrite.apply(&path.to_string_lossy(), before.as_deref(), &crate::gate::Redactor::default())?;
         if before.as_ref() == Some(&after) {
@@ -213,11 +217,9 @@ impl Setup {
         let path = std::path::absolute(self.config.clone().unwrap_or_else(|| expand_home(&facts.file)))?;
         if self.write {
             self.write(&path, &entry).map_err(|Failure(cause)| {
-                format!(
-                    "{} is unchanged: {cause}. Mend it, or leave out --write and paste the entry in",
-                    path.display()
-                )
+                format!("{} is unchanged: {cause}. Otherwise leave out --write, and paste the entry in", path.display())
             })?;
+            advise(&format!("The host has one entry for halfhalt, which now starts: halfhalt {}", arguments.join(" ")));
         } else {
             say_raw(&self.merge("", &entry)?)?;
             advise(&format!("\nThis goes into {}; --write merges it in.", path.display()));

@@ -112,6 +112,7 @@ impl Step<'_> {
             },
             other => other?,
         };
+        super::check_cap(preview.rows, self.verdict.max_rows)?;
         // The same words may come to mean other things, through a link or a view.
         let effects: Vec<_> = plan.effects.iter().map(|effect| (effect.verb, effect.class, &effect.resource)).collect();
         preview.fingerprint =

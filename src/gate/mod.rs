@@ -28,7 +28,7 @@ pub use redact::{MASK, Redactor};
 pub use setup::{Offered, Setup};
 pub use tool::{
     Action, Arguments, Backend, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking,
-    choose, typed,
+    check_cap, choose, typed,
 };
 
 use crate::effect::text::quoted;

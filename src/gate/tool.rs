@@ -135,6 +135,8 @@ pub struct Preview {
     pub permanent: Option<String>,
     /// Changes whenever the thing shown does.
     pub fingerprint: String,
+    /// The most rows that one statement is certain to touch.
+    pub rows: u64,
     pub saved: Value,
 }
 
@@ -266,4 +268,15 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault>
     tokio::task::spawn_blocking(work)
         .await
         .map_err(|error| Fault::Unknown(format!("the work ended unexpectedly: {error}")))?
+}
+
+pub fn check_cap(rows: u64, max_rows: Option<u64>) -> Result<(), Fault> {
+    match max_rows.filter(|most| rows > *most) {
+        Some(most) => Err(Fault::Capped(format!(
+            "the statement would touch {}, and a rule's max_rows allows {}. Nothing was changed.",
+            crate::effect::text::count(rows, "row"),
+            crate::effect::text::grouped(most)
+        ))),
+        None => Ok(()),
+    }
 }

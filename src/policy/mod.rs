@@ -130,6 +130,9 @@ impl Policy {
                     format!("{effect} may touch what rule `{}` guards", rule.name)
                 }
                 (None, Some((_, _, Rule { reason: Some(reason), .. }))) => format!("{effect}: {reason}"),
+                (None, Some((_, _, rule))) if decision == Decision::Allow => {
+                    format!("rule `{}` allows {}", rule.name, effect.resource)
+                }
                 (None, Some((_, _, rule))) => format!("{effect} falls under rule `{}`", rule.name),
                 (None, None) if decision == Decision::Allow => format!("the call is {}", effect.class),
                 (None, None) => format!("{effect} is {}", effect.class),

@@ -115,7 +115,14 @@ pub struct Grant {
 
 impl std::fmt::Display for Grant {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let scope: Vec<String> = self.scope.iter().map(|(verb, resource)| format!("{verb} {resource}")).collect();
+        let scope: Vec<String> = self
+            .scope
+            .iter()
+            .map(|(verb, resource)| {
+                let is_path = matches!(resource, Resource::File { .. } | Resource::HostPath { .. });
+                format!("{verb} {}{resource}", if is_path { "anything at or under " } else { "" })
+            })
+            .collect();
         write!(f, "{}: {} until {:.0}", self.tool, scope.join(", "), super::timestamp(self.until))?;
         self.calls_left.iter().try_for_each(|calls| write!(f, ", {}", crate::effect::text::count(*calls, "call")))
     }

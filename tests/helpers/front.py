@@ -40,8 +40,12 @@ async def forward(request):
     headers = {name: value for name, value in request.headers.items() if name.lower() != "content-length"}
     headers["Authorization"] = f"Bearer {token}"
     async with (
-        ClientSession(connector=TCPConnector(ssl=False), auto_decompress=False, skip_auto_headers=["Accept-Encoding"]) as session,
-        session.request(request.method, upstream + request.raw_path, headers=headers, data=await request.read() or None) as answer,
+        ClientSession(
+            connector=TCPConnector(ssl=False), auto_decompress=False, skip_auto_headers=["Accept-Encoding"]
+        ) as session,
+        session.request(
+            request.method, upstream + request.raw_path, headers=headers, data=await request.read() or None
+        ) as answer,
     ):
         response = web.StreamResponse(status=answer.status, headers=answer.headers)
         await response.prepare(request)

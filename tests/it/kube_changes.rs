@@ -143,7 +143,7 @@ fn signals_from_admission_are_obeyed_before_anything_is_written() {
         ));
         let site = namespace.site("modifying = 'allow'");
         eventually(|| {
-            site.sh(&format!("kubectl --kubeconfig ../kubeconfig create cm mine --dry-run=server 2>&1 || true"))
+            site.sh("kubectl --kubeconfig ../kubeconfig create cm mine --dry-run=server 2>&1 || true")
                 .contains("RECUSE")
         });
         let mut client = site.client();

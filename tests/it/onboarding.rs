@@ -96,3 +96,16 @@ fn init_offers_what_it_finds_and_doctor_passes_it() {
     assert_eq!(site.client().tools().len(), 14);
     site.cli(&["completions", "zsh"]).ok().has("approve");
 }
+
+#[test]
+fn setup_does_not_drop_a_policy_unasked() {
+    let site = Site::new("");
+    let setup = |more: &[&str]| {
+        let words = ["setup", "cursor", "--write", "--config", "config", "--workspace", "."];
+        run(site.bare().current_dir(&site.workspace).args(words).args(more), "")
+    };
+    setup(&["--policy", "strict"]).ok();
+    setup(&[]).fails().has("names a policy");
+    site.read("config").has("strict");
+    setup(&["--policy", "default"]).ok();
+}

@@ -213,3 +213,10 @@ fn previews_count_truly_and_undo_restores_random_changes_exactly() {
         assert_eq!(rows(), before, "seed {seed}");
     }
 }
+
+#[test]
+fn nobody_is_asked_about_a_change_that_is_over_the_cap() {
+    let (_database, _site, mut client) = connected(SHOP, "[[rule]]\nname = 'few'\ntarget = 'db'\nmax_rows = 10");
+    client.sql("update orders set total = 0 where id <= 10").is("held");
+    client.sql("update orders set total = 0 where id <= 11").is("denied").has("11 rows");
+}

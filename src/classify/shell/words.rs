@@ -69,7 +69,7 @@ impl Shell<'_> {
     pub(super) fn expand(&mut self, source: &str) -> Vec<Value> {
         let alternatives = match bounds::check_word(source) {
             Ok(()) if source.contains('{') && (source.contains(',') || source.contains("..")) => {
-                match word::parse_brace_expansions(source, &parser_options()) {
+                match parsed(|| word::parse_brace_expansions(source, &parser_options())) {
                     Ok(Some(parts)) => braces(&parts),
                     Ok(None) => Some(vec![source.to_owned()]),
                     Err(_) => None,
@@ -282,7 +282,8 @@ impl Shell<'_> {
 
     /// Bash evaluates a variable's text as an expression, and runs what it finds in an index. So only numbers may go in.
     pub(super) fn arithmetic(&mut self, source: &str) -> Value {
-        let pieces = bounds::check_word(source).ok().and_then(|()| word::parse(source, &parser_options()).ok());
+        let pieces =
+            bounds::check_word(source).ok().and_then(|()| parsed(|| word::parse(source, &parser_options())).ok());
         let mut plain = pieces.is_some();
         for piece in pieces.iter().flatten() {
             plain &= match &piece.piece {
@@ -353,4 +354,9 @@ fn member(member: &BraceExpressionMember) -> Option<Vec<String>> {
         }
         BraceExpressionMember::CharSequence { .. } => None,
     }
+}
+
+/// The parser panics on numbers that overflow.
+fn parsed<T, E>(parse: impl FnOnce() -> Result<T, E> + std::panic::UnwindSafe) -> Result<T, ()> {
+    std::panic::catch_unwind(parse).map_err(drop)?.map_err(drop)
 }

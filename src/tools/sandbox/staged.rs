@@ -150,6 +150,7 @@ impl Changes {
         let permanent =
             shown.iter().all(|(_, staged, _)| staged.is_output).then(|| "ignored build output is not journaled".into());
         Ok(Preview {
+            rows: 0,
             headline,
             details,
             permanent,

@@ -20,6 +20,8 @@ struct Shown {
     details: String,
     permanent: Option<String>,
     fingerprint: String,
+    /// The rows that it is certain to touch.
+    rows: u64,
 }
 
 impl Query {
@@ -54,7 +56,11 @@ impl Query {
                 ""
             };
             after_change |= !shown.headline.is_empty();
-            all.push(Shown { headline: shown.headline + caveat, ..shown });
+            all.push(Shown {
+                rows: if caveat.is_empty() { shown.rows } else { 0 },
+                headline: shown.headline + caveat,
+                ..shown
+            });
         }
         let heard = lease.notices(context);
         lease.release();
@@ -77,6 +83,7 @@ impl Query {
             headline: headlines.join("; "),
             details: all.iter().map(details).collect(),
             permanent,
+            rows: all.iter().map(|shown| shown.rows).max().unwrap_or(0),
             fingerprint: all.iter().map(|shown| shown.fingerprint.as_str()).collect(),
             ..Preview::default()
         })
@@ -188,6 +195,7 @@ impl Query {
             headline,
             details,
             permanent: change.obstacle(&self.schema, &census)?,
+            rows: if change.clauses.may_conflict { 0 } else { census.own() },
             fingerprint: census.fingerprint,
         })
     }
@@ -319,6 +327,7 @@ fn failed(statement: &Statement, cause: &str) -> Shown {
         cause.lines().next().unwrap_or_default()
     };
     Shown {
+        rows: 0,
         headline,
         details: format!("The preview failed: {cause}\n"),
         permanent: Some("without a preview, nothing can be promised".into()),

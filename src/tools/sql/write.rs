@@ -9,8 +9,8 @@ use super::query::{Part, Query};
 use super::rows::{self, Census, RowChange, columns_of};
 use super::undo::{BACKEND, Images, TableImage, rows_written};
 use crate::classify::sql::lex::quote_text;
-use crate::effect::text::{count, grouped};
-use crate::gate::{Context, Fault, Output, Permit};
+use crate::effect::text::count;
+use crate::gate::{Context, Fault, Output, Permit, check_cap};
 
 /// Leaves nothing in a session that a pooler may hand to someone else.
 const TIDY: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DEALLOCATE ALL";
@@ -140,7 +140,7 @@ impl Query {
                 done.images = None;
             }
             if permit.max_rows.is_some() {
-                check_cap(rows_written(lease).await?.saturating_sub(before).max(affected), permit)?;
+                check_cap(rows_written(lease).await?.saturating_sub(before).max(affected), permit.max_rows)?;
             }
             done.results.push(text);
         }
@@ -169,7 +169,7 @@ impl Query {
                 change.census(lease, &self.schema).await?
             }
         };
-        check_cap(census.total(), permit)?;
+        check_cap(census.total(), permit.max_rows)?;
         if change.obstacle(&self.schema, &census)?.is_some() {
             if part.promised {
                 return Err(Fault::Failed("Nothing was changed: after the earlier statements, this one could not be undone as promised. Send them in separate calls.".into()));
@@ -257,15 +257,4 @@ fn tagged(part: &Part, grid: super::grid::Grid) -> (String, u64) {
         _ => statement.word.to_uppercase(),
     };
     (if grid.has_rows() { format!("{tag}\n{}", grid.finish()) } else { tag }, affected)
-}
-
-fn check_cap(rows: u64, permit: &Permit) -> Result<(), Fault> {
-    match permit.max_rows.filter(|most| rows > *most) {
-        Some(most) => Err(Fault::Capped(format!(
-            "the statement would touch {}, and a rule's max_rows allows {}. Nothing was changed.",
-            count(rows, "row"),
-            grouped(most)
-        ))),
-        None => Ok(()),
-    }
 }
