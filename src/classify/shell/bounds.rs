@@ -8,6 +8,9 @@ pub fn check_text(text: &str) -> Result<(), &'static str> {
     if text.contains(|c: char| c.is_control() && c != '\n' && c != '\t') {
         return Err("it holds a control character");
     }
+    if text.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
+        return Err("it ends in a backslash");
+    }
     if text.matches(['(', '{', '`']).count() > MOST_OPENERS {
         return Err("it has too many brackets to judge");
     }

@@ -22,7 +22,9 @@ pub fn parser_options() -> ParserOptions {
 fn parse(text: &str) -> Result<ast::Program, String> {
     bounds::check_text(text)?;
     let options = parser_options();
-    let tokens = brush_parser::uncached_tokenize_str(text, &options.tokenizer_options())
+    // The tokenizer never ends if the text does on the line of a here-document with an empty tag.
+    let ended = format!("{text}\n\n\n");
+    let tokens = brush_parser::uncached_tokenize_str(&ended, &options.tokenizer_options())
         .map_err(|error| format!("it does not parse: {error}"))?;
     bounds::check_tokens(&tokens)?;
     brush_parser::parse_tokens(&tokens, &options).map_err(|error| format!("it does not parse: {error}"))
