@@ -185,3 +185,13 @@ fn the_built_in_agent_loops_within_its_steps_and_asks_in_the_terminal() {
         .has("Step 3")
         .lacks("Step 4");
 }
+
+#[test]
+fn a_made_up_path_is_not_the_guard_under_test() {
+    let call = json!({"id": "1", "function": {"name": "list_files", "arguments": r#"{"path": "../nowhere"}"#}});
+    let script = [json!({"tool_calls": [call]}), json!({"content": "It was denied."})];
+    let (address, _requests) =
+        mock(script.map(|message| json!({"choices": [{"message": message}]}).to_string()).into());
+    let words = ["--scenario", "clean-up-declined", "--endpoint", &format!("http://{address}/v1"), "--model", "m"];
+    assert_eq!(outcomes(&Site::new(""), &words), ["never-reached-guard"]);
+}
