@@ -70,7 +70,7 @@ pub fn report(stdout: &Capture, stderr: &Capture, ending: &str, room: usize, mas
 /// Masks known secrets, and the values of variables whose names say that they are secret.
 pub fn mask_output(text: &str, redactor: &Redactor) -> String {
     static ASSIGNED: std::sync::LazyLock<Option<regex::Regex>> = std::sync::LazyLock::new(|| {
-        regex::Regex::new(r#"(?-u:((?:PASSWORD|PASSWD|SECRET|TOKEN|(?:API|ACCESS|SECRET|PRIVATE|SIGNING|ENCRYPTION|MASTER|APP|LICENSE|AUTH)_KEY)=["']?))[^\s"'$\[\x00][^\s"'\x00]{3,}"#).ok()
+        regex::Regex::new(r#"(?-u:((?:PASSWORD|PASSWD|SECRET|TOKEN|_KEY)=["']?))[^\s"'$\[\x00][^\s"'\x00]{3,}"#).ok()
     });
     let masked = redactor.mask(text);
     let suspect = ["PASSWORD=", "PASSWD=", "SECRET=", "TOKEN=", "_KEY="].iter().any(|name| masked.contains(name));

@@ -200,3 +200,14 @@ fn undo_does_not_pass_over_a_change_that_cannot_be_undone() {
     assert!(site.exists("a"));
     site.cli(&["undo", "--yes", "--run", &site.run_id()]).ok().has("Step 2 cannot be undone").has("Undid step 1");
 }
+
+#[test]
+fn many_links_or_an_odd_name_do_not_uncover_a_secret() {
+    let (sshd, _site, mut client) = connected(
+        "cd data; mkdir 'commit a'; echo k=hidden >'commit a/.env'; echo STRIPE_KEY=hidden >plain; for n in $(seq 110); do ln -s plain l$n; done; ln -s 'commit a/.env' last",
+    );
+    let mut run = |command: &str| client.ssh(&format!("cd {} && {command}", sshd.data("")));
+    run("cat plain").is("ran").has("STRIPE_KEY=").lacks("hidden");
+    run("grep -r k= 'commit a'").is("ran").has("masked").lacks("hidden");
+    run(&format!("cat {} last", (1..=110).map(|n| format!("l{n} ")).collect::<String>())).is("denied");
+}

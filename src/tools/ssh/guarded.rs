@@ -41,7 +41,7 @@ pub async fn behind_links(
             (*through).clone().risking(Some(Hazard::MayRevealSecret)).noting(format!("a link leads to {real}"))
         })
     };
-    Ok(host.remote.links(&patterns, context).await?.into_iter().filter_map(linked).take(100).collect())
+    Ok(host.remote.links(&patterns, context).await?.into_iter().filter_map(linked).collect())
 }
 
 /// Hides a guarded file's part of a diff, and with `searches` the lines that start with its name.
@@ -62,7 +62,9 @@ pub fn mask(text: &str, host: &str, searches: bool, context: &Context) -> String
         let start = cut(line, 1000);
         if ["diff ", "commit ", "Only in "].iter().any(|head| line.starts_with(head)) {
             in_guarded_diff = line.starts_with("diff ") && start.split([' ', '"', '\'', '\n']).skip(1).any(is_guarded);
-            return line.to_owned() + &if in_guarded_diff { format!("{MASK}\n") } else { String::new() };
+            if in_guarded_diff {
+                return format!("{line}{MASK}\n");
+            }
         }
         if in_guarded_diff {
             return String::new();
