@@ -39,7 +39,7 @@ impl Recipe {
     }
 }
 
-fn stamps(files: &[PathBuf]) -> Vec<Option<[i64; 4]>> {
+fn stamps(files: &[PathBuf]) -> Vec<Stamp> {
     files
         .iter()
         .map(|path| {

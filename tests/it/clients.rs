@@ -61,23 +61,14 @@ fn the_conformance_scenarios_that_need_no_fixture_pass() {
     let web = site.web(&[]);
     let proxy = front(&format!("http://{}", web.address), &site.token("suite"));
     let listed = std::fs::read_to_string(format!("{REPOSITORY}/tests/cases/conformance")).unwrap();
+    let url = format!("http://{}/mcp", proxy.address);
+    let suite = |version: &str, scenario: &str| {
+        let words = ["server", "--url", &url, "--scenario", scenario, "--spec-version", version];
+        run(node_program("conformance").args(words).current_dir(&site.top), "")
+    };
     let mut failures = String::new();
     for (version, scenario) in listed.lines().filter_map(|line| line.split_once(' ')) {
-        let mut suite = node_program("conformance");
-        let ended = run(
-            suite
-                .args([
-                    "server",
-                    "--url",
-                    &format!("http://{}/mcp", proxy.address),
-                    "--scenario",
-                    scenario,
-                    "--spec-version",
-                    version,
-                ])
-                .current_dir(&site.top),
-            "",
-        );
+        let ended = suite(version, scenario);
         failures.extend(
             (ended.code != 0 || !ended.out.contains(" 0 failed"))
                 .then(|| format!("{version} {scenario}: {}\n", ended.out.split("Test Results:").last().unwrap())),
@@ -85,21 +76,7 @@ fn the_conformance_scenarios_that_need_no_fixture_pass() {
     }
     assert!(failures.is_empty(), "{failures}");
     // Two of this scenario's checks call a fixture tool.
-    let mut suite = node_program("conformance");
-    let ended = run(
-        suite
-            .args([
-                "server",
-                "--url",
-                &format!("http://{}/mcp", proxy.address),
-                "--scenario",
-                "server-stateless",
-                "--spec-version",
-                "2026-07-28",
-            ])
-            .current_dir(&site.top),
-        "",
-    );
+    let ended = suite("2026-07-28", "server-stateless");
     assert!(
         ended
             .out

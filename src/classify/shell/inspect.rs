@@ -137,11 +137,10 @@ impl Shell<'_> {
             shows |= !is_value && letters.contains('e');
             is_value = !is_value && letters.len() + 1 == text.len();
         }
-        let may_be_letters =
-            |value: &Value| value.as_str().is_some_and(|text| text.chars().all(|c| "aeuxwfjlvcmh".contains(c)));
-        let in_clusters = arguments.iter().filter_map(|word| word.as_str()?.strip_prefix("-"));
-        let has_e = parsed.has("-e")
-            || in_clusters.into_iter().any(|word| word.contains('e') && may_be_letters(&Value::known(word)));
+        let is_bsd_with_e =
+            |letters: &str| letters.contains('e') && letters.chars().all(|c| "aeuxwfjlvcmh".contains(c));
+        let has_e =
+            parsed.has("-e") || arguments.iter().filter_map(|word| word.as_str()?.strip_prefix('-')).any(is_bsd_with_e);
         let clashes = parsed.has("-x,-u,-g,-s") || (parsed.has("-f,-l,-j") && parsed.has("-o,-O"));
         if shows
             || parsed.values("-o,-O,--format").chain(&parsed.operands).any(|format| format.pattern.contains("environ"))
