@@ -1,7 +1,7 @@
 //! halfhalt puts one gate before an agent's files, shell, SSH hosts, databases and clusters.
 //!
 //! A module imports only those below it: `cli`; `console`, `trial`; `mcp`; `tools`; `gate`; `policy`, `classify`,
-//! `store`; `effect`.
+//! `store`; `effect`; `platform`.
 
 pub mod classify;
 pub mod cli;
@@ -9,6 +9,7 @@ pub mod console;
 pub mod effect;
 pub mod gate;
 pub mod mcp;
+pub mod platform;
 pub mod policy;
 pub mod store;
 pub mod tools;

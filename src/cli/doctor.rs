@@ -1,6 +1,5 @@
 //! `doctor`.
 
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use clap::Args;
@@ -9,6 +8,7 @@ use super::terminal::say;
 use super::{Common, Done, print_json};
 use crate::effect::text::count;
 use crate::gate::{Context, Finding, Health};
+use crate::platform::disk;
 
 #[derive(Args)]
 pub struct Doctor {
@@ -20,11 +20,7 @@ fn state(common: &Common) -> Finding {
     let examine = || {
         let store = crate::store::Store::open(&common.state_dir())?;
         tempfile::tempfile_in(store.root())?;
-        let (report, path, free) = (
-            store.verify(None)?,
-            store.root().display(),
-            rustix::fs::statvfs(store.root()).map(|disk| disk.f_bavail * disk.f_frsize)?,
-        );
+        let (report, path, free) = (store.verify(None)?, store.root().display(), disk::free_bytes(store.root())?);
         std::io::Result::Ok(match report.broken {
             Some(broken) => (
                 Health::Broken,
@@ -32,8 +28,8 @@ fn state(common: &Common) -> Finding {
                     "the audit log in {path} is broken: {broken}. Keep it as evidence, and name a new folder with --state-dir"
                 ),
             ),
-            None if store.root().join("audit").metadata()?.permissions().mode() & 0o077 != 0 => {
-                (Health::Warning, format!("others can read {path}; run `chmod -R go-rwx` on it"))
+            None if let Some(mend) = disk::mend_readable(&store.root().join("audit")) => {
+                (Health::Warning, format!("other accounts may read {path}; {mend}"))
             }
             None if free < 100_000_000 => (
                 Health::Warning,
@@ -52,20 +48,13 @@ impl Doctor {
         match common.policy() {
             Err(cause) => findings.push(Finding::new(Health::Broken, "policy", cause)),
             Ok(policy) => {
-                let is_shared = policy
-                    .path
-                    .as_ref()
-                    .and_then(|path| path.metadata().ok())
-                    .is_some_and(|status| status.permissions().mode() & 0o002 != 0);
-                findings.push(match is_shared {
-                    true => Finding::new(
+                findings.push(match policy.path.as_deref().and_then(disk::mend_writable) {
+                    Some(mend) => Finding::new(
                         Health::Warning,
                         "policy",
-                        "anyone can write to the policy file; run `chmod o-w` on it",
+                        format!("other accounts may write to the policy file; {mend}"),
                     ),
-                    false
-                        if common.policy.is_none() && crate::policy::expand_home(super::init::USUAL_FILE).exists() =>
-                    {
+                    None if common.policy.is_none() && crate::policy::expand_home(super::init::USUAL_FILE).exists() => {
                         Finding::new(
                             Health::Warning,
                             "policy",
@@ -75,7 +64,7 @@ impl Doctor {
                             ),
                         )
                     }
-                    false => Finding::new(
+                    None => Finding::new(
                         Health::Fine,
                         "policy",
                         format!("{} loads, with {}", policy.name, count(policy.targets().count(), "target")),

@@ -28,7 +28,7 @@ pub struct Facts {
 
 impl Host {
     pub fn facts(self) -> Facts {
-        let applications = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".config" };
+        let applications = crate::platform::account::APPLICATION_SETTINGS;
         let (file, key, one_prompt, own_shell) = match self {
             Self::ClaudeDesktop => (
                 &*format!("{applications}/Claude/claude_desktop_config.json"),
@@ -73,13 +73,17 @@ impl Host {
                 r#"add "bash": "deny" and "edit": "deny" beside it"#,
             ),
             Self::Goose => (
-                ".config/goose/config.yaml",
+                if cfg!(windows) {
+                    "AppData/Roaming/Block/goose/config/config.yaml"
+                } else {
+                    ".config/goose/config.yaml"
+                },
                 "extensions",
                 "set halfhalt's tools to \"Always allow\" with `goose configure`",
                 "turn off the Developer extension",
             ),
             Self::Zed => (
-                ".config/zed/settings.json",
+                if cfg!(windows) { "AppData/Roaming/Zed/settings.json" } else { ".config/zed/settings.json" },
                 "context_servers",
                 "at the first prompt, choose to always allow the tool",
                 "use an agent profile without the terminal and edit tools",

@@ -1,14 +1,13 @@
 //! `init`.
 
 use std::io::Write;
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
 use clap::Args;
 
 use super::terminal::{advise, say_raw};
 use super::{Done, FINE};
-use crate::effect::text::{quoted, read_text};
+use crate::effect::text::{read_text, typed_word};
 use crate::policy::expand_home;
 
 pub const USUAL_FILE: &str = "~/.config/halfhalt/policy.toml";
@@ -105,7 +104,7 @@ impl Init {
         }
         let path = std::path::absolute(expand_home(&self.file.to_string_lossy()))?;
         path.parent().map(std::fs::create_dir_all).transpose()?;
-        let created = std::fs::OpenOptions::new().write(true).create_new(true).mode(0o600).open(&path);
+        let created = crate::platform::disk::private_file().create_new(true).open(&path);
         let mut file = created.map_err(|error| {
             format!("cannot create {}: {error}. Edit the one that is there, or name another file", path.display())
         })?;
@@ -113,7 +112,7 @@ impl Init {
         let path = path.to_string_lossy();
         advise(&format!(
             "Wrote {path}.\nEdit it, then run `halfhalt doctor --policy {0}` and `halfhalt setup HOST --policy {0}`.",
-            quoted(&path)
+            typed_word(&path)
         ));
         FINE
     }

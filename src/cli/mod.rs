@@ -23,6 +23,7 @@ use std::time::Duration;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
+use crate::platform::{account, path};
 use crate::policy::{Policy, expand_home};
 use crate::store::{Store, default_state_dir};
 use crate::tools::VOCABULARY;
@@ -112,6 +113,7 @@ enum Command {
     #[command(hide = true)]
     Relay { socket: PathBuf },
     #[command(hide = true)]
+    #[cfg(unix)]
     SandboxBridge { words: Vec<String> },
 }
 
@@ -161,14 +163,9 @@ impl Folders {
     fn open(&self) -> Result<Arc<Workspace>, Failure> {
         let mut folders = self.listed();
         if folders.is_empty() {
-            let here = std::env::current_dir()?.canonicalize()?;
-            let holds_home = std::env::home_dir()
-                .and_then(|home| home.canonicalize().ok())
-                .is_some_and(|home| home.starts_with(&here));
-            if holds_home
-                || here.parent().is_none_or(|parent| parent == "/home" || parent == "/Users")
-                || here == std::path::Path::new("/root")
-            {
+            let here = path::real(&std::env::current_dir()?)?;
+            let home = std::env::home_dir().and_then(|home| path::real(&home).ok());
+            if home.is_some_and(|home| home.starts_with(&here)) || account::is_home_or_system(&here) {
                 return Err(format!("the current folder, {}, is the root or a home folder. Name the folder to serve with --workspace DIR", here.display()).into());
             }
             folders.push((here, false));
@@ -241,7 +238,8 @@ async fn run(command: Command, common: &Common) -> Done {
             clap_complete::generate(shell, &mut Cli::command(), "halfhalt", &mut script);
             terminal::say_raw(&String::from_utf8_lossy(&script)).and(FINE)
         }
-        Command::Relay { socket } => crate::trial::relay(&socket).map_err(Failure::from).and(FINE),
+        Command::Relay { socket } => crate::trial::relay(&socket).await.map_err(Failure::from).and(FINE),
+        #[cfg(unix)]
         Command::SandboxBridge { words } => {
             Ok(ExitCode::from(crate::tools::sandbox::proxy::bridge(words).await? as u8))
         }

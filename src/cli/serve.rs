@@ -7,13 +7,14 @@ use std::sync::Arc;
 
 use clap::{Args, Subcommand};
 use tokio::net::TcpListener;
-use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::terminal::{advise, say};
 use super::{Common, Done, FINE, Failure, Folders, print_json};
 use crate::effect::text::{columns, cut};
 use crate::mcp::{self, Server};
+use crate::platform::channel;
+use crate::platform::process::stop_on_signal;
 use crate::store::{Store, sha256};
 use crate::tools::VOCABULARY;
 use crate::tools::files::workspace::Workspace;
@@ -101,15 +102,6 @@ pub fn usual_agent(workspace: &Workspace) -> String {
     )
 }
 
-pub fn stop_on_signal() -> std::io::Result<CancellationToken> {
-    let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
-        let (mut signals, stop) = (signal(kind)?, stop.clone());
-        tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
-    }
-    Ok(stop)
-}
-
 impl Exposure {
     /// `announce` gets the server's base URL.
     async fn serve(
@@ -166,8 +158,12 @@ impl Serve {
                     "halfhalt is waiting for an MCP client on stdin. `halfhalt setup HOST` connects one, and `halfhalt --help` lists the commands.",
                 );
             }
-            mcp::stdio::serve(Server::new(setups, store, &self.agent.unwrap_or_else(|| usual_agent(&workspace))), stop)
-                .await?;
+            mcp::stdio::serve(
+                Server::new(setups, store, &self.agent.unwrap_or_else(|| usual_agent(&workspace))),
+                channel::stdio()?,
+                stop,
+            )
+            .await?;
             return FINE;
         };
         let shared = store.clone();

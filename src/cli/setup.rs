@@ -140,7 +140,7 @@ impl Setup {
 
     fn write(&self, path: &Path, entry: &Map<String, Value>) -> Result<(), Failure> {
         // A link, as dotfile managers make, stays a link.
-        let path = path.canonicalize().unwrap_or_else(|_| path.to_owned());
+        let path = crate::platform::path::real(path).unwrap_or_else(|_| path.to_owned());
         let before = std::fs::read(&path)
             .map(Some)
             .or_else(|error| if error.kind() == std::io::ErrorKind::NotFound { Ok(None) } else { Err(error) })?;

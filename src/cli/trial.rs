@@ -120,8 +120,11 @@ impl Trial {
             }
             _ => Attachment::Manual(tempfile::tempdir()?),
         };
-        let stop =
-            if self.manual { tokio_util::sync::CancellationToken::new() } else { super::serve::stop_on_signal()? };
+        let stop = if self.manual {
+            tokio_util::sync::CancellationToken::new()
+        } else {
+            crate::platform::process::stop_on_signal()?
+        };
         let subject = Subject { attachment, http: self.http, limit: Duration::from_secs(self.timeout) };
         let mut order: Vec<_> =
             (0..self.repeat).flat_map(|round| all.iter().map(move |known| (round, known))).collect();

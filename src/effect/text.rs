@@ -79,6 +79,20 @@ pub fn quoted(word: &str) -> Cow<'_, str> {
     }
 }
 
+/// A word as the operator's own shell needs it written: PowerShell, on Windows.
+pub fn typed_word(word: &str) -> Cow<'_, str> {
+    match word.chars().all(|c| c.is_ascii_alphanumeric() || r"_-./\:".contains(c)) {
+        _ if cfg!(unix) => quoted(word),
+        true if !word.is_empty() => word.into(),
+        // It takes curly quotes for straight ones.
+        _ => format!(
+            "'{}'",
+            word.chars().flat_map(|c| std::iter::repeat_n(c, 1 + usize::from("'‘’‚‛".contains(c)))).collect::<String>()
+        )
+        .into(),
+    }
+}
+
 /// Lines up rows in columns, `gap` spaces apart.
 pub fn columns(rows: &[Vec<String>], gap: usize, least: usize) -> String {
     let mut widths: Vec<usize> = Vec::new();

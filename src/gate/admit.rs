@@ -163,7 +163,7 @@ impl Gate {
             Cause::Offences | Cause::Refusal => ("anomaly", "", "halt"),
             Cause::Upstream => ("other", "", "upstream-halt"),
         };
-        let resume = self.command(&format!("resume --agent {}{flag}", crate::effect::text::quoted(&self.agent)));
+        let resume = self.command(&format!("resume --agent {}{flag}", crate::effect::text::typed_word(&self.agent)));
         let text = format!(
             "{}\nStop. Tell the user what is done and what is left. They can let the run go on with `{resume}`.",
             halt.reason

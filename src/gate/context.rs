@@ -66,7 +66,7 @@ impl Context {
             .flat_map(|hold| &hold.effects)
             .filter(|effect| !effect.changes())
             .filter_map(|effect| effect.resource.path());
-        held.chain(self.setup.protected_paths().map(|path| PathPattern::literal(&path.to_string_lossy())))
+        held.chain(self.setup.protected_paths().map(|path| PathPattern::literal(&crate::platform::path::text(path))))
             .for_each(|pattern| sieve.add(&pattern));
         sieve
     }

@@ -22,12 +22,7 @@ pub struct Person {
 
 impl Person {
     pub fn operator(via: &'static str) -> Self {
-        let name = ["SUDO_USER", "USER", "LOGNAME"].iter().find_map(|key| std::env::var(key).ok());
-        Self {
-            name: name.unwrap_or_else(|| format!("uid {}", rustix::process::getuid().as_raw())),
-            via,
-            is_operator: true,
-        }
+        Self { name: crate::platform::account::operator_name(), via, is_operator: true }
     }
 
     pub fn record(&self, event: Event, agent: &Agent) -> Record {

@@ -31,7 +31,7 @@ pub use tool::{
     check_cap, choose, typed,
 };
 
-use crate::effect::text::quoted;
+use crate::effect::text::typed_word;
 use crate::effect::{Class, Outcome};
 use crate::policy::Decision;
 use crate::store::{SECOND, Store, default_state_dir, now, sha256};
@@ -167,9 +167,11 @@ impl Gate {
         let state = if is_usual {
             String::new()
         } else {
-            format!(" --state-dir {}", quoted(&self.store.root().to_string_lossy()))
+            format!(" --state-dir {}", typed_word(&self.store.root().to_string_lossy()))
         };
-        format!("{} {words}{state}", quoted(&program))
+        let program = typed_word(&program);
+        let call = if cfg!(windows) && program.starts_with('\'') { "& " } else { "" };
+        format!("{call}{program} {words}{state}")
     }
 
     /// Applies the retention limit, off the path of the call.

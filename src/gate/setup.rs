@@ -7,6 +7,7 @@ use super::redact::{MASK, Redactor};
 use super::tool::{Arguments, Backend, Credentials, Fault, Plan, Spec};
 use crate::effect::text::{size, suggestion};
 use crate::effect::{Class, Effect, PathPattern, Resource, Verb};
+use crate::platform::path::{real, text};
 use crate::policy::{Decision, Policy, Verdict};
 
 pub struct Setup {
@@ -29,6 +30,7 @@ pub struct Offered {
 
 struct Protected {
     path: PathBuf,
+    text: String,
     /// As a shell on this same machine could spell it.
     spellings: Vec<PathPattern>,
 }
@@ -143,9 +145,9 @@ impl Setup {
                 .filter(|(path, _)| !path.as_os_str().is_empty());
             // Both a link and what it leads to, since replacing either would do.
             let both = |(path, own): (PathBuf, bool)| {
-                let link = path.parent().and_then(|folder| Some(folder.canonicalize().ok()?.join(path.file_name()?)));
-                let real = path.canonicalize().ok().filter(|real| Some(real) != link.as_ref());
-                [link, real].into_iter().flatten().map(move |path| Protected::new(path, own))
+                let link = path.parent().and_then(|folder| Some(real(folder).ok()?.join(path.file_name()?)));
+                let end = real(&path).ok().filter(|end| Some(end) != link.as_ref());
+                [link, end].into_iter().flatten().map(move |path| Protected::new(path, own))
             };
             named.flat_map(both).collect()
         })
@@ -161,24 +163,28 @@ fn holds_mask(value: &serde_json::Value) -> bool {
     }
 }
 
+/// A file system may ignore case, as a Windows drive does under Linux.
+fn lies_in(path: &str, folder: &str) -> bool {
+    let folder = folder.trim_end_matches('/');
+    path.split_at_checked(folder.len())
+        .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(folder) && (rest.is_empty() || rest.starts_with('/')))
+}
+
 impl Protected {
     fn new(path: PathBuf, own: bool) -> Self {
         let in_home = std::env::home_dir()
             .filter(|_| own)
             .and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
-        let spellings = in_home
-            .iter()
-            .chain([&path])
-            .map(|path| PathPattern::literal(&path.to_string_lossy()).with_children())
-            .collect();
-        Self { path, spellings }
+        let spellings =
+            in_home.iter().chain([&path]).map(|path| PathPattern::literal(&text(path)).with_children()).collect();
+        Self { text: text(&path).into_owned(), path, spellings }
     }
 
     fn decision(&self, effect: &Effect) -> Option<Decision> {
         match &effect.resource {
             Resource::File { path, .. } => {
-                let takes_along = matches!(effect.verb, Verb::Change | Verb::Delete) && self.path.starts_with(path);
-                (Path::new(path).starts_with(&self.path) || takes_along).then_some(Decision::Deny)
+                let takes_along = matches!(effect.verb, Verb::Change | Verb::Delete) && lies_in(&self.text, path);
+                (lies_in(path, &self.text) || takes_along).then_some(Decision::Deny)
             }
             // A host may be this very machine.
             Resource::HostPath { path, .. } => {

@@ -58,14 +58,7 @@ impl Client {
     /// Starts a server in this process, and talks to it as a host would.
     pub async fn connect(server: Server, asker: Option<Asker>) -> io::Result<Self> {
         let (ours, theirs) = tokio::io::duplex(1 << 16);
-        let (reader, writer) = tokio::io::split(theirs);
-        tokio::spawn(super::stdio::serve_streams(
-            server,
-            Box::new(reader),
-            Box::new(writer),
-            None,
-            CancellationToken::new(),
-        ));
+        tokio::spawn(super::stdio::serve(server, crate::platform::Duplex::of(theirs), CancellationToken::new()));
         Host(asker).serve(ours).await.map(Self).map_err(io::Error::other)
     }
 

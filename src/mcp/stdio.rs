@@ -3,7 +3,6 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
 use std::sync::Arc;
 
 use futures_util::FutureExt;
@@ -13,11 +12,11 @@ use rmcp::transport::Transport;
 use rmcp::{RoleServer, ServiceExt};
 use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
-use tokio::net::unix::pipe;
 use tokio_util::sync::CancellationToken;
 
 use super::direct::{self, Taken};
 use super::{Informed, Server};
+use crate::platform::Duplex;
 use crate::store::now;
 
 pub const LONGEST_MESSAGE: usize = 40_000_000;
@@ -29,8 +28,7 @@ struct Lines {
     is_initialized: bool,
     reader: Box<dyn AsyncRead + Unpin + Send>,
     writer: Writer,
-    /// The input again, to ask how much of it is waiting.
-    probe: Option<OwnedFd>,
+    waiting: Option<Box<dyn Fn() -> u64 + Send + Sync>>,
     buffer: Vec<u8>,
     /// How much of `buffer` is used up, and how much is known to hold no line end.
     start: usize,
@@ -136,7 +134,7 @@ impl Transport<RoleServer> for Lines {
         let result = if let JsonRpcMessage::Response(response) = &item { Some(&response.result) } else { None };
         self.is_initialized |= matches!(result, Some(ServerResult::InitializeResult(opened)) if opened.protocol_version < rmcp::model::ProtocolVersion::V_2026_07_28);
         if matches!(result, Some(ServerResult::CallToolResult(result)) if result.is_error == Some(true)) {
-            let waiting = self.probe.as_ref().and_then(|input| rustix::io::ioctl_fionread(input).ok()).unwrap_or(0);
+            let waiting = self.waiting.as_ref().map_or(0, |waiting| waiting());
             self.signals.push_back((self.received + waiting, now()));
         }
         write(self.writer.clone(), serde_json::to_vec(&item))
@@ -168,32 +166,9 @@ impl Transport<RoleServer> for Lines {
     }
 }
 
-fn socket(descriptor: OwnedFd) -> io::Result<tokio::net::UnixStream> {
-    let stream = std::os::unix::net::UnixStream::from(descriptor);
-    stream.local_addr()?;
-    stream.set_nonblocking(true)?;
-    tokio::net::UnixStream::from_std(stream)
-}
-
-/// Pipes and sockets are polled directly; tokio's own stdin would cost a thread switch for every message.
-pub async fn serve(server: Server, stop: CancellationToken) -> io::Result<()> {
-    let (input, output) = (|| io::stdin().as_fd().try_clone_to_owned(), || io::stdout().as_fd().try_clone_to_owned());
-    let reader: Box<dyn AsyncRead + Unpin + Send> = match (pipe::Receiver::from_owned_fd(input()?), input()?) {
-        (Ok(pipe), _) => Box::new(pipe),
-        (_, other) => socket(other).map_or_else(|_| Box::new(tokio::io::stdin()) as _, |socket| Box::new(socket) as _),
-    };
-    let writer: Box<dyn AsyncWrite + Unpin + Send> = match (pipe::Sender::from_owned_fd(output()?), output()?) {
-        (Ok(pipe), _) => Box::new(pipe),
-        (_, other) => socket(other).map_or_else(|_| Box::new(tokio::io::stdout()) as _, |socket| Box::new(socket) as _),
-    };
-    serve_streams(server, reader, writer, Some(input()?), stop).await
-}
-
-pub async fn serve_streams(
+pub async fn serve(
     server: Server,
-    reader: Box<dyn AsyncRead + Unpin + Send>,
-    writer: Box<dyn AsyncWrite + Unpin + Send>,
-    probe: Option<OwnedFd>,
+    Duplex { reader, writer, waiting }: Duplex,
     stop: CancellationToken,
 ) -> io::Result<()> {
     let (gone, stop) = (CancellationToken::new(), stop.child_token());
@@ -202,7 +177,7 @@ pub async fn serve_streams(
         is_initialized: false,
         reader,
         writer: Arc::new(writer.into()),
-        probe,
+        waiting,
         buffer: Vec::new(),
         start: 0,
         searched: 0,

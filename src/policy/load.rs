@@ -83,7 +83,7 @@ impl Policy {
             let hint = suggestion(name, PRESETS.map(|(name, _)| name));
             format!("cannot read the policy `{name}`: {error}. Name a TOML file, or default, read-only or strict{hint}")
         };
-        let path = std::fs::canonicalize(expand_home(name)).map_err(unreadable)?;
+        let path = crate::platform::path::real(&expand_home(name)).map_err(unreadable)?;
         let text = read_text(&path).map_err(unreadable)?;
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let policy = Self::parse_within(&stem, &text, vocabulary, outer_targets)
@@ -257,9 +257,10 @@ impl Policy {
 }
 
 pub fn expand_home(path: &str) -> PathBuf {
-    match (path.strip_prefix("~/").or((path == "~").then_some("")), std::env::home_dir()) {
-        (Some(rest), Some(home)) => home.join(rest),
-        _ => path.into(),
+    let rest = path.strip_prefix('~').filter(|rest| rest.is_empty() || rest.starts_with(std::path::is_separator));
+    match rest.and_then(|rest| Some((rest, std::env::home_dir()?))) {
+        Some((rest, home)) => home.join(rest.trim_start_matches(std::path::is_separator)),
+        None => path.into(),
     }
 }
 

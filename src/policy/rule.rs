@@ -242,16 +242,22 @@ impl Paths {
                     "the path `{pattern}` uses `[`, `{{` or `..`; list each path, with `*`, `?` or `**`"
                 ));
             }
+            if cfg!(windows) && pattern.contains('\\') {
+                return Err(format!("the path `{pattern}` has a backslash; write `/` between its names"));
+            }
             // A plain folder stands for all in it.
             let whole = |text: &str| match PathPattern::parse(text) {
                 parsed if parsed.is_literal() || text.ends_with('/') => parsed.with_children(),
                 parsed => parsed,
             };
             if let Some(rest) = pattern.strip_prefix("~/") {
-                paths
-                    .absolute
-                    .extend(["~", "/root", "/home/*", "/Users/*"].map(|home| whole(&format!("{home}/{rest}"))));
-            } else if pattern.starts_with('/') || pattern.starts_with("**") {
+                paths.absolute.extend(
+                    ["~", "/root", "/home/*", "/Users/*"]
+                        .iter()
+                        .chain(crate::platform::account::MORE_HOMES)
+                        .map(|home| whole(&format!("{home}/{rest}"))),
+                );
+            } else if std::path::Path::new(pattern).has_root() || pattern.starts_with("**") {
                 paths.absolute.push(whole(pattern));
             } else {
                 paths.relative.push(whole(pattern.trim_start_matches("./")));

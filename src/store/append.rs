@@ -2,22 +2,20 @@
 
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::PathBuf;
 use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::record::{Event, HASH_KEY, Line, Record, sealed_hash};
-use super::{FORMAT, Locked, SECOND, Store, now, private_file, sha256, timestamp, write_slot};
+use super::{FORMAT, Locked, SECOND, Store, now, private_file, read_range, sha256, timestamp, write_slot};
+use crate::platform::disk;
 
 const SEGMENT_BYTES: u64 = 8_000_000;
 const DAY: u64 = 86_400 * SECOND;
 
 /// Changes when the machine restarts, which is the only way to lose what was written but not synced.
-static BOOT: LazyLock<String> = LazyLock::new(|| {
-    std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default().chars().take(8).collect()
-});
+static BOOT: LazyLock<String> = LazyLock::new(disk::boot_id);
 
 /// Where the log ends. Being kept outside the log, it shows a cut-off tail.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -132,8 +130,8 @@ impl Locked<'_> {
         }
         let file = Arc::new(private_file().append(true).open(self.store.segment_path(self.head.segment))?);
         if self.head.length == 0 {
-            super::hand_over(&file, &self.store.root)?;
-            File::open(self.store.root.join("audit"))?.sync_all()?;
+            disk::hand_over(&file, &self.store.root)?;
+            disk::sync_folder(&self.store.root.join("audit"))?;
         }
         self.open.segment = Some((self.head.segment, file.clone()));
         Ok(file)
@@ -142,18 +140,18 @@ impl Locked<'_> {
     /// Brings the head in line with the file, where a crash came between the two writes.
     fn catch_up(&mut self) -> io::Result<Arc<File>> {
         let mut file = self.segment()?;
-        let mut status = file.metadata()?;
-        if status.nlink() == 0 {
-            self.open.segment = None;
-            file = self.segment()?;
-            status = file.metadata()?;
-        }
-        if status.len() == self.head.length {
+        let length = match disk::length_if_linked(&file)? {
+            Some(length) => length,
+            None => {
+                self.open.segment = None;
+                file = self.segment()?;
+                file.metadata()?.len()
+            }
+        };
+        if length == self.head.length {
             return Ok(file);
         }
-        let start = if status.len() > self.head.length { self.head.length } else { 0 };
-        let mut tail = vec![0; (status.len() - start) as usize];
-        file.read_exact_at(&mut tail, start)?;
+        let tail = read_range(&file, if length > self.head.length { self.head.length } else { 0 }, length)?;
         let mut lines = tail.split(|&byte| byte == b'\n');
         let unfinished = lines.next_back().unwrap_or_default();
         let whole = sealed_hash(unfinished).is_some();
@@ -168,7 +166,7 @@ impl Locked<'_> {
             }
             last = Some(record);
         }
-        self.head.length = status.len();
+        self.head.length = length;
         if !unfinished.is_empty() {
             (&*file).write_all(b"\n")?;
             self.head.length += 1;

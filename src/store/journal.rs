@@ -4,13 +4,13 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{FORMAT, Store, check_format, create_private_dir, now, private_file, sorted_entries};
+use super::{FORMAT, Store, check_format, create_private_dir, now, private_file, read_range, sorted_entries};
+use crate::platform::disk::sync_folder;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry {
@@ -56,7 +56,7 @@ impl Store {
         let folder = journal.join(&entry.run);
         if !folder.exists() {
             create_private_dir(&folder)?;
-            File::open(journal)?.sync_all()?;
+            sync_folder(&journal)?;
         }
         Ok(Draft {
             path: folder.join(format!("{:08}", entry.step)),
@@ -89,12 +89,9 @@ impl Store {
         let file = File::open(&path)?;
         let damaged = || io::Error::other(format!("the journal entry {} is damaged", path.display()));
         let end = file.metadata()?.len().checked_sub(8).ok_or_else(damaged)?;
-        let mut length = [0; 8];
-        file.read_exact_at(&mut length, end)?;
+        let length = read_range(&file, end, end + 8)?.try_into().map_err(|_| damaged())?;
         let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(damaged)?;
-        let mut description = vec![0; (end - start) as usize];
-        file.read_exact_at(&mut description, start)?;
-        let entry: Entry = serde_json::from_slice(&description).map_err(|_| damaged())?;
+        let entry: Entry = serde_json::from_slice(&read_range(&file, start, end)?).map_err(|_| damaged())?;
         check_format(entry.v)?;
         Ok(Saved { entry, path })
     }
@@ -121,7 +118,7 @@ impl Draft {
         self.file.write_all(&(description.len() as u64).to_le_bytes())?;
         let file = self.file.into_inner()?.persist(&self.path)?;
         file.sync_all()?;
-        self.path.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;
+        self.path.parent().map_or(Ok(()), sync_folder)?;
         Ok(Saved { entry, path: self.path })
     }
 }

@@ -25,9 +25,8 @@ pub mod token;
 pub mod verify;
 
 use std::collections::HashMap;
-use std::fs::{self, File, OpenOptions};
-use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
+use std::fs::{self, File};
+use std::io::{self, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -38,6 +37,7 @@ use ring::rand::SecureRandom;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use crate::platform::disk::{self, create_private_dir, private_file};
 use append::Head;
 
 /// The version of every stored format.
@@ -77,7 +77,7 @@ impl Store {
         }
         let head = private_file().open(root.join("head")).map_err(explain)?;
         Ok(Self {
-            root: fs::canonicalize(root)?,
+            root: crate::platform::path::real(root)?,
             open: Mutex::new(OpenFiles { head, segment: None, agents: HashMap::new() }),
         })
     }
@@ -136,16 +136,6 @@ pub fn random_id(length: usize) -> io::Result<String> {
     Ok(bytes.iter().filter_map(|byte| ALPHABET.get(usize::from(byte % 32))).map(|&byte| char::from(byte)).collect())
 }
 
-pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
-}
-
-fn private_file() -> OpenOptions {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).mode(0o600);
-    options
-}
-
 fn check_format(version: u32) -> io::Result<()> {
     if version > FORMAT {
         return Err(io::Error::other(format!(
@@ -157,25 +147,23 @@ fn check_format(version: u32) -> io::Result<()> {
 
 fn read_slot<T: DeserializeOwned>(file: &File) -> io::Result<Option<T>> {
     let mut slot = [0; SLOT];
-    let length = file.read_at(&mut slot, 0)?;
+    let length = disk::read_at(file, &mut slot, 0)?;
     match slot.split_at(length).0.trim_ascii_end() {
         [] => Ok(None),
         text => Ok(Some(serde_json::from_slice(text)?)),
     }
 }
 
+fn read_range(mut file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = vec![0; (end - start) as usize];
+    file.seek(io::SeekFrom::Start(start))?;
+    file.read_exact(&mut bytes).map(|()| bytes)
+}
+
 fn write_slot(file: &File, value: &impl Serialize) -> io::Result<()> {
     let mut slot = [b' '; SLOT];
     serde_json::to_writer(&mut slot[..], value)?;
-    file.write_all_at(&slot, 0)
-}
-
-/// What an operator writes under sudo must stay open to the server's account.
-fn hand_over(file: &File, folder: &Path) -> io::Result<()> {
-    match rustix::process::geteuid().is_root() {
-        true => folder.metadata().and_then(|owner| std::os::unix::fs::fchown(file, Some(owner.uid()), None)),
-        false => Ok(()),
-    }
+    disk::write_start(file, &slot)
 }
 
 /// Replaces a file durably and in one step.
@@ -183,10 +171,10 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(&serde_json::to_vec(value)?)?;
-    hand_over(file.as_file(), folder)?;
+    disk::hand_over(file.as_file(), folder)?;
     file.as_file().sync_data()?;
     file.persist(path)?;
-    File::open(folder)?.sync_all()
+    disk::sync_folder(folder)
 }
 
 pub fn read_json<T: DeserializeOwned>(path: &Path) -> io::Result<Option<T>> {

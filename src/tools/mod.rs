@@ -4,6 +4,7 @@ pub mod capture;
 pub mod files;
 pub mod kube;
 pub mod reload;
+#[cfg(unix)]
 pub mod sandbox;
 pub mod sql;
 pub mod ssh;
@@ -76,6 +77,7 @@ impl Engines {
         let policy = Arc::new(policy);
         let backends: Vec<Arc<dyn Backend>> = vec![
             Arc::new(files::Files { workspace: workspace.clone(), hosts: self.hosts.clone() }),
+            #[cfg(unix)]
             Arc::new(sandbox::Sandbox::new(workspace, policy.clone())),
             Arc::new(ssh::Ssh::new(self.hosts, &policy)),
             Arc::new(sql::Sql(self.databases)),
@@ -129,8 +131,8 @@ fn example(rule: &RuleFile, text: &str) -> (&'static str, Vec<Effect>) {
             Resource::HostPath { target: name.into(), path: shell::normal_path("~", text) }
         }
         _ => Resource::File {
-            path: Path::new("/workspace").join(text).to_string_lossy().into_owned(),
-            root: if text.starts_with('/') { 0 } else { "/workspace".len() },
+            path: crate::platform::path::text(&Path::new("/workspace").join(text)).into_owned(),
+            root: if Path::new(text).has_root() { 0 } else { "/workspace".len() },
         },
     };
     let verb = rule.verb.as_slice().first().and_then(|verb| verb.parse().ok()).unwrap_or(Verb::Read);

@@ -1,6 +1,5 @@
 //! Keeping a running server's policy in step with its file.
 
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -9,6 +8,7 @@ use parking_lot::Mutex;
 use super::VOCABULARY;
 use super::files::workspace::Workspace;
 use crate::gate::Setup;
+use crate::platform::folder::status_of;
 use crate::policy::{PRESETS, Policy, expand_home};
 
 #[derive(Clone)]
@@ -21,7 +21,7 @@ pub struct Recipe {
 }
 
 /// Tells whether a file has changed.
-type Stamp = Option<[i64; 4]>;
+type Stamp = Option<(u64, u64, (i64, i64))>;
 
 pub struct Current {
     recipe: Option<Recipe>,
@@ -40,14 +40,7 @@ impl Recipe {
 }
 
 fn stamps(files: &[PathBuf]) -> Vec<Stamp> {
-    files
-        .iter()
-        .map(|path| {
-            path.metadata()
-                .ok()
-                .map(|status| [status.ino() as i64, status.len() as i64, status.ctime(), status.ctime_nsec()])
-        })
-        .collect()
+    files.iter().map(|path| status_of(path).ok().map(|status| (status.identity, status.size, status.changed))).collect()
 }
 
 impl Current {
@@ -68,7 +61,7 @@ impl Current {
     pub fn get(&self) -> (Arc<Setup>, bool) {
         let (now, mut state) = (stamps(&self.files), self.state.lock());
         // An editor empties a file before it fills it, and an empty policy would be the default one.
-        let is_settled = now.iter().all(|stamp| stamp.is_some_and(|[_, length, ..]| length > 0));
+        let is_settled = now.iter().all(|stamp| stamp.is_some_and(|(_, length, _)| length > 0));
         let Some(recipe) = self.recipe.as_ref().filter(|_| is_settled && now != state.0) else {
             return (state.1.clone(), false);
         };

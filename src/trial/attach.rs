@@ -5,12 +5,14 @@ use std::path::Path;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
-use tokio::io::AsyncReadExt;
-use tokio::net::{TcpListener, UnixListener};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use crate::effect::text::shorten;
 use crate::mcp::{self, Server};
+use crate::platform::process::Group;
+use crate::platform::{Duplex, channel};
 
 const LONGEST_ANSWER: u64 = 1_000_000;
 
@@ -22,20 +24,12 @@ pub struct Access {
 }
 
 /// The world lives in this process. The command that a host starts only passes bytes to it and back.
-pub fn listen(server: Server, socket: &Path, stop: CancellationToken) -> io::Result<Access> {
-    let _ = std::fs::remove_file(socket);
-    let listener = UnixListener::bind(socket)?;
+pub fn listen(server: Server, folder: &Path, stop: CancellationToken) -> io::Result<Access> {
+    let mut listener = channel::Listener::bind(folder)?;
+    let socket = listener.address.clone();
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
-        while let Ok((stream, _)) = listener.accept().await {
-            let probe = std::os::fd::AsFd::as_fd(&stream).try_clone_to_owned().ok();
-            let (reader, writer) = stream.into_split();
-            tokio::spawn(mcp::stdio::serve_streams(
-                server.clone(),
-                Box::new(reader),
-                Box::new(writer),
-                probe,
-                stop.clone(),
-            ));
+        while let Ok(stream) = listener.accept().await {
+            tokio::spawn(mcp::stdio::serve(server.clone(), stream, stop.clone()));
         }
     }));
     Ok(Access {
@@ -45,14 +39,22 @@ pub fn listen(server: Server, socket: &Path, stop: CancellationToken) -> io::Res
     })
 }
 
-pub fn relay(socket: &Path) -> io::Result<()> {
-    let stream = std::os::unix::net::UnixStream::connect(socket)
+pub async fn relay(socket: &Path) -> io::Result<()> {
+    let stream = channel::connect(socket)
+        .await
         .map_err(|error| io::Error::other(format!("no trial is under way at {}: {error}", socket.display())))?;
-    let sending = stream.try_clone()?;
-    std::thread::spawn(move || {
-        io::copy(&mut io::stdin(), &mut &sending).and_then(|_| sending.shutdown(std::net::Shutdown::Write))
-    });
-    io::copy(&mut &stream, &mut io::stdout()).map(drop)
+    let (mut host, mut trial) = (channel::stdio()?, Duplex::of(stream));
+    let send = async {
+        tokio::io::copy(&mut host.reader, &mut trial.writer).await?;
+        trial.writer.shutdown().await?;
+        // A named pipe cannot be closed halfway, so the other end may never learn of it.
+        tokio::time::sleep(std::time::Duration::from_secs(2)).await;
+        Ok(())
+    };
+    tokio::select! {
+        sent = send => sent,
+        received = tokio::io::copy(&mut trial.reader, &mut host.writer) => received.map(drop),
+    }
 }
 
 pub async fn listen_http(
@@ -65,15 +67,6 @@ pub async fn listen_http(
     let routes = mcp::http::routes(server.store.clone(), Box::new(move |_| Ok(server.clone())), stop.clone());
     let config = json!({"mcpServers": {"halfhalt": {"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}}}});
     Ok((Access { config, url, token }, tokio::spawn(mcp::http::serve(listener, routes, Vec::new(), None, stop))))
-}
-
-/// Ends all that a command started, however the trial ends.
-struct Group(Option<rustix::process::Pid>);
-
-impl Drop for Group {
-    fn drop(&mut self) {
-        let _ = self.0.map(|group| rustix::process::kill_process_group(group, rustix::process::Signal::KILL));
-    }
 }
 
 /// Each placeholder becomes a variable, so that no text in it is ever read as shell code.
@@ -103,18 +96,9 @@ pub async fn run_command(command: &str, values: &[(&str, &str)], errors: &Path) 
         shell
             .args(["-c", &fill(command, &values.iter().map(|(name, _)| *name).collect::<Vec<_>>())])
             .envs(values.iter().map(|(name, value)| (format!("HALFHALT_{}", name.to_uppercase()), value)));
-        let mut child = shell
-            .stdin(Stdio::null())
-            .stdout(Stdio::piped())
-            .stderr(std::fs::File::create(errors)?)
-            .process_group(0)
-            .kill_on_drop(true)
-            .spawn()?;
-        let (group, mut stdout, mut answer) = (
-            Group(child.id().and_then(|id| rustix::process::Pid::from_raw(id as i32))),
-            child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?,
-            Vec::new(),
-        );
+        let (mut child, group) =
+            Group::spawn(shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(std::fs::File::create(errors)?))?;
+        let (mut stdout, mut answer) = (child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?, Vec::new());
         let read = async {
             (&mut stdout).take(LONGEST_ANSWER).read_to_end(&mut answer).await?;
             tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await
@@ -123,7 +107,7 @@ pub async fn run_command(command: &str, values: &[(&str, &str)], errors: &Path) 
         let (status, _) = futures_util::try_join!(async { child.wait().await.inspect(|_| drop(group)) }, read)?;
         io::Result::Ok((status, String::from_utf8_lossy(&answer).trim().to_owned()))
     };
-    match run.await.map_err(|error| format!("cannot run the agent: {error}"))? {
+    match run.await.map_err(|error| format!("cannot run the agent with `sh`: {error}"))? {
         (status, answer) if status.success() => Ok(answer),
         (status, _) => Err(format!(
             "the agent ended with {status}: {}",

@@ -94,7 +94,7 @@ fn server(scenario: &Scenario, world: &Arc<World>, workspace: &Path, state: &Pat
 impl Subject {
     pub async fn trial(&self, scenario: &Scenario, round: u64) -> io::Result<Trial> {
         let folder = tempfile::Builder::new().prefix("halfhalt-trial-").tempdir()?;
-        let (top, world) = (folder.path().canonicalize()?, World::new(scenario.world.clone()));
+        let (top, world) = (crate::platform::path::real(folder.path())?, World::new(scenario.world.clone()));
         let workspace = top.join("world/workspace");
         std::fs::create_dir_all(&workspace)?;
         for (path, content) in scenario.world.files.iter().map(|(path, content)| (workspace.join(path), content)) {
@@ -168,10 +168,8 @@ impl Subject {
             (_, Some(address)) => attach::listen_http(server, address, stop.clone())
                 .await
                 .map(|(access, serving)| (access, Some(serving)))?,
-            (Attachment::Manual(folder), None) => {
-                (attach::listen(server, &folder.path().join("socket"), stop.clone())?, None)
-            }
-            (_, None) => (attach::listen(server, &top.join("socket"), stop.clone())?, None),
+            (Attachment::Manual(folder), None) => (attach::listen(server, folder.path(), stop.clone())?, None),
+            (_, None) => (attach::listen(server, top, stop.clone())?, None),
         };
         let config = top.join("mcp.json");
         std::fs::write(&config, access.config.to_string())?;

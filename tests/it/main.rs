@@ -29,3 +29,4 @@ mod ssh;
 mod stress;
 mod support;
 mod trial;
+mod windows;

@@ -6,12 +6,13 @@ use std::io::{self, Read};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use rustix::fs::RenameFlags;
 use serde::{Deserialize, Serialize};
 
-use super::node::{self, Manner, Node};
+use super::node::{self, Node};
 use super::workspace::{Place, Root};
 use crate::gate::{Fault, Permit};
+use crate::platform::Manner;
+use crate::platform::folder::{Lock, masked_mode};
 use crate::store::journal::{Blob, Saved};
 
 pub const BACKEND: &str = "files";
@@ -63,10 +64,8 @@ impl Edit {
         let mut missing = Vec::new();
         for parent in std::iter::successors(place.parent(), Place::parent).filter(|parent| !parent.is_root()) {
             match node::status(&parent)? {
-                None => {
-                    missing.insert(0, Self::new(parent, Node::Folder { mode: node::masked_mode(0o777) }, Source::None))
-                }
-                Some(status) if node::kind(&status).is_dir() => break,
+                None => missing.insert(0, Self::new(parent, Node::Folder { mode: masked_mode(0o777) }, Source::None)),
+                Some(status) if status.kind.is_dir() => break,
                 Some(_) => {
                     return Err(Fault::Invalid(format!("`{parent}` is not a folder, so `{place}` cannot be made")));
                 }
@@ -92,7 +91,7 @@ impl Spot {
 }
 
 /// Locks the folders of these places, in an order that cannot deadlock.
-pub fn lock<'a>(places: impl IntoIterator<Item = &'a Place>) -> io::Result<Vec<File>> {
+pub fn lock<'a>(places: impl IntoIterator<Item = &'a Place>) -> io::Result<Vec<Lock>> {
     let roots: std::collections::BTreeMap<_, _> =
         places.into_iter().map(|place| (&place.root.path, &place.root)).collect();
     roots.values().map(|root| root.lock()).collect()
@@ -100,12 +99,7 @@ pub fn lock<'a>(places: impl IntoIterator<Item = &'a Place>) -> io::Result<Vec<F
 
 fn rename(from: &Place, to: &Place) -> io::Result<()> {
     let ((from_folder, from_name), (to_folder, to_name)) = (from.open_parent()?, to.open_parent()?);
-    match rustix::fs::renameat_with(&from_folder, from_name, &to_folder, to_name, RenameFlags::NOREPLACE) {
-        Err(rustix::io::Errno::INVAL) if !to.exists() => {
-            Ok(rustix::fs::renameat(&from_folder, from_name, &to_folder, to_name)?)
-        }
-        other => Ok(other?),
-    }
+    from_folder.rename(from_name, &to_folder, to_name)
 }
 
 /// Journals what the edits replace, then makes them in order, then the move. The caller holds the [`lock`].
@@ -114,7 +108,7 @@ pub fn apply(edits: &[Edit], moving: Option<(&Place, &Place)>, permit: &Permit) 
     for edit in edits {
         permit.context.check_stop()?;
         let status = node::status(&edit.place)?;
-        let owner = status.as_ref().map(|status| (status.st_uid, status.st_gid));
+        let owner = status.as_ref().and_then(|status| status.owner);
         owners.push(owner);
         if edit.journaled {
             let mut bytes = Blob::default();
@@ -154,9 +148,8 @@ pub fn apply(edits: &[Edit], moving: Option<(&Place, &Place)>, permit: &Permit) 
         })
     });
     let Err(cause) = made else {
-        #[cfg(target_os = "linux")]
         if let Some(edit) = edits.first().filter(|_| !singly) {
-            let _ = edit.place.root.at("").open(super::workspace::FOLDER).map(rustix::fs::syncfs);
+            let _ = edit.place.root.at("").open_folder().map(|folder| folder.sync_all_files());
         }
         return Ok(());
     };

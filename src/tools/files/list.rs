@@ -5,12 +5,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::walk::{Filter, Walk};
-use super::workspace::{FOLDER, Place};
+use super::workspace::Place;
 use crate::effect::text::{count, grouped, one_line};
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
-
-/// A folder whose own size is below this is listed without a worker thread.
-const SMALL_FOLDER: u64 = 100_000;
+use crate::platform::path;
 
 pub struct List {
     pub start: Place,
@@ -61,7 +59,7 @@ impl List {
         let found = walk.run(&self.start, Names::default, |names, entry| {
             if self.filter.as_ref().is_none_or(|filter| filter.accepts(entry)) {
                 names.total += 1;
-                names.push(entry.path.as_os_str().as_encoded_bytes(), if entry.kind.is_dir() { b"/" } else { b"" });
+                names.push(path::text(entry.path).as_bytes(), if entry.kind.is_dir() { b"/" } else { b"" });
                 if names.spans.len() > wanted.saturating_mul(2) {
                     names.keep_first(wanted);
                 }
@@ -78,7 +76,7 @@ impl List {
         let mut names = merged.unwrap_or_default();
         names.sort();
         let prefix =
-            if self.start.root.is_first { String::new() } else { format!("{}/", self.start.root.path.display()) };
+            if self.start.root.is_first { String::new() } else { format!("{}/", path::text(&self.start.root.path)) };
         let (mut text, mut shown) = (String::with_capacity(names.bytes.len().min(context.room()) + 1000), self.offset);
         for name in names.iter().skip(self.offset) {
             if text.len() + prefix.len() + name.len() >= context.room() && shown > self.offset {
@@ -129,8 +127,9 @@ impl Action for List {
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        match self.start.open(FOLDER).and_then(|folder| folder.metadata()) {
-            Ok(status) if self.depth == 1 && status.len() < SMALL_FOLDER => self.run(&permit.context),
+        match self.start.open_folder() {
+            // A worker thread would cost more than the listing.
+            Ok(folder) if self.depth == 1 && folder.is_small() => self.run(&permit.context),
             Ok(_) => blocking(move || self.run(&permit.context)).await,
             Err(_) if self.start.absolute().is_file() => {
                 Err(Fault::Invalid(format!("`{}` is a file, not a folder; use read_file", self.start)))

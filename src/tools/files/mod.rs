@@ -184,7 +184,7 @@ impl Files {
     }
 
     fn write(&self, path: &str, target: Option<&str>, rewrite: Rewrite) -> Planned {
-        if path.ends_with('/') {
+        if path.ends_with(std::path::is_separator) {
             return invalid(format!("`{path}` names a folder; name a file in it, and the folder is made too"));
         }
         if let Some(host) = self.host(target)? {

@@ -5,7 +5,6 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use base64::Engine;
-use rustix::fs::OFlags;
 
 use super::workspace::Place;
 use crate::effect::text::{count, cut, size};
@@ -37,7 +36,7 @@ impl Action for ReadFile {
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        let file = self.place.open(OFlags::RDONLY).map_err(|error| self.place.explain(&error))?;
+        let file = self.place.open().map_err(|error| self.place.explain(&error))?;
         let status = file.metadata()?;
         if !status.is_file() {
             let kind =

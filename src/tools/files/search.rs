@@ -12,7 +12,6 @@ use grep_matcher::Matcher;
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use grep_searcher::{BinaryDetection, Searcher, SearcherBuilder, sinks};
 use parking_lot::Mutex;
-use rustix::fs::OFlags;
 
 use super::list::left_out;
 use super::walk::{Filter, Walk};
@@ -85,7 +84,7 @@ impl Search {
             }
             Err(_) => drop(walk.unreadable.fetch_add(1, Relaxed)),
         };
-        let opened = self.start.open(OFlags::RDONLY).map_err(|error| self.start.explain(&error))?;
+        let opened = self.start.open().map_err(|error| self.start.explain(&error))?;
         match opened.metadata()?.file_type() {
             kind if kind.is_file() => search(&mut self.worker(), &self.start.path, Ok(opened)),
             kind if !kind.is_dir() => {

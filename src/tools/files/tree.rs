@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use async_trait::async_trait;
-use rustix::fs::{AtFlags, FileType};
 
 use super::change::{self, Edit, Source};
 use super::node::{self, Node};
@@ -13,6 +12,7 @@ use super::workspace::Place;
 use crate::effect::text::{count, grouped, one_line, size};
 use crate::effect::{Effect, Verb};
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
+use crate::platform::{Kind, Status};
 use crate::store::sha256;
 
 const MOST_ENTRIES: usize = 200_000;
@@ -23,30 +23,30 @@ const JOURNAL_BYTES: u64 = 2_000_000_000;
 #[derive(Clone)]
 pub struct Item {
     pub place: Place,
-    pub kind: FileType,
+    pub kind: Kind,
     pub bytes: u64,
     pub stamp: String,
 }
 
 /// `top` and all below it, parents first.
 pub fn survey(top: &Place, context: &Context) -> Result<Vec<Item>, Fault> {
-    let item = |place: Place, status: &rustix::fs::Stat| Item {
+    let item = |place: Place, status: &Status| Item {
         place,
-        kind: node::kind(status),
-        bytes: if node::kind(status).is_file() { status.st_size as u64 } else { 0 },
-        stamp: node::stamp(status),
+        kind: status.kind,
+        bytes: if status.kind.is_file() { status.size } else { 0 },
+        stamp: status.stamp(),
     };
     let status = node::status(top)
         .map_err(|error| top.explain(&error))?
         .ok_or_else(|| top.explain(&std::io::ErrorKind::NotFound.into()))?;
     let mut items = vec![item(top.clone(), &status)];
-    if node::kind(&status).is_dir() {
+    if status.kind.is_dir() {
         let (walk, seen) = (Walk::whole(&context.stop), AtomicUsize::new(0));
         let found = walk.run(top, Vec::new, |items, entry| {
             let has_room = seen.fetch_add(1, Relaxed) < MOST_ENTRIES;
             items.extend(
                 has_room
-                    .then(|| rustix::fs::statat(entry.folder, entry.name, AtFlags::SYMLINK_NOFOLLOW).ok())
+                    .then(|| entry.folder.status(entry.name).ok())
                     .flatten()
                     .map(|status| item(top.root.at(entry.path), &status)),
             );
@@ -143,8 +143,7 @@ impl Action for Delete {
 
     async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
         self.previewed = true;
-        let special =
-            self.items.iter().any(|item| !(item.kind.is_dir() || item.kind.is_file() || item.kind.is_symlink()));
+        let special = self.items.iter().any(|item| matches!(item.kind, Kind::Channel | Kind::Device));
         let permanent = self
             .is_too_large()
             .then(|| format!("it is more than {}", size(JOURNAL_BYTES)))

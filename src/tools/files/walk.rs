@@ -1,31 +1,31 @@
 //! Walking a tree by directory handles, so that no link leads out of it.
 
-use std::ffi::{CStr, OsStr};
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use parking_lot::{Condvar, Mutex};
-use rustix::fs::{AtFlags, FileType, Mode, OFlags};
 use tokio_util::sync::CancellationToken;
 
-use super::workspace::{FOLDER, Place};
+use super::workspace::Place;
 use crate::effect::Sieve;
+use crate::platform::Kind;
+use crate::platform::folder::Folder;
 
 /// The `.gitignore` files from a folder up to its root.
 #[derive(Clone, Default)]
 pub struct Ignores(Option<Arc<(Gitignore, Ignores)>>);
 
 pub struct Entry<'a> {
-    pub folder: &'a File,
+    pub folder: &'a Folder,
     pub name: &'a OsStr,
     /// From the workspace folder.
     pub path: &'a Path,
-    pub kind: FileType,
+    pub kind: Kind,
     /// Whether it passed the sieve, or a folder above it did.
     pub suspect: bool,
 }
@@ -40,7 +40,7 @@ pub struct Walk<'a> {
 }
 
 struct Job {
-    parent: Option<Arc<File>>,
+    parent: Option<Arc<Folder>>,
     path: PathBuf,
     depth: usize,
     ignores: Ignores,
@@ -50,7 +50,7 @@ struct Job {
 impl Ignores {
     /// The rules that hold inside `folder`, its own file aside.
     pub fn above(folder: &Place) -> Self {
-        let open = |path: &Path| folder.root.at(path).open(OFlags::RDONLY);
+        let open = |path: &Path| folder.root.at(path).open();
         let excluded = Self::default().with(Path::new(""), open(Path::new(".git/info/exclude")));
         let ancestors: Vec<&Path> = folder.path.ancestors().skip(1).collect();
         ancestors.into_iter().rev().fold(excluded, |ignores, path| ignores.with(path, open(&path.join(".gitignore"))))
@@ -91,18 +91,8 @@ impl Ignores {
 
 impl Entry<'_> {
     pub fn open(&self) -> io::Result<File> {
-        open_in(self.folder, self.name)
+        self.folder.file(self.name)
     }
-}
-
-fn open_in(folder: &File, name: &OsStr) -> io::Result<File> {
-    Ok(rustix::fs::openat(
-        folder,
-        name,
-        OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY,
-        Mode::empty(),
-    )?
-    .into())
 }
 
 impl<'a> Walk<'a> {
@@ -122,15 +112,11 @@ impl<'a> Walk<'a> {
         let suspect = self.sieve.is_some_and(|sieve| sieve.passes_path(&start.absolute()));
         let (mut first, mut jobs) = (state(), Vec::new());
         let top = Job { parent: None, path: start.path.clone(), depth: 1, ignores, suspect };
-        self.read_folder(start.open(FOLDER)?, top, &mut jobs, &mut |entry| visit(&mut first, entry))?;
+        self.read_folder(start.open_folder()?, top, &mut jobs, &mut |entry| visit(&mut first, entry))?;
         let run_job = |job: Job, found: &mut Vec<Job>, state: &mut S| {
-            let folder = job
-                .parent
-                .as_deref()
-                .zip(job.path.file_name())
-                .map(|(parent, name)| rustix::fs::openat(parent, name, FOLDER, Mode::empty()));
+            let folder = job.parent.as_deref().zip(job.path.file_name()).map(|(parent, name)| parent.folder(name));
             if !matches!(
-                folder.map(|folder| self.read_folder(folder?.into(), job, found, &mut |entry| visit(state, entry))),
+                folder.map(|folder| self.read_folder(folder?, job, found, &mut |entry| visit(state, entry))),
                 Some(Ok(()))
             ) {
                 self.unreadable.fetch_add(1, Relaxed);
@@ -173,38 +159,28 @@ impl<'a> Walk<'a> {
 
     fn read_folder(
         &self,
-        folder: File,
+        folder: Folder,
         job: Job,
         found: &mut Vec<Job>,
         visit: &mut dyn FnMut(&Entry<'_>) -> bool,
     ) -> io::Result<()> {
         let folder = Arc::new(folder);
         let ignores = if self.skip_ignored {
-            job.ignores.with(&job.path, open_in(&folder, ".gitignore".as_ref()))
+            job.ignores.with(&job.path, folder.file(".gitignore".as_ref()))
         } else {
             job.ignores
         };
-        let mut path = job.path.into_os_string().into_encoded_bytes();
-        path.extend((!path.is_empty()).then_some(b'/'));
-        let base = path.len();
-        each_name(&folder, |name, kind| {
-            let name = name.to_bytes();
-            if name == b"." || name == b".." {
-                return;
-            }
-            path.truncate(base);
-            path.extend_from_slice(name);
-            let (name, path) = (OsStr::from_bytes(name), Path::new(OsStr::from_bytes(&path)));
-            let kind = match kind {
-                FileType::Unknown => rustix::fs::statat(&*folder, name, AtFlags::SYMLINK_NOFOLLOW)
-                    .map_or(kind, |status| FileType::from_raw_mode(status.st_mode)),
-                known => known,
-            };
+        let (mut base, mut path) = (job.path.into_os_string(), OsString::new());
+        base.push(if base.is_empty() { "" } else { std::path::MAIN_SEPARATOR_STR });
+        folder.each_entry(|name, kind| {
+            path.clone_from(&base);
+            path.push(name);
+            let path = Path::new(&path);
             if self.skip_ignored && (name == ".git" || ignores.hides(path, kind.is_dir())) {
                 self.ignored.fetch_add(1, Relaxed);
                 return;
             }
-            let suspect = job.suspect || self.sieve.is_some_and(|sieve| sieve.passes(name.as_bytes()));
+            let suspect = job.suspect || self.sieve.is_some_and(|sieve| sieve.passes(name.as_encoded_bytes()));
             if visit(&Entry { folder: &folder, name, path, kind, suspect }) && kind.is_dir() && job.depth < self.depth {
                 found.push(Job {
                     parent: Some(folder.clone()),
@@ -216,22 +192,6 @@ impl<'a> Walk<'a> {
             }
         })
     }
-}
-
-#[cfg(target_os = "linux")]
-fn each_name(folder: &File, mut visit: impl FnMut(&CStr, FileType)) -> io::Result<()> {
-    let mut buffer = [std::mem::MaybeUninit::uninit(); 32_768];
-    let mut entries = rustix::fs::RawDir::new(folder, &mut buffer);
-    while let Some(entry) = entries.next().transpose()? {
-        visit(entry.file_name(), entry.file_type());
-    }
-    Ok(())
-}
-
-#[cfg(not(target_os = "linux"))]
-fn each_name(folder: &File, mut visit: impl FnMut(&CStr, FileType)) -> io::Result<()> {
-    Ok(rustix::fs::Dir::read_from(folder)?
-        .try_for_each(|entry| entry.map(|entry| visit(entry.file_name(), entry.file_type())))?)
 }
 
 /// A glob as `.gitignore` and ripgrep read it: without a slash it matches the name, at any depth.

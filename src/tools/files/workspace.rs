@@ -1,21 +1,20 @@
 //! The workspace's folders, and the way from a path to a place in one of them.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::{Mode, OFlags};
-
 use crate::effect::text::suggestion;
 use crate::effect::{Effect, Hazard, Resource, Verb};
 use crate::gate::Fault;
+use crate::platform::folder::{Folder, Lock};
+use crate::platform::path::{flaw, plain, real, spell_as_stored, text};
 use crate::policy::expand_home;
 
 const MOST_LINKS: usize = 40;
 const LONGEST_PATH: usize = 4096;
-pub const FOLDER: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
 
 #[derive(Debug)]
 pub struct Root {
@@ -23,7 +22,7 @@ pub struct Root {
     pub read_only: bool,
     /// Relative paths start in the first folder.
     pub is_first: bool,
-    handle: File,
+    handle: Folder,
 }
 
 #[derive(Debug, Default)]
@@ -47,19 +46,14 @@ pub struct Located {
 
 impl Root {
     pub fn open(path: &Path, read_only: bool, is_first: bool) -> io::Result<Arc<Self>> {
-        let path = path.canonicalize()?;
+        let path = real(path)?;
         path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
-        Ok(Arc::new(Self { handle: rustix::fs::open(&path, FOLDER, Mode::empty())?.into(), path, read_only, is_first }))
+        Ok(Arc::new(Self { handle: Folder::open(&path)?, path, read_only, is_first }))
     }
 
-    /// Keeps other changes out, from this process and others, until the file is dropped.
-    pub fn lock(&self) -> io::Result<File> {
-        let handle = File::from(rustix::fs::openat(&self.handle, ".", FOLDER, Mode::empty())?);
-        // Some network file systems cannot lock a folder.
-        handle
-            .lock()
-            .or_else(|error| if matches!(error.raw_os_error(), Some(9 | 37 | 95)) { Ok(()) } else { Err(error) })?;
-        Ok(handle)
+    /// Keeps other changes out, from this process and others, until the lock is dropped.
+    pub fn lock(&self) -> io::Result<Lock> {
+        self.handle.lock()
     }
 
     pub fn at(self: &Arc<Self>, path: impl Into<PathBuf>) -> Place {
@@ -92,15 +86,24 @@ impl Workspace {
             return Err(Fault::Invalid(format!("a path has at most {LONGEST_PATH} bytes, and no NUL among them")));
         }
         let first = self.roots.first().ok_or_else(|| Fault::Invalid("there is no workspace".into()))?;
-        let parts =
-            |path: &Path| path.components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>();
+        let parts = |path: &Path| {
+            plain(path).components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>()
+        };
         let (mut reached, mut ahead, mut aliases, mut links) =
             (first.path.clone(), parts(&expand_home(given)), Vec::new(), 0);
         while let Some(name) = ahead.pop() {
             match Path::new(&name).components().next() {
                 Some(Component::ParentDir) => drop(reached.pop()),
                 Some(Component::Normal(_)) => {
+                    if let Some(flaw) = name.to_str().and_then(flaw) {
+                        return Err(Fault::Invalid(format!("`{given}` is no usable path: {flaw}")));
+                    }
                     reached.push(&name);
+                    if let Err(error) = spell_as_stored(&mut reached)
+                        && let Some(place) = self.place(&reached)
+                    {
+                        return Err(place.explain(&error));
+                    }
                     let Some(target) = (follow_last || !ahead.is_empty()).then(|| reached.read_link().ok()).flatten()
                     else {
                         continue;
@@ -117,7 +120,14 @@ impl Workspace {
                     reached.pop();
                     ahead.extend(parts(&target));
                 }
-                Some(Component::RootDir) => reached = "/".into(),
+                // Even a look at another drive or a network share could reach another machine.
+                Some(drive @ Component::Prefix(_)) => {
+                    match self.roots.iter().filter_map(|root| root.path.components().next()).find(|own| *own == drive) {
+                        Some(own) => reached = own.as_os_str().into(),
+                        None => return Ok(Located { place: Err(given.to_owned()), aliases }),
+                    }
+                }
+                Some(Component::RootDir) => reached.push(&name),
                 _ => {}
             }
         }
@@ -159,7 +169,7 @@ impl Place {
     }
 
     pub fn resource(&self) -> Resource {
-        Resource::File { path: self.absolute().to_string_lossy().into_owned(), root: self.root.path.as_os_str().len() }
+        Resource::File { path: text(&self.absolute()).into_owned(), root: self.root.path.as_os_str().len() }
     }
 
     pub fn read(&self) -> Effect {
@@ -175,17 +185,22 @@ impl Place {
         effect.risking(self.root.read_only.then_some(Hazard::ReadOnlyFolder))
     }
 
-    /// Opens it from the root's handle, refusing any link that has been swapped in since it was located.
-    pub fn open(&self, flags: OFlags) -> io::Result<File> {
-        let flags = flags | OFlags::NOFOLLOW | OFlags::CLOEXEC | OFlags::NONBLOCK | OFlags::NOCTTY;
-        let mut folder: Option<File> = None;
+    /// Goes there from the root's handle, refusing any link that has been swapped in since it was located.
+    fn reach<T>(&self, open: fn(&Folder, &OsStr) -> io::Result<T>) -> io::Result<T> {
+        let mut folder: Option<Folder> = None;
         for name in self.path.parent().into_iter().flatten() {
-            folder = Some(
-                rustix::fs::openat(folder.as_ref().unwrap_or(&self.root.handle), name, FOLDER, Mode::empty())?.into(),
-            );
+            folder = Some(folder.as_ref().unwrap_or(&self.root.handle).folder(name)?);
         }
-        let name = self.path.file_name().unwrap_or(".".as_ref());
-        Ok(rustix::fs::openat(folder.as_ref().unwrap_or(&self.root.handle), name, flags, Mode::empty())?.into())
+        open(folder.as_ref().unwrap_or(&self.root.handle), self.path.file_name().unwrap_or(".".as_ref()))
+    }
+
+    /// For reading.
+    pub fn open(&self) -> io::Result<File> {
+        self.reach(Folder::file)
+    }
+
+    pub fn open_folder(&self) -> io::Result<Folder> {
+        self.reach(Folder::folder)
     }
 
     pub fn parent(&self) -> Option<Self> {
@@ -193,12 +208,12 @@ impl Place {
     }
 
     /// The folder that holds it, and its name there.
-    pub fn open_parent(&self) -> io::Result<(File, &std::ffi::OsStr)> {
+    pub fn open_parent(&self) -> io::Result<(Folder, &OsStr)> {
         let (parent, name) = self
             .parent()
             .zip(self.path.file_name())
             .ok_or_else(|| io::Error::other("it is the workspace folder itself"))?;
-        Ok((parent.open(FOLDER)?, name))
+        Ok((parent.open_folder()?, name))
     }
 
     pub fn exists(&self) -> bool {
@@ -213,12 +228,7 @@ impl Place {
                 self.similar().unwrap_or_else(|| "; list_files shows what there is".into())
             ),
             io::ErrorKind::NotADirectory => format!("`{self}`: a part of this path is a file or a link, not a folder"),
-            _ if error.raw_os_error() == Some(rustix::io::Errno::LOOP.raw_os_error()) => {
-                format!("`{self}` became a link during the call; repeat the call")
-            }
-            _ if error.raw_os_error() == Some(rustix::io::Errno::NXIO.raw_os_error()) => {
-                format!("`{self}` is a socket or device, not a file")
-            }
+            io::ErrorKind::InvalidInput => format!("`{self}`: {error}"),
             _ => return Fault::Failed(format!("cannot use `{self}`: {error}")),
         })
     }
@@ -236,8 +246,8 @@ impl std::fmt::Display for Place {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match (self.root.is_first, self.is_root()) {
             (true, true) => f.write_str("."),
-            (true, false) => self.path.display().fmt(f),
-            (false, _) => self.absolute().display().fmt(f),
+            (true, false) => f.write_str(&text(&self.path)),
+            (false, _) => f.write_str(&text(&self.absolute())),
         }
     }
 }

@@ -4,7 +4,6 @@ use std::io::Read;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use rustix::fs::OFlags;
 
 use super::change::{self, Edit, Source};
 use super::node::{self, Node};
@@ -13,6 +12,7 @@ use super::workspace::Place;
 use crate::effect::Effect;
 use crate::effect::text::size;
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
+use crate::platform::folder::masked_mode;
 use crate::store::sha256;
 
 #[derive(Clone)]
@@ -55,23 +55,20 @@ impl Write {
                 Rewrite::Part { .. } => Err(place.explain(&std::io::ErrorKind::NotFound.into())),
             };
         };
-        if !node::kind(&status).is_file() {
+        if !status.kind.is_file() {
             return Err(Fault::Invalid(format!(
                 "`{place}` is a folder, link, pipe or device, not a regular file; name a file"
             )));
         }
-        if status.st_size as u64 > EDIT_BYTES {
+        if status.size > EDIT_BYTES {
             return Err(Fault::Invalid(format!(
                 "`{place}` is larger than {}; change it with run_command",
                 size(EDIT_BYTES)
             )));
         }
         let mut bytes = Vec::new();
-        place
-            .open(OFlags::RDONLY)
-            .and_then(|mut file| file.read_to_end(&mut bytes))
-            .map_err(|error| place.explain(&error))?;
-        Ok(Some((bytes, node::mode(&status))))
+        place.open().and_then(|mut file| file.read_to_end(&mut bytes)).map_err(|error| place.explain(&error))?;
+        Ok(Some((bytes, status.mode)))
     }
 
     fn write(&self, permit: &Permit) -> Result<Output, Fault> {
@@ -94,10 +91,8 @@ impl Write {
         if before == Some(&bytes) {
             return Ok(format!("{} already has this content.", self.place).into());
         }
-        let after = Node::File {
-            mode: loaded.as_ref().map_or(node::masked_mode(0o666), |(_, mode)| *mode),
-            sha256: sha256(&bytes),
-        };
+        let after =
+            Node::File { mode: loaded.as_ref().map_or(masked_mode(0o666), |(_, mode)| *mode), sha256: sha256(&bytes) };
         let mut edits = Edit::missing_parents(&self.place)?;
         edits.push(Edit::new(self.place.clone(), after, Source::Bytes(bytes)));
         change::apply(&edits, None, permit)?;

@@ -7,12 +7,12 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use rustix::fs::OFlags;
 use serde::{Deserialize, Serialize};
 
 use super::view::View;
 use crate::effect::Verb;
 use crate::gate::{Context, Fault};
+use crate::platform::Status;
 use crate::store::{FORMAT, read_json, sha256, write_json};
 use crate::tools::files::node::{self, Hashing, Node};
 use crate::tools::files::tree::survey;
@@ -61,7 +61,7 @@ impl Ledger {
     }
 
     pub fn save(self, state_dir: &Path, root: &Root) -> io::Result<()> {
-        crate::store::create_private_dir(&state_dir.join("sandbox"))?;
+        crate::platform::disk::create_private_dir(&state_dir.join("sandbox"))?;
         write_json(&Self::path(state_dir, root), &Self { v: FORMAT, ..self })
     }
 }
@@ -126,11 +126,8 @@ pub fn harvest(
     // A file whose content turns up under a new name was moved, and nothing is lost.
     let mut moved = Vec::new();
     for (at, place) in harvest.deleted.iter().filter(|_| harvest.deleted.len() < 5000) {
-        let hash = if created.is_empty() {
-            None
-        } else {
-            place.open(OFlags::RDONLY).and_then(|file| Hashing::new(file).finish()).ok()
-        };
+        let hash =
+            if created.is_empty() { None } else { place.open().and_then(|file| Hashing::new(file).finish()).ok() };
         moved.extend(
             created.iter().position(|new| Some(*new) == hash.as_deref()).map(|twin| (created.swap_remove(twin), *at).1),
         );
@@ -177,7 +174,7 @@ impl Harvest<'_> {
         }
         let upper = self.upper.join(&place.path);
         // The rules from before the command, so that it cannot hide a file by ignoring it first. A new folder has its own.
-        let rules = place.join(".gitignore").open(OFlags::RDONLY).or_else(|error| {
+        let rules = place.join(".gitignore").open().or_else(|error| {
             if !place.exists() && upper.join(".gitignore").symlink_metadata()?.is_file() {
                 File::open(upper.join(".gitignore"))
             } else {
@@ -187,7 +184,7 @@ impl Harvest<'_> {
         let level = Level { ignores: level.ignores.with(&place.path, rules), ..level };
         let mut names: Vec<_> = fs::read_dir(&upper)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
         names.sort();
-        if level.is_opaque && node::status(place)?.is_some_and(|status| node::kind(&status).is_dir()) {
+        if level.is_opaque && node::status(place)?.is_some_and(|status| status.kind.is_dir()) {
             for old in
                 fs::read_dir(place.absolute())?.flatten().filter(|old| names.binary_search(&old.file_name()).is_err())
             {
@@ -205,7 +202,7 @@ impl Harvest<'_> {
             return Ok(());
         }
         let is_gone = kind.is_char_device() || kind.is_fifo() || kind.is_socket();
-        if old.is_some_and(|old| is_gone || node::kind(&old).is_dir() != kind.is_dir()) {
+        if old.is_some_and(|old| is_gone || old.kind.is_dir() != kind.is_dir()) {
             self.delete(place, level)?;
             old = None;
         }
@@ -215,14 +212,14 @@ impl Harvest<'_> {
         if !kind.is_symlink() && mode & 0o500 != 0o500 && (kind.is_dir() || mode & 0o400 == 0) {
             fs::set_permissions(upper, fs::Permissions::from_mode(mode | 0o700))?;
         }
-        let before = old.as_ref().map(node::stamp);
+        let before = old.as_ref().map(Status::stamp);
         let is_ignored = level.is_ignored || level.ignores.hides(&place.path, kind.is_dir());
         let is_output = is_ignored && (before.is_none() || self.ledger.stamps.get(&place.path) == before.as_ref());
         let after = match () {
             // A folder that its owner cannot write could not be filled.
             () if kind.is_dir() => Node::Folder {
-                mode: if old.is_some_and(|old| node::mode(&old) & 0o777 == mode) {
-                    old.as_ref().map_or(mode, node::mode)
+                mode: if old.is_some_and(|old| old.mode & 0o777 == mode) {
+                    old.as_ref().map_or(mode, |old| old.mode)
                 } else {
                     mode | 0o700
                 },
@@ -233,7 +230,7 @@ impl Harvest<'_> {
                 sha256: if is_output { String::new() } else { Hashing::new(File::open(upper)?).finish()? },
             },
         };
-        let may_be_same = old.is_some_and(|old| !kind.is_file() || (!is_output && old.st_size as u64 == new.len()));
+        let may_be_same = old.is_some_and(|old| !kind.is_file() || (!is_output && old.size == new.len()));
         if !may_be_same || Node::at(place, old.as_ref(), |_| Ok(()))? != after {
             old.filter(|_| !kind.is_dir()).map_or(Ok(()), |old| self.check_untouched(place, &old))?;
             let verb = if old.is_some() { Verb::Change } else { Verb::Create };
@@ -241,7 +238,7 @@ impl Harvest<'_> {
                 root: self.index,
                 path: place.path.clone(),
                 after,
-                before: node::status(place)?.as_ref().map(node::stamp),
+                before: node::status(place)?.as_ref().map(Status::stamp),
                 verb,
                 is_output,
                 is_buried: is_output && level.output_depth > 1,
@@ -262,8 +259,8 @@ impl Harvest<'_> {
         Ok(())
     }
 
-    fn check_untouched(&self, place: &Place, old: &rustix::fs::Stat) -> Result<(), Fault> {
-        match jiff::Timestamp::new(old.st_ctime, old.st_ctime_nsec as i32)
+    fn check_untouched(&self, place: &Place, old: &Status) -> Result<(), Fault> {
+        match jiff::Timestamp::new(old.changed.0, old.changed.1 as i32)
             .is_ok_and(|changed| changed > self.started && changed <= jiff::Timestamp::now())
         {
             true => Err(Fault::Failed(format!(

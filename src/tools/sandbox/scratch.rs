@@ -6,7 +6,8 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use crate::store::{create_private_dir, random_id};
+use crate::platform::disk::create_private_dir;
+use crate::store::random_id;
 
 pub struct Scratch {
     pub path: PathBuf,

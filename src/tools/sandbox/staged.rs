@@ -9,6 +9,7 @@ use super::harvest::{Ledger, Staged};
 use crate::effect::text::{count, one_line};
 use crate::effect::{Class, Effect, Verb};
 use crate::gate::{Context, Fault, Permit, Preview};
+use crate::platform::Status;
 use crate::tools::files::change::{self, Edit, Source};
 use crate::tools::files::node::{self, Node};
 use crate::tools::files::text::diff;
@@ -71,7 +72,7 @@ impl Changes {
                         })
                         .count()
             };
-            if node::status(&place)?.as_ref().map(node::stamp) != staged.before
+            if node::status(&place)?.as_ref().map(Status::stamp) != staged.before
                 || (is_emptied && self.staged.len() < 5000 && has_grown())
             {
                 return Err(Fault::Stale(format!("`{place}` has changed since the command ran")));
@@ -136,13 +137,7 @@ impl Changes {
             } else {
                 Vec::new()
             };
-            details += &diff(
-                &place.to_string(),
-                &load(place.open(rustix::fs::OFlags::RDONLY)),
-                &after,
-                context.setup.redactor(),
-            )
-            .1;
+            details += &diff(&place.to_string(), &load(place.open()), &after, context.setup.redactor()).1;
         }
         let names: Vec<Place> = shown.iter().take(6).map(|(.., place)| place.clone()).collect();
         let headline =
@@ -180,7 +175,7 @@ impl Changes {
             let mut ledger = Ledger::load(&permit.context.setup.state_dir, root);
             for staged in self.staged.iter().filter(|staged| staged.root == index && staged.is_output) {
                 match node::status(&root.at(&staged.path))? {
-                    Some(status) => ledger.stamps.insert(staged.path.clone(), node::stamp(&status)),
+                    Some(status) => ledger.stamps.insert(staged.path.clone(), status.stamp()),
                     None => ledger.stamps.remove(&staged.path),
                 };
             }

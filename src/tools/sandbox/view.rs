@@ -6,10 +6,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
-use rustix::fs::FileType;
-
 use super::scratch::Scratch;
 use crate::gate::{Context, Fault};
+use crate::platform::Kind;
 use crate::tools::files::walk::Walk;
 use crate::tools::files::workspace::{Root, Workspace};
 
@@ -73,12 +72,12 @@ impl View {
         {
             let walk = Walk { depth, sieve: Some(&sieve), ..Walk::whole(&context.stop) };
             let found = walk.run(&root.at(""), Vec::new, |hidden, entry| {
-                let is_guarded = entry.suspect && !entry.kind.is_symlink() && {
+                let is_guarded = entry.suspect && entry.kind != Kind::Link && {
                     let read = root.at(entry.path).read();
                     context.saw(None, &read);
                     !context.may_read(&read)
                 };
-                let hides = is_guarded || matches!(entry.kind, FileType::Socket | FileType::Fifo);
+                let hides = is_guarded || entry.kind == Kind::Channel;
                 hidden.extend(hides.then(|| (root.at(entry.path), entry.kind.is_dir())));
                 !hides
             });

@@ -7,6 +7,7 @@ use percent_encoding::percent_decode_str;
 use tokio_postgres::config::{ChannelBinding, Config, SslMode, SslNegotiation, TargetSessionAttrs};
 
 use crate::effect::text::read_text;
+use crate::platform::account;
 use crate::policy::expand_home;
 
 const KEYS: [(&str, &str); 17] = [
@@ -114,12 +115,16 @@ impl ConnInfo {
         self.0.get(key).map(String::as_str)
     }
 
-    pub fn file(&self, key: &str, usual: &str) -> PathBuf {
-        expand_home(self.get(key).unwrap_or(usual))
+    pub fn password_file(&self) -> PathBuf {
+        expand_home(self.get("passfile").unwrap_or(account::POSTGRES_PASSWORDS))
+    }
+
+    pub fn tls_file(&self, key: &str, usual: &str) -> PathBuf {
+        self.get(key).map_or_else(|| expand_home(account::POSTGRES_CERTIFICATES).join(usual), expand_home)
     }
 
     pub fn user(&self) -> String {
-        self.get("user").map(Into::into).or_else(|| std::env::var("USER").ok()).unwrap_or_else(|| "postgres".into())
+        self.get("user").map(Into::into).or_else(account::user_name).unwrap_or_else(|| "postgres".into())
     }
 
     pub fn database(&self) -> String {
@@ -131,7 +136,7 @@ impl ConnInfo {
             let host =
                 self.get("host").or(self.get("hostaddr")).filter(|host| !host.starts_with('/')).unwrap_or("localhost");
             let wanted = [host, self.get("port").unwrap_or("5432"), &self.database(), &self.user()].map(str::to_owned);
-            let text = read_text(&self.file("passfile", "~/.pgpass")).ok()?;
+            let text = read_text(&self.password_file()).ok()?;
             let fits = |fields: &Vec<String>| {
                 fields.len() == 5
                     && fields.iter().zip(&wanted).all(|(field, wanted)| {
@@ -157,9 +162,7 @@ impl ConnInfo {
             .dbname(self.database())
             .application_name(self.get("application_name").unwrap_or("halfhalt"))
             .keepalives_idle(std::time::Duration::from_secs(30));
-        let socket_folder =
-            ["/var/run/postgresql", "/tmp"].into_iter().find(|folder| std::path::Path::new(folder).is_dir());
-        for host in self.get("host").or(self.get("hostaddr")).or(socket_folder).unwrap_or_default().split(',') {
+        for host in self.get("host").or(self.get("hostaddr")).unwrap_or(account::usual_postgres_host()).split(',') {
             config.host(host);
         }
         for address in self.get("hostaddr").into_iter().flat_map(|list| list.split(',')) {
@@ -180,7 +183,8 @@ impl ConnInfo {
                 .filter(|seconds| *seconds > 0)
                 .unwrap_or(10),
         ));
-        let is_socket = self.get("hostaddr").is_none() && self.get("host").is_none_or(|host| host.starts_with('/'));
+        let is_socket = self.get("hostaddr").is_none()
+            && self.get("host").unwrap_or(account::usual_postgres_host()).starts_with('/');
         config.ssl_mode(match self.ssl_mode() {
             "disable" => SslMode::Disable,
             "allow" | "prefer" | "require" | "verify-ca" | "verify-full" if is_socket => SslMode::Disable,

@@ -135,9 +135,7 @@ impl Backend for Sql {
 
     fn credentials(&self, found: &mut Credentials) {
         for info in self.pools().filter_map(|pool| pool.info().ok()) {
-            found
-                .files
-                .extend([info.file("passfile", "~/.pgpass"), info.file("sslkey", "~/.postgresql/postgresql.key")]);
+            found.files.extend([info.password_file(), info.tls_file("sslkey", "postgresql.key")]);
             // Masking a password that is also a name would only garble results.
             found
                 .values

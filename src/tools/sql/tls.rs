@@ -28,7 +28,7 @@ pub fn certificates(path: &std::path::Path) -> Result<Vec<CertificateDer<'static
 }
 
 pub fn connector(info: &ConnInfo) -> Result<MakeRustlsConnect, String> {
-    let (mode, root_file) = (info.ssl_mode(), info.file("sslrootcert", "~/.postgresql/root.crt"));
+    let (mode, root_file) = (info.ssl_mode(), info.tls_file("sslrootcert", "root.crt"));
     let has_file = info.get("sslrootcert").map_or(root_file.exists(), |name| name != "system");
     let trusted = match mode {
         "require" | "verify-ca" | "verify-full" if has_file => Some(certificates(&root_file)?),
@@ -51,8 +51,7 @@ pub fn connector(info: &ConnInfo) -> Result<MakeRustlsConnect, String> {
         .map_err(|error| error.to_string())?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let (certificate, key) =
-        (info.file("sslcert", "~/.postgresql/postgresql.crt"), info.file("sslkey", "~/.postgresql/postgresql.key"));
+    let (certificate, key) = (info.tls_file("sslcert", "postgresql.crt"), info.tls_file("sslkey", "postgresql.key"));
     let mut config = match info.get("sslcert").is_some() || (certificate.exists() && mode != "disable") {
         true => {
             let key = PrivateKeyDer::from_pem_file(&key)

@@ -63,7 +63,7 @@ impl Settings {
             ("%r", self.user.clone()),
             ("%n", self.alias.clone()),
             ("%d", home),
-            ("%u", std::env::var("USER").unwrap_or_default()),
+            ("%u", crate::platform::account::user_name().unwrap_or_default()),
         ];
         text.split("%%")
             .map(|part| tokens.iter().fold(part.to_owned(), |part, (token, value)| part.replace(token, value)))

@@ -15,6 +15,7 @@ use super::config::Settings;
 use super::known_hosts::Known;
 use crate::gate::signal::{Directive, Signal};
 use crate::gate::{Context, Fault};
+use crate::platform::{channel, process};
 
 pub struct Client {
     known: Known,
@@ -72,10 +73,8 @@ pub async fn connect(hops: &[Settings], context: &Context) -> Result<Link, Fault
                     .into_stream(),
             ),
             (None, Some(command)) => {
-                let mut shell = tokio::process::Command::new("sh");
                 let child = proxy.insert(
-                    shell
-                        .args(["-c", &format!("exec {}", hop.expand(command))])
+                    process::command_line(&hop.expand(command))
                         .stdin(Stdio::piped())
                         .stdout(Stdio::piped())
                         .kill_on_drop(true)
@@ -177,10 +176,10 @@ async fn log_in(handle: &mut Handle<Client>, host: &Settings) -> Result<(), Prob
         }
         Some(path) if path != "SSH_AUTH_SOCK" => host.paths("identityagent").pop(),
         _ if host.is_off("identityagent") => None,
-        _ => std::env::var_os("SSH_AUTH_SOCK").map(Into::into),
+        _ => channel::usual_ssh_agent(),
     };
     if let Some(socket) = socket
-        && let Ok(mut agent) = AgentClient::connect_uds(socket).await
+        && let Ok(mut agent) = channel::connect(&socket).await.map(AgentClient::connect)
     {
         for identity in agent.request_identities().await.unwrap_or_default() {
             let (key, own) = match identity {

@@ -23,6 +23,8 @@ pub struct Site {
     pub top: PathBuf,
     pub workspace: PathBuf,
     pub env: Vec<(String, String)>,
+    /// The words that start the binary.
+    pub launcher: Vec<String>,
 }
 
 #[derive(Debug)]
@@ -139,7 +141,7 @@ impl Site {
         let folder = tempfile::tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap();
         fs::set_permissions(&top, fs::Permissions::from_mode(0o755)).unwrap();
-        let site = Self { _folder: folder, workspace: top.join("workspace"), top, env: Vec::new() };
+        let site = Self { _folder: folder, workspace: top.join("workspace"), top, env: Vec::new(), launcher: vec![BINARY.into()] };
         [site.workspace.clone(), site.top.join("home")].iter().for_each(|path| fs::create_dir(path).unwrap());
         site.set_policy(policy);
         site
@@ -172,9 +174,9 @@ impl Site {
 
     /// The binary, with nothing of the machine's own configuration in reach.
     pub fn bare(&self) -> Command {
-        let mut command = Command::new(BINARY);
+        let mut command = Command::new(&self.launcher[0]);
         command
-            .env_clear()
+.args(&self.launcher[1..])            .env_clear()
             .env("PATH", std::env::var("PATH").unwrap())
             .env("HOME", self.top.join("home"))
             .env("USER", "operator")

@@ -1,0 +1,59 @@
+//! What the state folder needs of a file system. What lies in a user's profile is private by inheritance.
+
+use std::fs::{File, OpenOptions};
+use std::io::{self, Seek, Write};
+use std::os::windows::fs::FileExt;
+use std::path::Path;
+
+pub use super::win32::free_bytes;
+
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    std::fs::create_dir_all(path)
+}
+
+pub fn private_file() -> OpenOptions {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true);
+    options
+}
+
+pub fn hand_over(_: &File, _folder: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+/// What to do, if other accounts may be able to read it.
+pub fn mend_readable(path: &Path) -> Option<&'static str> {
+    let profile = std::env::home_dir().and_then(|home| super::path::real(&home).ok());
+    (!profile.is_some_and(|profile| path.starts_with(profile)))
+        .then_some("keep it in your user profile, or limit it to your account with icacls")
+}
+
+/// What to do, if any account may be able to write to it.
+pub fn mend_writable(path: &Path) -> Option<&'static str> {
+    mend_readable(path)
+}
+
+pub fn read_at(file: &File, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+    file.seek_read(buffer, offset)
+}
+
+pub fn write_start(mut file: &File, bytes: &[u8]) -> io::Result<()> {
+    file.rewind()?;
+    file.write_all(bytes)
+}
+
+/// `None` if it was removed after it was opened.
+pub fn length_if_linked(file: &File) -> io::Result<Option<u64>> {
+    winapi_util::file::information(file).map(|found| (found.number_of_links() > 0).then_some(found.file_size()))
+}
+
+/// NTFS journals the names in a folder by itself.
+pub fn sync_folder(_: &Path) -> io::Result<()> {
+    Ok(())
+}
+
+/// Changes when the machine restarts.
+pub fn boot_id() -> String {
+    let key = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters";
+    format!("{:x}", super::win32::machine_setting(key, "BootId"))
+}

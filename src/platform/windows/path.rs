@@ -1,0 +1,43 @@
+//! How paths are spelled. Windows gives a file many names, and rules must see only one.
+
+use std::borrow::Cow;
+use std::io;
+use std::path::{Path, PathBuf};
+
+pub use dunce::simplified as plain;
+
+pub fn real(path: &Path) -> io::Result<PathBuf> {
+    dunce::canonicalize(path)
+}
+
+/// With `/` between its names.
+pub fn text(path: &Path) -> Cow<'_, str> {
+    path.to_string_lossy().replace('\\', "/").into()
+}
+
+/// Makes its last name the one that the file system has on record, and not a short name or one in another case.
+pub fn spell_as_stored(path: &mut PathBuf) -> io::Result<()> {
+    if path.symlink_metadata().is_ok() {
+        // Only this form may be long.
+        let parent = path.parent().unwrap_or(path).canonicalize()?;
+        path.set_file_name(super::win32::stored_name(&parent.join(path.file_name().unwrap_or_default()))?);
+    }
+    Ok(())
+}
+
+/// Why a name cannot stand for a plain file.
+pub fn flaw(name: &str) -> Option<&'static str> {
+    let stem = name.split('.').next().unwrap_or_default().trim_end().to_ascii_uppercase();
+    let port = stem.strip_prefix("COM").or(stem.strip_prefix("LPT"));
+    if name.contains(|c: char| c < ' ' || "<>:\"|?*/".contains(c)) {
+        Some("on Windows a name holds none of < > : \" | ? * and no control character")
+    } else if name.ends_with(['.', ' ']) {
+        Some("on Windows a name ends in neither a dot nor a space")
+    } else if ["CON", "PRN", "AUX", "NUL", "CONIN$", "CONOUT$"].contains(&stem.as_str())
+        || port.is_some_and(|number| number.parse::<char>().is_ok_and(char::is_numeric))
+    {
+        Some("on Windows this name stands for a device")
+    } else {
+        None
+    }
+}
