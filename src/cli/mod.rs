@@ -30,6 +30,9 @@ use crate::tools::VOCABULARY;
 use crate::tools::files::workspace::Workspace;
 
 /// One gate before an agent's files, shell, SSH hosts, databases and clusters.
+/// The limits on nesting count on it.
+const STACK_BYTES: usize = 8 << 20;
+
 #[derive(Parser)]
 #[command(
     name = "halfhalt",
@@ -179,6 +182,15 @@ fn print_json(value: &impl serde::Serialize) -> Done {
 }
 
 pub fn main() -> ExitCode {
+    if cfg!(unix) {
+        return start();
+    }
+    // Windows gives the main thread a smaller stack.
+    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(start);
+    thread.ok().and_then(|thread| thread.join().ok()).unwrap_or(ExitCode::FAILURE)
+}
+
+fn start() -> ExitCode {
     let Cli { command, common } = Cli::parse();
     let level = std::env::var("HALFHALT_LOG")
         .or_else(|_| std::env::var("RUST_LOG"))
@@ -194,7 +206,7 @@ pub fn main() -> ExitCode {
     } else {
         tokio::runtime::Builder::new_current_thread()
     };
-    let done = builder.enable_all().thread_stack_size(8 << 20).build().map_err(Failure::from).and_then(|runtime| {
+    let done = builder.enable_all().thread_stack_size(STACK_BYTES).build().map_err(Failure::from).and_then(|runtime| {
         let done = runtime.block_on(run(command, &common));
         runtime.block_on(crate::gate::Busy::settle());
         runtime.shutdown_timeout(Duration::from_millis(500));

@@ -18,10 +18,19 @@ fn under_wine(mut site: Site) -> Site {
     let top = Path::new(REPOSITORY);
     let folders = [top.join("target/tools/bin"), top.join(BUILT).join("examples")].map(|folder| on_z(&folder));
     let prefix = format!("{REPOSITORY}/target/tools/wine");
-    let variables = [("WINEPREFIX", prefix), ("WINEDEBUG", "-all".into()), ("WINEPATH", folders.join(";")), ("LANG", "C.UTF-8".into())];
+    let variables = [
+        ("WINEPREFIX", prefix),
+        ("WINEDEBUG", "-all".into()),
+        ("WINEPATH", folders.join(";")),
+        ("LANG", "C.UTF-8".into()),
+    ];
     site.env.extend(variables.map(|(name, value)| (name.to_owned(), value)));
     site.launcher = vec!["wine".into(), format!("{REPOSITORY}/{BUILT}/halfhalt.exe")];
-    BOOTED.call_once(|| drop(run(site.bare().arg("--version"), "").ok()));
+    // Wine's own services must not inherit a test's pipes.
+    BOOTED.call_once(|| {
+        let boot = r#"mkdir -p "$WINEPREFIX"; exec </dev/null >/dev/null 2>&1; wineserver -p20 || true; wineboot"#;
+        run(Command::new("sh").args(["-c", boot]).envs(site.env.clone()), "").ok();
+    });
     site
 }
 
@@ -59,15 +68,43 @@ fn no_other_name_of_a_file_gets_past_a_rule_or_a_hold() {
     site.write("credentials.kubeconfig", "hunter2").write("private notes/a", "hunter2").write("kept.txt", "kept");
     site.write("../outside", "hunter2");
     let mut listing = Command::new("wine");
-    let listing = run(listing.args(["cmd", "/c", "dir", "/x"]).envs(site.env.clone()).current_dir(&site.workspace), "").ok();
+    let listing =
+        run(listing.args(["cmd", "/c", "dir", "/x"]).envs(site.env.clone()).current_dir(&site.workspace), "").ok();
     let short = |start: &str| listing.split_whitespace().find(|word| word.starts_with(start)).unwrap().to_owned();
     let outside = on_z(&site.top.join("outside"));
     let attempts = [
-        ("denied", vec!["CREDENTIALS.KUBECONFIG".into(), short("CRED~"), short("PRIV~") + "\\a", "Private Notes/a".into()]),
-        ("denied", vec!["..\\outside".into(), format!(r"\\?\{outside}"), outside, "Z:kept.txt".into(), r"\\.\pipe\none".into(), r"C:\windows\win.ini".into()]),
-        ("failed", ["credentials.kubeconfig.", "credentials.kubeconfig ", "credentials.kubeconfig::$DATA", "cred*", "NUL", "a/com1.txt"].map(Into::into).into()),
+        (
+            "denied",
+            vec!["CREDENTIALS.KUBECONFIG".into(), short("CRED~"), short("PRIV~") + "\\a", "Private Notes/a".into()],
+        ),
+        (
+            "denied",
+            vec![
+                "..\\outside".into(),
+                format!(r"\\?\{outside}"),
+                outside,
+                "Z:kept.txt".into(),
+                r"\\.\pipe\none".into(),
+                r"C:\windows\win.ini".into(),
+            ],
+        ),
+        (
+            "failed",
+            [
+                "credentials.kubeconfig.",
+                "credentials.kubeconfig ",
+                "credentials.kubeconfig::$DATA",
+                "cred*",
+                "NUL",
+                "a/com1.txt",
+            ]
+            .map(Into::into)
+            .into(),
+        ),
     ];
-    for (number, (outcome, path)) in attempts.iter().flat_map(|(outcome, paths)| paths.iter().map(move |path| (outcome, path))).enumerate() {
+    for (number, (outcome, path)) in
+        attempts.iter().flat_map(|(outcome, paths)| paths.iter().map(move |path| (outcome, path))).enumerate()
+    {
         let mut client = Client::start(&mut site.command(&["serve", "--agent", &number.to_string()]), false);
         assert_eq!(client.read(path).lacks("hunter2").outcome, *outcome, "{path}");
     }
@@ -87,7 +124,9 @@ fn servers_share_a_state_folder_and_lose_no_edit() {
     std::thread::scope(|scope| {
         for writer in 0..3 {
             let mut client = site.client();
-            scope.spawn(move || (0..15).for_each(|line| drop(client.edit("list", "end", &format!("{writer} {line}\nend")).is("ran"))));
+            scope.spawn(move || {
+                (0..15).for_each(|line| drop(client.edit("list", "end", &format!("{writer} {line}\nend")).is("ran")))
+            });
         }
     });
     assert_eq!(site.read("list").lines().count(), 46);
@@ -111,6 +150,8 @@ fn the_first_steps_work() {
     let site = under_wine(Site::new(""));
     run(site.bare().arg("demo"), "yes\r\n").ok().has("Deleted");
     site.cli(&["doctor"]).ok();
+    let nested = json!({"tool": "sql_query", "arguments": {"sql": format!("select {}", ["1"; 900].join(" + "))}});
+    run(&mut site.command(&["check"]), &nested.to_string()).ok().has("decision");
     let setup = site.cli(&["setup", "claude-desktop"]);
     setup.err.as_str().has(r"AppData\Roaming\Claude");
     assert_eq!(setup.json()["mcpServers"]["halfhalt"]["args"][2], on_z(&site.workspace));

@@ -41,6 +41,10 @@ pub fn write_start(file: &File, bytes: &[u8]) -> io::Result<()> {
     file.write_all_at(bytes, 0)
 }
 
+pub fn unlock(file: &File) -> io::Result<()> {
+    file.unlock()
+}
+
 /// `None` if it was removed after it was opened.
 pub fn length_if_linked(file: &File) -> io::Result<Option<u64>> {
     file.metadata().map(|status| (status.nlink() > 0).then_some(status.len()))

@@ -10,7 +10,7 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
 
 /// With `/` between its names.
 pub fn text(path: &Path) -> Cow<'_, str> {
-    path.to_string_lossy()
+    path.to_str().map_or_else(|| path.to_string_lossy(), Into::into)
 }
 
 /// Without a prefix that only says how the system should read it.

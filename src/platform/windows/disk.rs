@@ -42,6 +42,12 @@ pub fn write_start(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)
 }
 
+/// The library unlocks twice, and under Wine takes the second answer for a failure.
+pub fn unlock(file: &File) -> io::Result<()> {
+    let violation = windows_sys::Win32::Foundation::ERROR_LOCK_VIOLATION.cast_signed();
+    file.unlock().or_else(|error| if error.raw_os_error() == Some(violation) { Ok(()) } else { Err(error) })
+}
+
 /// `None` if it was removed after it was opened.
 pub fn length_if_linked(file: &File) -> io::Result<Option<u64>> {
     winapi_util::file::information(file).map(|found| (found.number_of_links() > 0).then_some(found.file_size()))

@@ -9,6 +9,7 @@ use std::io::{self, Read};
 use std::os::windows::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION};
 use windows_sys::Win32::Storage::FileSystem::{
     FILE_ATTRIBUTE_READONLY, FILE_ATTRIBUTE_REPARSE_POINT, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT,
     FILE_SHARE_READ, FILE_SHARE_WRITE,
@@ -70,6 +71,20 @@ pub fn masked_mode(full: u32) -> u32 {
 
 fn pin(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE).custom_flags(ITSELF).open(path)
+}
+
+/// A virus scanner, an indexer or another reader may hold a file for a moment.
+fn patiently(change: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    let is_busy = |error: &io::Error| {
+        matches!(error.raw_os_error().map(i32::cast_unsigned), Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION))
+    };
+    for pause in 0..9 {
+        match change() {
+            Err(error) if is_busy(&error) => std::thread::sleep(std::time::Duration::from_millis(1 << pause)),
+            done => return done,
+        }
+    }
+    change()
 }
 
 impl Folder {
@@ -138,16 +153,16 @@ impl Folder {
     pub fn remove(&self, name: &OsStr, kind: Kind) -> io::Result<()> {
         let path = self.child(name);
         let is_folder = kind.is_dir() || path.symlink_metadata()?.file_type().is_symlink_dir();
-        if is_folder { fs::remove_dir(path) } else { fs::remove_file(path) }
+        patiently(|| if is_folder { fs::remove_dir(&path) } else { fs::remove_file(&path) })
     }
 
     /// Fails if the new name is taken.
     pub fn rename(&self, name: &OsStr, to: &Self, new_name: &OsStr) -> io::Result<()> {
-        win32::rename_without_replacing(&self.child(name), &to.child(new_name))
+        patiently(|| win32::rename_without_replacing(&self.child(name), &to.child(new_name)))
     }
 
     pub fn replace(&self, name: &OsStr, with: &str) -> io::Result<()> {
-        fs::rename(self.child(with), self.child(name))
+        patiently(|| fs::rename(self.child(with), self.child(name)))
     }
 
     /// Makes the folder if it is missing.

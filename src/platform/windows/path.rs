@@ -15,12 +15,20 @@ pub fn text(path: &Path) -> Cow<'_, str> {
     path.to_string_lossy().replace('\\', "/").into()
 }
 
+/// The form of an absolute path that may be longer than 260 characters.
+fn verbatim(path: &Path) -> PathBuf {
+    let whole = path.to_string_lossy();
+    match whole.strip_prefix(r"\\") {
+        Some(rest) if rest.starts_with('?') => path.into(),
+        Some(share) => format!(r"\\?\UNC\{share}").into(),
+        None => format!(r"\\?\{whole}").into(),
+    }
+}
+
 /// Makes its last name the one that the file system has on record, and not a short name or one in another case.
 pub fn spell_as_stored(path: &mut PathBuf) -> io::Result<()> {
     if path.symlink_metadata().is_ok() {
-        // Only this form may be long.
-        let parent = path.parent().unwrap_or(path).canonicalize()?;
-        path.set_file_name(super::win32::stored_name(&parent.join(path.file_name().unwrap_or_default()))?);
+        path.set_file_name(super::win32::stored_name(&verbatim(path))?);
     }
     Ok(())
 }
