@@ -66,9 +66,7 @@ pub async fn run() -> Done {
         say("\ndraft.md was deleted. `halfhalt undo` puts such a change back, and the demo has just done so.")?;
     }
     let run = store.lock()?.agent("demo")?.0.run.id.clone();
-    say(&format!(
-        "\n`halfhalt review` sums up a run:\n\n{}\nNext: `halfhalt setup HOST` connects your own MCP host.",
-        super::review::render(&store.review(&run, 0)?, false)
-    ))
-    .and(FINE)
+    super::terminal::say_raw("\n`halfhalt review` sums up a run:\n\n")?;
+    super::review::print(&store, &run, super::review::Format::Text)?;
+    say("\nNext: `halfhalt setup HOST` connects your own MCP host.").and(FINE)
 }

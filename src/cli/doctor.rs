@@ -70,6 +70,13 @@ impl Doctor {
                         format!("{} loads, with {}", policy.name, count(policy.targets().count(), "target")),
                     ),
                 });
+                for token in crate::store::token::tokens_in(&common.state_dir()).unwrap_or_default() {
+                    let cause =
+                        token.policy.and_then(|name| policy.load_narrower(&name, &crate::tools::VOCABULARY).err());
+                    findings.extend(
+                        cause.map(|cause| Finding::new(Health::Broken, format!("token {}", token.name), cause)),
+                    );
+                }
                 let context = Context::for_operator(crate::tools::setup(policy, Arc::default(), &common.state_dir()));
                 let found = futures_util::future::join_all(
                     context.setup.backends.iter().map(|backend| backend.examine(&context)),

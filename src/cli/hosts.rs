@@ -18,8 +18,7 @@ pub enum Host {
 }
 
 pub struct Facts {
-    /// The file, from the home folder.
-    pub file: String,
+    pub file: std::path::PathBuf,
     /// The key that holds the servers.
     pub key: &'static str,
     pub one_prompt: &'static str,
@@ -89,7 +88,19 @@ impl Host {
                 "use an agent profile without the terminal and edit tools",
             ),
         };
-        Facts { file: format!("~/{file}"), key, one_prompt, own_shell }
+        let moved = [("XDG_CONFIG_HOME", ".config/"), ("CODEX_HOME", ".codex/"), ("CLAUDE_CONFIG_DIR", "")]
+            .into_iter()
+            .filter(|(_, usual)| !usual.is_empty() || self == Self::ClaudeCode)
+            .find_map(|(variable, usual)| {
+                let folder = std::env::var_os(variable).filter(|folder| !folder.is_empty())?;
+                Some(std::path::Path::new(&folder).join(file.strip_prefix(usual)?))
+            });
+        Facts {
+            file: moved.unwrap_or_else(|| crate::policy::expand_home(&format!("~/{file}"))),
+            key,
+            one_prompt,
+            own_shell,
+        }
     }
 
     pub fn entry(self, command: &str, arguments: &[String], environment: &Value) -> Value {

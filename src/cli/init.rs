@@ -79,10 +79,14 @@ impl Init {
         let contexts = |path: &str| {
             kube::config::Kubeconfig::read_from(expand_home(path)).map(|config| config.contexts).unwrap_or_default()
         };
-        let mut found: Vec<(&str, String)> = self
-            .kubeconfig
-            .split(':')
-            .flat_map(|path| contexts(path).into_iter().map(move |context| (path, context.name)))
+        // In a policy, a relative path would start at the policy file.
+        let lasting =
+            |path: PathBuf| if path.starts_with("~") { path } else { std::path::absolute(&path).unwrap_or(path) };
+        let files: Vec<String> =
+            std::env::split_paths(&self.kubeconfig).map(|path| lasting(path).to_string_lossy().into_owned()).collect();
+        let mut found: Vec<(&str, String)> = files
+            .iter()
+            .flat_map(|path| contexts(path).into_iter().map(move |context| (path.as_str(), context.name)))
             .collect();
         found.extend(found.is_empty().then(|| ("~/.kube/config", "staging".into())));
         let cluster_key =

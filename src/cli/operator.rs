@@ -253,8 +253,7 @@ impl Undo {
         let steps = undo::choose(&store, self.run.as_deref(), self.step, common.policy.as_deref())?;
         if let Some(first) = steps.last().filter(|_| self.step.is_none()) {
             for change in undo::lasting(&store, first)? {
-                let text =
-                    format!("Step {} cannot be undone: {}", change.step.unwrap_or_default(), one_line(&change.action));
+                let text = undo::warning(&change);
                 if self.run.is_none() {
                     let step = first.saved.entry.step;
                     return Err(format!("{text}\nTo undo the change before it, name its step: undo {step}").into());

@@ -1,14 +1,25 @@
 //! `review`.
 
-use clap::{Args, ValueEnum};
+use std::io::{self, BufRead, BufReader, BufWriter, Seek, Write};
 
-use super::terminal::say;
-use super::{Common, Done, FINE, print_json};
-use crate::effect::text::{columns, one_line, shorten};
-use crate::store::review;
+use clap::{Args, ValueEnum};
+use serde::Serialize;
+use tempfile::SpooledTempFile;
+
+use super::{Common, Done, FINE};
+use crate::effect::text::{one_line, shorten};
+use crate::effect::{Outcome, Verb};
+use crate::store::Store;
+use crate::store::review::{self, Guard, Row};
+
+const HEADER: [&str; 4] = ["Step", "Reason", "Action", "Result"];
+const TITLES: [&str; 3] = ["What changed", "Guards", "Approvals and controls"];
+const JSON_KEYS: [&str; 4] = ["steps", "changes", "guards", "approvals"];
+/// A longer section waits in a temporary file.
+const SECTION_IN_MEMORY: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Format {
+pub enum Format {
     Text,
     #[value(alias = "md")]
     Markdown,
@@ -33,79 +44,116 @@ fn markdown_text(text: &str) -> String {
     one_line(text).chars().flat_map(|c| ["\\`*_[]<>|&~:@#!".contains(c).then_some('\\'), Some(c)]).flatten().collect()
 }
 
-pub fn render(review: &review::Review, markdown: bool) -> String {
-    let clean = |text: &str, limit| if markdown { markdown_text(text) } else { one_line(&shorten(text, limit)) };
-    let number = |step: Option<u64>| step.map_or("-".into(), |step| step.to_string());
-    let result = |row: &review::Row| {
-        if row.outcome == Some(crate::effect::Outcome::Failed) {
-            format!("failed: {}", row.result)
-        } else {
-            row.verdict()
-        }
-    };
-    let header = ["Step", "Reason", "Action", "Result"].map(String::from).to_vec();
-    let rows = review
-        .steps
-        .iter()
-        .map(|row| vec![number(row.step), clean(&row.why, 50), clean(&row.action, 70), clean(&result(row), 70)]);
-    let mut text =
-        format!("{}Run {}, agent {}\n\n", if markdown { "# " } else { "" }, review.run, clean(&review.agent, 100));
-    text += &match markdown {
-        true => [header, vec!["---".into(); 4]]
-            .into_iter()
-            .chain(rows)
-            .map(|cells| format!("| {} |\n", cells.join(" | ")))
-            .collect(),
-        false => columns(&[header].into_iter().chain(rows).collect::<Vec<_>>(), 2, 0),
-    };
-    let changed = |row: &review::Row| {
-        let effects: Vec<String> = row
-            .effects
-            .iter()
-            .filter(|effect| effect.verb != crate::effect::Verb::Read)
-            .map(|effect| format!("{} {}", effect.verb, effect.resource))
-            .collect();
-        format!(
-            "step {}: {} [{}]{}",
-            number(row.step),
-            effects.join(", "),
-            row.verdict(),
-            if row.undone { " (undone)" } else { "" }
-        )
-    };
-    let sections: [(&str, Vec<String>); 3] = [
-        ("What changed", review.changes.iter().map(changed).collect()),
-        (
-            "Guards",
-            review
-                .guards
-                .iter()
-                .map(|guard| {
-                    format!(
-                        "step {}: {}. Next: {}",
-                        number(guard.step),
-                        shorten(&guard.what, 300),
-                        guard.next.as_deref().unwrap_or("the agent made no further call")
-                    )
-                })
-                .collect(),
-        ),
-        (
-            "Approvals and controls",
-            review.approvals.iter().map(|record| format!("{:.0} {}", record.time, record.deed())).collect(),
-        ),
-    ];
-    for (title, lines) in sections {
-        text += &if markdown { format!("\n## {title}\n\n") } else { format!("\n{title}\n") };
-        text.extend(
-            lines
-                .iter()
-                .map(|line| clean(line, 600))
-                .chain(lines.is_empty().then(|| "none".into()))
-                .map(|line| format!("- {line}\n")),
-        );
+fn number(step: Option<u64>) -> String {
+    step.map_or("-".into(), |step| step.to_string())
+}
+
+fn changed(row: &Row) -> String {
+    let changes = row.effects.iter().filter(|effect| effect.verb != Verb::Read);
+    let effects: Vec<String> = changes.map(|effect| format!("{} {}", effect.verb, effect.resource)).collect();
+    format!(
+        "step {}: {} [{}]{}",
+        number(row.step),
+        effects.join(", "),
+        row.verdict(),
+        if row.undone { " (undone)" } else { "" }
+    )
+}
+
+fn guarded(guard: &Guard) -> String {
+    let next = guard.next.as_deref().unwrap_or("the agent made no further call");
+    format!("step {}: {}. Next: {next}", number(guard.step), shorten(&guard.what, 300))
+}
+
+fn add_json(section: &mut impl Write, items: &[impl Serialize]) -> io::Result<()> {
+    items.iter().try_for_each(|item| writeln!(section, "{}", serde_json::to_string(item)?))
+}
+
+/// The four sections, which fill side by side and are printed in turn. Each holds one line for each entry.
+struct Report {
+    format: Format,
+    agent: String,
+    sections: [BufWriter<SpooledTempFile>; 4],
+    widths: [usize; 4],
+}
+
+impl Report {
+    fn clean(format: Format, text: &str, limit: usize) -> String {
+        if format == Format::Markdown { markdown_text(text) } else { one_line(&shorten(text, limit)) }
     }
-    text
+
+    fn add(&mut self, part: review::Review) -> io::Result<()> {
+        let (format, [steps, changes, guards, approvals]) = (self.format, &mut self.sections);
+        self.agent = part.agent;
+        if format == Format::Json {
+            add_json(steps, &part.steps)?;
+            add_json(changes, &part.changes)?;
+            add_json(guards, &part.guards)?;
+            return add_json(approvals, &part.approvals);
+        }
+        let clean = |text: &str, limit| Self::clean(format, text, limit);
+        for row in &part.steps {
+            let result =
+                if row.outcome == Some(Outcome::Failed) { format!("failed: {}", row.result) } else { row.verdict() };
+            let cells = [number(row.step), clean(&row.why, 50), clean(&row.action, 70), clean(&result, 70)];
+            self.widths.iter_mut().zip(&cells).for_each(|(width, cell)| *width = cell.chars().count().max(*width));
+            writeln!(steps, "{}", cells.join("\0"))?;
+        }
+        part.changes.iter().try_for_each(|row| writeln!(changes, "{}", clean(&changed(row), 600)))?;
+        part.guards.iter().try_for_each(|guard| writeln!(guards, "{}", clean(&guarded(guard), 600)))?;
+        let mut deeds = part.approvals.iter().map(|record| format!("{:.0} {}", record.time, record.deed()));
+        deeds.try_for_each(|deed| writeln!(approvals, "{}", clean(&deed, 600)))
+    }
+
+    fn print(self, run: &str, out: &mut impl Write) -> io::Result<()> {
+        let mut sections = self.sections.into_iter().map(|section| {
+            let mut file = section.into_inner().map_err(io::IntoInnerError::into_error)?;
+            file.rewind().map(|()| BufReader::new(file).lines().peekable())
+        });
+        if self.format == Format::Json {
+            write!(out, "{{\n  \"run\": {},\n  \"agent\": {}", serde_json::json!(run), serde_json::json!(self.agent))?;
+            for (key, lines) in JSON_KEYS.iter().zip(sections) {
+                write!(out, ",\n  \"{key}\": [")?;
+                lines?
+                    .enumerate()
+                    .try_for_each(|(index, line)| write!(out, "{}\n    {}", if index > 0 { "," } else { "" }, line?))?;
+                write!(out, "\n  ]")?;
+            }
+            return writeln!(out, "\n}}");
+        }
+        let is_markdown = self.format == Format::Markdown;
+        let agent = Self::clean(self.format, &self.agent, 100);
+        writeln!(out, "{}Run {}, agent {agent}\n", if is_markdown { "# " } else { "" }, one_line(run))?;
+        let top = [HEADER.join("\0")].into_iter().chain(is_markdown.then(|| ["---"; 4].join("\0"))).map(Ok);
+        for line in top.chain(sections.next().transpose()?.into_iter().flatten()) {
+            let line = line?;
+            if is_markdown {
+                writeln!(out, "| {} |", line.replace('\0', " | "))?;
+                continue;
+            }
+            let (cells, last) = line.rsplit_once('\0').unwrap_or_default();
+            cells
+                .split('\0')
+                .zip(self.widths)
+                .try_for_each(|(cell, width)| write!(out, "{cell}{}", " ".repeat(width + 2 - cell.chars().count())))?;
+            writeln!(out, "{last}")?;
+        }
+        for (title, lines) in TITLES.iter().zip(sections) {
+            let mut lines = lines?;
+            if is_markdown { writeln!(out, "\n## {title}\n") } else { writeln!(out, "\n{title}") }?;
+            let none = lines.peek().is_none().then(|| Ok("none".into()));
+            lines.chain(none).try_for_each(|line| writeln!(out, "- {}", line?))?;
+        }
+        Ok(())
+    }
+}
+
+pub fn print(store: &Store, run: &str, format: Format) -> io::Result<()> {
+    let sections = std::array::from_fn(|_| BufWriter::new(SpooledTempFile::new(SECTION_IN_MEMORY)));
+    let mut report = Report { format, agent: String::new(), sections, widths: HEADER.map(str::len) };
+    store.review_in_parts(run, crate::gate::desk::first_seq(store, run)?, |part| report.add(part))?;
+    let mut out = BufWriter::new(io::stdout().lock());
+    report.print(run, &mut out).and_then(|()| out.flush())
 }
 
 impl Review {
@@ -125,15 +173,12 @@ impl Review {
             .find_last(self.run.as_deref().unwrap_or_default(), wanted)?
             .and_then(|record| record.run)
             .ok_or_else(missing)?;
-        let first_seq = crate::gate::desk::agents(&store)?
-            .iter()
-            .find(|state| state.agent.run.id == run)
-            .map_or(0, |state| state.agent.run.first_seq);
-        let review = store.review(&run, first_seq)?;
-        if self.json || self.format == Format::Json {
-            print_json(&review)
-        } else {
-            say(&render(&review, self.markdown || self.format == Format::Markdown)).and(FINE)
-        }
+        let format = match self {
+            Self { json: true, .. } => Format::Json,
+            Self { markdown: true, .. } => Format::Markdown,
+            Self { format, .. } => format,
+        };
+        print(&store, &run, format)?;
+        FINE
     }
 }

@@ -6,15 +6,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::{Args, Subcommand};
+use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::terminal::{advise, say};
 use super::{Common, Done, FINE, Failure, Folders, print_json};
 use crate::effect::text::{columns, cut};
+use crate::gate::desk;
 use crate::mcp::{self, Server};
 use crate::platform::channel;
 use crate::platform::process::stop_on_signal;
+use crate::store::token::Token as Stored;
 use crate::store::{Store, sha256};
 use crate::tools::VOCABULARY;
 use crate::tools::files::workspace::Workspace;
@@ -102,6 +105,11 @@ pub fn usual_agent(workspace: &Workspace) -> String {
     )
 }
 
+/// A bare port is on loopback.
+fn with_host(address: &str) -> String {
+    address.trim_start_matches(':').parse::<u16>().map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"))
+}
+
 impl Exposure {
     /// `announce` gets the server's base URL.
     async fn serve(
@@ -111,16 +119,12 @@ impl Exposure {
         stop: CancellationToken,
         announce: impl FnOnce(&str) -> Result<(), Failure>,
     ) -> Done {
-        let address = if address.trim_start_matches(':').parse::<u16>().is_ok() {
-            format!("127.0.0.1:{}", address.trim_start_matches(':'))
-        } else {
-            address.into()
-        };
+        let address = with_host(address);
         let tls = self
             .tls_cert
             .as_ref()
             .zip(self.tls_key.as_ref())
-            .map(|(certificate, key)| mcp::http::tls(certificate, key))
+            .map(|(certificate, key)| mcp::listen::tls(certificate, key))
             .transpose()?;
         let found: Vec<SocketAddr> = tokio::net::lookup_host(&address)
             .await
@@ -133,7 +137,7 @@ impl Exposure {
             .await
             .map_err(|error| format!("cannot listen on {address}: {error}. Choose another with --http"))?;
         announce(&format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?))?;
-        mcp::http::serve(listener, routes, self.allowed_host.clone(), tls, stop).await?;
+        mcp::listen::serve(listener, routes, self.allowed_host.clone(), tls, stop).await?;
         FINE
     }
 }
@@ -147,11 +151,11 @@ impl Serve {
         let (workspace, store) = (self.folders.open()?, common.store()?);
         let recipe = Recipe {
             policy: common.policy_name().into(),
-            narrower: None,
+            named_state_dir: common.state_dir(),
             workspace: workspace.clone(),
             state_dir: store.root().into(),
         };
-        let (setups, stop) = (Current::load(recipe.clone())?, stop_on_signal()?);
+        let (setups, stop) = (Current::load(recipe.clone(), None)?, stop_on_signal()?);
         let Some(address) = &self.http else {
             if std::io::stdin().is_terminal() {
                 advise(
@@ -167,10 +171,10 @@ impl Serve {
             return FINE;
         };
         let shared = store.clone();
-        let factory = move |token: &crate::store::token::Token| {
+        let factory = move |token: &Stored| {
             let setups = token.policy.as_ref().map_or_else(
                 || Ok(setups.clone()),
-                |narrower| Current::load(Recipe { narrower: Some(narrower.clone()), ..recipe.clone() }),
+                |narrower| Current::load(Recipe { policy: narrower.clone(), ..recipe.clone() }, Some(setups.clone())),
             )?;
             Ok(Server { is_remote: true, ..Server::new(setups, shared.clone(), &token.name) })
         };
@@ -202,7 +206,7 @@ impl Console {
         let store = common.store()?;
         if self.link {
             return say(&link(
-                &if self.http.contains("://") { self.http } else { format!("http://{}", self.http) },
+                &if self.http.contains("://") { self.http } else { format!("http://{}", with_host(&self.http)) },
                 &store,
             )?)
             .and(FINE);
@@ -221,15 +225,29 @@ impl Token {
         match self {
             Self::Create { name } => {
                 // Its rules may name targets that only the server's policy defines.
-                let policy = common.policy.as_ref().map(|policy| crate::policy::Policy::check_narrowing(policy, &VOCABULARY)).transpose()?;
+                let policy = common
+                    .policy
+                    .as_ref()
+                    .map(|policy| crate::policy::Policy::check_narrowing(policy, &VOCABULARY))
+                    .transpose()?;
                 say(&store.create_token(&name, policy)?)?;
             }
-            Self::List { json: true } => return print_json(&store.tokens()?.iter().map(|token| serde_json::json!({"name": token.name, "policy": token.policy, "created": token.created})).collect::<Vec<_>>()),
+            Self::List { json: true } => {
+                let shown =
+                    |token: &Stored| json!({"name": token.name, "policy": token.policy, "created": token.created});
+                return print_json(&store.tokens()?.iter().map(shown).collect::<Vec<_>>());
+            }
             Self::List { .. } => {
-                let rows: Vec<Vec<String>> = store.tokens()?.into_iter().map(|token| vec![token.name, format!("{:.0}", token.created), token.policy.unwrap_or_default()]).collect();
+                let row =
+                    |token: Stored| vec![token.name, format!("{:.0}", token.created), token.policy.unwrap_or_default()];
+                let rows: Vec<Vec<String>> = store.tokens()?.into_iter().map(row).collect();
                 say(&if rows.is_empty() { "There is no token.".into() } else { columns(&rows, 2, 0) })?;
             }
-            Self::Revoke { name } => store.revoke_token(&name).map_err(Failure::from).and_then(|()| say(&format!("Revoked {name}.")))?,
+            Self::Revoke { name } => {
+                store.revoke_token(&name)?;
+                desk::withdraw(&store, &name, &desk::Person::operator("terminal"))?;
+                say(&format!("Revoked {name}."))?;
+            }
         }
         FINE
     }

@@ -10,11 +10,13 @@ use serde_json::{Map, Value, json};
 use super::hosts::Host;
 use super::terminal::{advise, say_raw};
 use super::{Common, Done, FINE, Failure, Folders};
-use crate::policy::expand_home;
 
 const NAME: &str = "halfhalt";
 /// Hosts start servers without these.
 const PASSED_ON: [&str; 4] = ["PATH", "SSH_AUTH_SOCK", "KUBECONFIG", "XDG_STATE_HOME"];
+/// An entry for a server over HTTP has these, and a host may prefer them to the command.
+const REMOTE_KEYS: [&str; 8] =
+    ["type", "url", "uri", "httpUrl", "serverUrl", "headers", "http_headers", "bearer_token_env_var"];
 
 #[derive(Args)]
 pub struct Setup {
@@ -28,6 +30,10 @@ pub struct Setup {
     config: Option<PathBuf>,
     #[command(flatten)]
     folders: Folders,
+}
+
+fn stale(entry: &Map<String, Value>) -> impl Iterator<Item = &'static str> {
+    REMOTE_KEYS.into_iter().filter(|name| !entry.contains_key(*name))
 }
 
 fn input(value: &Value) -> CstInputValue {
@@ -49,6 +55,7 @@ fn merge_json(text: &str, key: &str, entry: &Map<String, Value>) -> Result<Strin
         .object_value_or_create()
         .and_then(|top| top.object_value_or_create(key)?.object_value_or_create(NAME))
         .ok_or_else(|| format!("`{key}` in it is not an object"))?;
+    stale(entry).filter_map(|name| ours.get(name)).for_each(|field| field.remove());
     for (name, value) in entry {
         let (holder, fields) = match value.as_object().zip(ours.object_value(name)) {
             Some((inner, known)) => (known, inner.iter().collect()),
@@ -75,6 +82,7 @@ fn merge_toml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<Strin
         .ok_or_else(|| format!("`{key}` in it is not a table"))?;
     let ours =
         servers.entry(NAME).or_insert(toml_edit::table()).as_table_like_mut().ok_or("its entry is not a table")?;
+    stale(entry).for_each(|name| drop(ours.remove(name)));
     for (name, item) in fresh.iter() {
         match ours.get_mut(name).and_then(toml_edit::Item::as_table_like_mut).zip(item.as_table()) {
             Some((known, inner)) => inner.iter().for_each(|(name, item)| drop(known.insert(name, item.clone()))),
@@ -86,6 +94,13 @@ fn merge_toml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<Strin
 
 /// No library edits YAML and keeps its comments, so the entry goes in as one line, and the result is read back.
 fn merge_yaml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<String, Failure> {
+    let mut wanted: Value = serde_saphyr::from_str(text).unwrap_or_default();
+    json_patch::merge(
+        &mut wanted,
+        &json!({key: {NAME: stale(entry).map(|name| (name, Value::Null)).collect::<Value>()}}),
+    );
+    json_patch::merge(&mut wanted, &json!({key: {NAME: entry}}));
+    let entry = wanted.get(key).and_then(|all| all.get(NAME));
     let mut lines: Vec<String> = text.lines().map(Into::into).collect();
     let heading = lines
         .iter()
@@ -112,7 +127,9 @@ fn merge_yaml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<Strin
         .find(|(_, line)| depth(line) == indent && line.trim_start().starts_with("halfhalt:"))
         .map(|(at, _)| at)
     {
-        let length = lines.iter().skip(old + 1).take_while(|line| depth(line) > indent).count();
+        let is_aside = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
+        let below = lines.iter().skip(old + 1).take_while(|line| is_aside(line) || depth(line) > indent);
+        let length = below.enumerate().filter(|(_, line)| !is_aside(line)).last().map_or(0, |(at, _)| at + 1);
         lines.drain(old..=old + length);
     }
     let title = lines.get(heading).map_or(format!("{key}:"), |line| line.replace(" {}", ""));
@@ -121,9 +138,11 @@ fn merge_yaml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<Strin
         [title, format!("{}{NAME}: {}", " ".repeat(indent), json!(entry))],
     );
     let merged = lines.join("\n") + "\n";
-    let is_there =
-        serde_saphyr::from_str::<Value>(&merged)?.get(key).and_then(|all| all.get(NAME)?.as_object()) == Some(entry);
-    if is_there { Ok(merged) } else { Err("its layout is not understood".into()) }
+    if serde_saphyr::from_str::<Value>(&merged)? == wanted {
+        Ok(merged)
+    } else {
+        Err("its layout is not understood".into())
+    }
 }
 
 impl Setup {
@@ -214,7 +233,7 @@ impl Setup {
             .as_object()
             .cloned()
             .unwrap_or_default();
-        let path = std::path::absolute(self.config.clone().unwrap_or_else(|| expand_home(&facts.file)))?;
+        let path = std::path::absolute(self.config.clone().unwrap_or_else(|| facts.file.clone()))?;
         if self.write {
             self.write(&path, &entry).map_err(|Failure(cause)| {
                 format!("{} is unchanged: {cause}. Otherwise leave out --write, and paste the entry in", path.display())

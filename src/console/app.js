@@ -100,8 +100,9 @@ main.addEventListener("click", async (event) => {
   const order = { action, agent, id, run, note: button.closest("article")?.querySelector("input")?.value };
   try {
     if (action?.startsWith("approve") && Date.now() - movedAt < 400) throw new Error("The list has just moved. Look again, then approve.");
-    if (action === "undo" && !(await confirmUndo(await request("act", { ...order, action: "undo-plan" })))) return;
-    message.textContent = await request("act", order);
+    const plan = action === "undo" ? await request("act", { ...order, action: "undo-plan" }) : undefined;
+    if (plan !== undefined && !(await confirmUndo(plan))) return;
+    message.textContent = await request("act", { ...order, plan });
   } catch (error) {
     message.textContent = /** @type {Error} */ (error).message;
   }

@@ -34,6 +34,8 @@ struct Order {
     id: Option<String>,
     run: Option<String>,
     note: Option<String>,
+    /// The undo plan that the operator saw.
+    plan: Option<String>,
 }
 
 pub fn routes(store: Arc<Store>) -> Router {
@@ -88,11 +90,20 @@ async fn act(State(store): State<Arc<Store>>, Json(order): Json<Order>) -> Respo
 }
 
 impl Order {
+    fn undo_plan(&self, store: &Store) -> Result<(Vec<undo::Undoable>, String), Fault> {
+        let step = self.id.as_ref().map(|step| step.parse().unwrap_or(0));
+        let steps = undo::choose(store, Some(self.run.as_deref().unwrap_or_default()), step, None)?;
+        let lasting = steps.last().filter(|_| step.is_none()).map(|first| undo::lasting(store, first)).transpose()?;
+        let warnings = lasting.into_iter().flatten().map(|change| undo::warning(&change) + "\n");
+        let work = steps.iter().map(|step| format!("Step {}:\n{}\n", step.saved.entry.step, step.description));
+        let plan = crate::effect::text::visible(&warnings.chain(work).collect::<String>()).to_string();
+        Ok((steps, plan))
+    }
+
     async fn carry_out(self, store: &Store) -> Result<String, Fault> {
         let (person, agent, id) =
             (Person::operator("console"), self.agent.as_deref(), self.id.as_deref().unwrap_or_default());
         let answer = |answer| desk::answer(store, agent.unwrap_or_default(), id, answer, &person, self.note.clone());
-        let resume = |how: Resume| desk::resume(store, agent, &how, &person);
         Ok(match self.action.as_str() {
             "approve" => answer(Answer::Approved).map(|()| "Approved. Tell the agent to go on.".into())?,
             "decline" => answer(Answer::Declined).map(|()| "Declined.".into())?,
@@ -111,28 +122,15 @@ impl Order {
             }
             "revoke" => desk::revoke(store, id, &person).map(|()| "Revoked.".into())?,
             "halt" => desk::halt(store, agent, None, &person).map(|()| "Halted.".into())?,
-            "resume" => resume(Resume::default()).map(|_| "Resumed.".into())?,
+            "resume" => desk::resume(store, agent, &Resume::default(), &person).map(|_| "Resumed.".into())?,
             "release" => {
-                resume(Resume { release_holds: true, ..Resume::default() }).map(|_| "Holds released.".into())?
+                desk::release_holds(store, agent.unwrap_or_default(), &person).map(|()| "Holds released.".into())?
             }
-            "undo-plan" | "undo" => {
-                let steps = undo::choose(
-                    store,
-                    Some(self.run.as_deref().unwrap_or_default()),
-                    self.id.as_ref().map(|step| step.parse().unwrap_or(0)),
-                    None,
-                )?;
-                if self.action == "undo-plan" {
-                    return Ok(steps
-                        .iter()
-                        .map(|step| {
-                            format!(
-                                "Step {}:\n{}\n",
-                                step.saved.entry.step,
-                                crate::effect::text::visible(&step.description)
-                            )
-                        })
-                        .collect());
+            "undo-plan" => self.undo_plan(store)?.1,
+            "undo" => {
+                let (steps, plan) = self.undo_plan(store)?;
+                if self.plan != Some(plan) {
+                    return Err(Fault::Invalid("Nothing was undone: the run has changed since. Look again.".into()));
                 }
                 for step in steps {
                     step.undo(store, &person).await?;

@@ -123,13 +123,14 @@ impl Gate {
     /// What a run did with its budget.
     fn sum_up(&self, run: &Run, budget: u64) -> io::Result<String> {
         let (mut last, mut changes) = (BTreeMap::new(), Vec::new());
-        self.store.scan_run(&run.id, run.first_seq, |record: Record| {
+        self.store.scan_run(&run.id, run.first_seq, "", |record: Record| {
             if let (Event::Call | Event::Result, Some(step), Some(outcome)) =
                 (record.event, record.step, record.outcome)
             {
                 last.insert(step, outcome);
                 changes.extend(record.action.filter(|_| record.event == Event::Result && outcome == Outcome::Ran));
             }
+            Ok(())
         })?;
         let tally =
             Outcome::ALL.iter().map(|outcome| (last.values().filter(|found| *found == outcome).count(), outcome));

@@ -10,6 +10,7 @@ use crate::store::{Locked, SECOND, Store, now, random_id};
 
 /// Retries and reroutes that halt a run's changes.
 pub const OFFENCES: usize = 3;
+const NONCE_LENGTH: usize = 26;
 
 /// Who acts, and through what.
 #[derive(Clone, Debug)]
@@ -81,6 +82,11 @@ pub fn agents(store: &Store) -> io::Result<Vec<Standing>> {
         })
     };
     store.agent_names()?.into_iter().map(standing).collect()
+}
+
+/// A number no later than that of the run's first record.
+pub fn first_seq(store: &Store, run: &str) -> io::Result<u64> {
+    Ok(agents(store)?.iter().find(|state| state.agent.run.id == run).map_or(0, |state| state.agent.run.first_seq))
 }
 
 /// The approvals that a person can still give, oldest first.
@@ -170,24 +176,25 @@ pub fn answer(
     Ok(())
 }
 
-/// Names a new dialog as the only one that may answer an approval, and only along with the call that has this digest.
+/// Lets dialogs answer an approval along with the call that has this digest. Returns the nonce that they must bring.
 pub fn open_dialog(store: &Store, agent: &str, id: &str, digest: &str) -> io::Result<String> {
-    let nonce = random_id(26)?;
+    let fresh = random_id(NONCE_LENGTH)?;
     store.lock()?.update(agent, |state| {
-        state
-            .approvals
-            .iter_mut()
-            .filter(|approval| approval.id == id)
-            .for_each(|approval| approval.dialog = Some(format!("{nonce}{digest}")))
-    })?;
-    Ok(nonce)
+        let Some(approval) = state.approvals.iter_mut().find(|approval| approval.id == id) else { return fresh };
+        let dialog = approval.dialog.get_or_insert(fresh);
+        dialog.push_str(if dialog.contains(digest) { "" } else { digest });
+        dialog.chars().take(NONCE_LENGTH).collect()
+    })
 }
 
-/// Uses up a dialog. `digest` is that of the call which brings its answer.
+/// Uses up an approval's dialogs. `digest` is that of the call which brings the answer.
 pub fn close_dialog(store: &Store, agent: &str, id: &str, nonce: &str, digest: &str) -> io::Result<bool> {
+    let fits = |dialog: &mut String| {
+        dialog.split_at_checked(NONCE_LENGTH).is_some_and(|(known, digests)| known == nonce && digests.contains(digest))
+    };
     store.lock()?.update(agent, |state| {
         let approval = state.approvals.iter_mut().find(|approval| approval.id == id);
-        approval.and_then(|approval| approval.dialog.take_if(|dialog| *dialog == format!("{nonce}{digest}"))).is_some()
+        approval.and_then(|approval| approval.dialog.take_if(fits)).is_some()
     })
 }
 
@@ -284,6 +291,32 @@ pub fn revoke(store: &Store, id: &str, person: &Person) -> io::Result<()> {
     locked.append(record)
 }
 
+/// Takes back all that an agent was granted or has had approved, so that none of it passes to a new one of its name.
+pub fn withdraw(store: &Store, agent: &str, person: &Person) -> io::Result<()> {
+    grants(store)?
+        .iter()
+        .filter(|(name, _)| name == agent)
+        .try_for_each(|(_, grant)| revoke(store, &grant.id, person))?;
+    if !store.agent_names()?.iter().any(|name| name == agent) {
+        return Ok(());
+    }
+    store.lock()?.update(agent, |state| state.approvals.retain(|approval| approval.state == ApprovalState::Declined))
+}
+
+fn drop_holds(state: &mut Agent) {
+    state.holds.clear();
+    state.approvals.retain(|approval| matches!(approval.state, ApprovalState::Waiting | ApprovalState::Approved));
+}
+
+/// Any halt stays.
+pub fn release_holds(store: &Store, agent: &str, person: &Person) -> io::Result<()> {
+    let mut locked = store.lock()?;
+    require_agent(store, agent)?;
+    let record = person.record(Event::Resume, &locked.agent(agent)?.0);
+    locked.append(Record { action: Some("holds released".into()), ..record })?;
+    locked.update(agent, drop_holds)
+}
+
 /// Halts one agent, or with `None` all, present and future.
 pub fn halt(store: &Store, agent: Option<&str>, note: Option<&str>, person: &Person) -> io::Result<()> {
     let mut locked = store.lock()?;
@@ -350,10 +383,7 @@ pub fn resume(store: &Store, agent: Option<&str>, how: &Resume, person: &Person)
                 (None, all_halted, state.run.extra_steps.saturating_add(steps));
             state.run.offences.clear();
             if how.release_holds {
-                state.holds.clear();
-                state
-                    .approvals
-                    .retain(|approval| matches!(approval.state, ApprovalState::Waiting | ApprovalState::Approved));
+                drop_holds(state);
             }
             if how.fresh_run {
                 state.run = Run::default();

@@ -7,6 +7,7 @@ mod context;
 pub mod desk;
 mod finish;
 mod holds;
+mod protected;
 mod redact;
 mod setup;
 pub mod signal;
@@ -87,7 +88,11 @@ impl Call {
         // Some hosts send null for what the model left out.
         arguments.retain(|_, value| !value.is_null());
         arguments.sort_keys();
-        let digest = sha256(&serde_json::to_vec(&(tool, &arguments)).unwrap_or_default());
+        // A call past a limit never runs, so it is not worth hashing in full.
+        let oversized = arguments.iter().find_map(|(name, value)| Some((name, setup::limit_passed(name, value)?)));
+        let named = oversized
+            .map_or_else(|| serde_json::to_vec(&(tool, &arguments)), |cause| serde_json::to_vec(&(tool, cause)));
+        let digest = sha256(&named.unwrap_or_default());
         Self {
             tool: crate::effect::text::cut(tool, 100).to_owned(),
             arguments,

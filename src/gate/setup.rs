@@ -3,11 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::protected::Protected;
 use super::redact::{MASK, Redactor};
 use super::tool::{Arguments, Backend, Credentials, Fault, Plan, Spec};
 use crate::effect::text::{size, suggestion};
-use crate::effect::{Class, Effect, PathPattern, Resource, Verb};
-use crate::platform::path::{real, text};
+use crate::effect::{Class, Effect, Resource};
 use crate::policy::{Decision, Policy, Verdict};
 
 pub struct Setup {
@@ -26,13 +26,6 @@ pub struct Offered {
     /// The classes that the policy does not deny outright.
     pub classes: Vec<Class>,
     backend: Option<Arc<dyn Backend>>,
-}
-
-struct Protected {
-    path: PathBuf,
-    text: String,
-    /// As a shell on this same machine could spell it.
-    spellings: Vec<PathPattern>,
 }
 
 impl Setup {
@@ -97,8 +90,7 @@ impl Setup {
             )));
         };
         for (name, value) in arguments {
-            let limit = if ["content", "old", "new"].contains(&name.as_str()) { 16_000_000 } else { 2_000_000 };
-            if value.as_str().is_some_and(|text| text.len() > limit) {
+            if let Some(limit) = limit_passed(name, value) {
                 return Err(Fault::Invalid(format!(
                     "`{name}` is longer than {}; split the work into smaller calls",
                     size(limit as u64)
@@ -117,8 +109,14 @@ impl Setup {
     /// The policy's verdict, and on top of it the denials that no policy can lift.
     pub fn judge(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
         let mut verdict = self.policy.judge(tool, target, effects);
+        let changes_file = effects.iter().any(|effect| {
+            effect.changes() && matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. })
+        });
+        let of_tokens = if changes_file { self.token_policies() } else { Vec::new() };
         for effect in effects {
-            if let Some(decision) = self.protected().iter().filter_map(|protected| protected.decision(effect)).max() {
+            if let Some(decision) =
+                self.protected().iter().chain(&of_tokens).filter_map(|protected| protected.decision(effect)).max()
+            {
                 verdict.raise(decision, "protected", effect, || {
                     format!("{effect}: halfhalt's policy, state and credentials are closed to every tool")
                 });
@@ -127,31 +125,28 @@ impl Setup {
         verdict
     }
 
+    /// Tokens come and go while the server runs.
+    fn token_policies(&self) -> Vec<Protected> {
+        let tokens = crate::store::token::tokens_in(&self.state_dir).unwrap_or_default();
+        let files: std::collections::BTreeSet<PathBuf> =
+            tokens.into_iter().filter_map(|token| Some(token.policy?.into())).collect();
+        files.iter().filter(|file| file.is_absolute()).flat_map(|file| Protected::all(file, true)).collect()
+    }
+
     fn protected(&self) -> &[Protected] {
         self.protected.get_or_init(|| {
             let mut found = Credentials::default();
             self.backends.iter().for_each(|backend| backend.credentials(&mut found));
             found.values.iter().chain(&self.policy.notify.webhook).for_each(|secret| self.redactor.hold(secret));
-            let own = self
-                .policy
-                .path
-                .iter()
-                .chain(self.policy.narrower.iter().filter_map(|policy| policy.path.as_ref()))
-                .cloned()
-                .chain([self.state_dir.clone()])
-                .map(|path| (path, true));
-            let named = own
-                .chain(found.files.into_iter().map(|path| (path, false)))
-                .filter(|(path, _)| !path.as_os_str().is_empty());
-            // Both a link and what it leads to, since replacing either would do.
-            let both = |(path, own): (PathBuf, bool)| {
-                let link = path.parent().and_then(|folder| Some(real(folder).ok()?.join(path.file_name()?)));
-                let end = real(&path).ok().filter(|end| Some(end) != link.as_ref());
-                [link, end].into_iter().flatten().map(move |path| Protected::new(path, own))
-            };
-            named.flat_map(both).collect()
+            let own = self.policy.own_files.iter().chain([&self.state_dir]).flat_map(|path| Protected::all(path, true));
+            own.chain(found.files.iter().flat_map(|path| Protected::all(path, false))).collect()
         })
     }
+}
+
+pub(super) fn limit_passed(argument: &str, value: &serde_json::Value) -> Option<usize> {
+    let limit = if ["content", "old", "new"].contains(&argument) { 16_000_000 } else { 2_000_000 };
+    (value.as_str()?.len() > limit).then_some(limit)
 }
 
 fn holds_mask(value: &serde_json::Value) -> bool {
@@ -160,42 +155,5 @@ fn holds_mask(value: &serde_json::Value) -> bool {
         serde_json::Value::Array(items) => items.iter().any(holds_mask),
         serde_json::Value::Object(fields) => fields.values().any(holds_mask),
         _ => false,
-    }
-}
-
-/// A file system may ignore case, as a Windows drive does under Linux.
-fn lies_in(path: &str, folder: &str) -> bool {
-    let folder = folder.trim_end_matches('/');
-    path.split_at_checked(folder.len())
-        .is_some_and(|(start, rest)| start.eq_ignore_ascii_case(folder) && (rest.is_empty() || rest.starts_with('/')))
-}
-
-impl Protected {
-    fn new(path: PathBuf, own: bool) -> Self {
-        let in_home = std::env::home_dir()
-            .filter(|_| own)
-            .and_then(|home| Some(Path::new("~").join(path.strip_prefix(home).ok()?)));
-        let spellings =
-            in_home.iter().chain([&path]).map(|path| PathPattern::literal(&text(path)).with_children()).collect();
-        Self { text: text(&path).into_owned(), path, spellings }
-    }
-
-    fn decision(&self, effect: &Effect) -> Option<Decision> {
-        match &effect.resource {
-            Resource::File { path, .. } => {
-                let takes_along = matches!(effect.verb, Verb::Change | Verb::Delete) && lies_in(&self.text, path);
-                (lies_in(path, &self.text) || takes_along).then_some(Decision::Deny)
-            }
-            // A host may be this very machine.
-            Resource::HostPath { path, .. } => {
-                let pattern = PathPattern::parse(path);
-                if self.spellings.iter().any(|spelling| spelling.covers(&pattern, false)) {
-                    return Some(Decision::Deny);
-                }
-                (!path.contains("**") && self.spellings.iter().any(|spelling| spelling.intersects(&pattern)))
-                    .then_some(Decision::Ask)
-            }
-            _ => None,
-        }
     }
 }

@@ -432,6 +432,9 @@ pub(super) fn outermost(mut effects: Vec<Effect>) -> Vec<Effect> {
 fn logged_arguments(call: &Call) -> String {
     let brief = |(name, value): (&String, &Value)| {
         let logged = match (name.as_str(), value) {
+            (_, Value::String(text)) if super::setup::limit_passed(name, value).is_some() => {
+                size(text.len() as u64).into()
+            }
             ("content" | "old" | "new" | "stdin" | "params", _) => {
                 let text: std::borrow::Cow<'_, str> =
                     value.as_str().map_or_else(|| value.to_string().into(), Into::into);

@@ -4,6 +4,7 @@ pub mod client;
 mod dialog;
 mod direct;
 pub mod http;
+pub mod listen;
 pub mod listing;
 mod notify;
 pub mod stdio;
@@ -42,6 +43,14 @@ pub struct Server {
     pub observer: Option<Observer>,
     /// In a trial, the answer that a scripted operator gives in place of any dialog.
     pub scripted_answer: Option<crate::store::record::Answer>,
+    pub underway: Underway,
+}
+
+/// The calls that have not ended yet, and the way to cancel them all.
+#[derive(Clone, Default)]
+pub struct Underway {
+    calls: tokio_util::task::TaskTracker,
+    cancel: tokio_util::sync::CancellationToken,
 }
 
 pub type Observer = Arc<dyn Fn(&Reply) + Send + Sync>;
@@ -52,7 +61,15 @@ struct Informed(u64);
 
 impl Server {
     pub fn new(setups: Arc<Current>, store: Arc<Store>, agent: &str) -> Self {
-        Self { setups, store, agent: agent.into(), is_remote: false, observer: None, scripted_answer: None }
+        Self {
+            setups,
+            store,
+            agent: agent.into(),
+            is_remote: false,
+            observer: None,
+            scripted_answer: None,
+            underway: Underway::default(),
+        }
     }
 
     fn begin(&self, call: Call) -> Begun {
@@ -121,6 +138,7 @@ impl ServerHandler for Server {
         mut request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
+        let _underway = self.underway.calls.token();
         let handed = context.extensions.get::<Handed>().and_then(|handed| handed.0.lock().take());
         let Begun { gate, has_new_policy, call, reply } = handed.unwrap_or_else(|| {
             let call = Call::new(&request.name, request.arguments.take().unwrap_or_default());
@@ -134,7 +152,7 @@ impl ServerHandler for Server {
             tokio::spawn(async move { peer.notify_tool_list_changed().await });
         }
         let cancel = async {
-            context.ct.cancelled().await;
+            self.underway.cancel.run_until_cancelled(context.ct.cancelled()).await;
             call.cancel.cancel();
             std::future::pending().await
         };

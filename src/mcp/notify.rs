@@ -45,16 +45,21 @@ pub(super) fn tell(gate: &Gate, reply: &Reply) {
         if told.contains(&key) {
             continue;
         }
-        told.push_front(key);
+        told.push_front(key.clone());
         told.truncate(1000);
         let (url, body) = (
             url.clone(),
             serde_json::json!({"text": format!("halfhalt: the agent {} {news}\n{console}", literal(&gate.agent))}),
         );
         tokio::spawn(async move {
-            if let Err(cause) = crate::tools::web::post_json(&url, None, &body, Duration::from_secs(10)).await {
-                tracing::warn!("the webhook failed: {cause}");
+            for pause in [0, 1, 10, 60] {
+                tokio::time::sleep(Duration::from_secs(pause)).await;
+                match crate::tools::web::post_json(&url, None, &body, Duration::from_secs(10)).await {
+                    Ok(_) => return,
+                    Err(cause) => tracing::warn!("the webhook failed: {cause}"),
+                }
             }
+            TOLD.lock().retain(|told| *told != key);
         });
     }
 }

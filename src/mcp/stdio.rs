@@ -195,7 +195,11 @@ pub async fn serve(
         late.cancel();
     });
     match server.serve_with_ct(lines, stop.clone()).await {
-        Ok(running) => running.waiting().await.map(drop).map_err(io::Error::other),
+        Ok(running) => tokio::select! {
+            ended = running.waiting() => ended.map(drop).map_err(io::Error::other),
+            // A client that reads no more must not keep the server alive.
+            () = stop.cancelled().then(|()| tokio::time::sleep(std::time::Duration::from_secs(3))) => Ok(()),
+        },
         Err(_) if gone.is_cancelled() || stop.is_cancelled() => Ok(()),
         Err(error) => Err(io::Error::other(format!("the client did not start an MCP session: {error}"))),
     }

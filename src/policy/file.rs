@@ -249,6 +249,26 @@ target!(KubernetesTarget {
     request_seconds: Option<u64>,
 });
 
+impl PostgresTarget {
+    pub fn statement_limit(&self) -> u64 {
+        self.statement_seconds.unwrap_or(30).clamp(1, 86_400)
+    }
+
+    pub fn lock_limit(&self) -> u64 {
+        self.lock_seconds.unwrap_or(5).clamp(1, 86_400)
+    }
+
+    pub fn most_rows(&self) -> u32 {
+        self.rows.unwrap_or(1000).max(1)
+    }
+}
+
+impl KubernetesTarget {
+    pub fn request_limit(&self) -> u64 {
+        self.request_seconds.unwrap_or(20).clamp(1, 3600)
+    }
+}
+
 /// Applies to an effect that meets every condition given. A list means any of its values.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

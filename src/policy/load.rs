@@ -33,32 +33,6 @@ impl Policy {
         Self::load_within(name, vocabulary, &[])
     }
 
-    /// Adds a policy that can only take away. Targets and the sandbox stay this one's.
-    pub fn narrowed_by(mut self, name: &str, vocabulary: &Vocabulary) -> Result<Self, String> {
-        let mut narrower = Self::load_within(name, vocabulary, &self.targets().map(Into::into).collect::<Vec<_>>())?;
-        let (ours, theirs) = (&mut self.limits, &narrower.limits);
-        // What it merely inherits from `default` is no wish of its author's.
-        let usual = Self::load("default", vocabulary)?.limits;
-        for (own, other, usual) in [
-            (&mut ours.steps, theirs.steps, usual.steps),
-            (&mut ours.calls_per_minute, theirs.calls_per_minute, usual.calls_per_minute),
-            (&mut ours.repeats, theirs.repeats, usual.repeats),
-        ] {
-            *own = if other == usual { *own } else { other.min(*own) };
-        }
-        ours.output_bytes = ours.output_bytes.min(theirs.output_bytes);
-        self.require_why |= narrower.require_why;
-        self.approval.pause_run |= narrower.approval.pause_run;
-        self.approval.halt_on_refusal |= narrower.approval.halt_on_refusal;
-        if let Some(listed) = narrower.tools.take() {
-            self.tools = Some(
-                listed.into_iter().filter(|tool| self.tools.as_ref().is_none_or(|own| own.contains(tool))).collect(),
-            );
-        }
-        self.untrusted.append(&mut narrower.untrusted);
-        Ok(Self { narrower: Some(Box::new(narrower)), ..self })
-    }
-
     /// Checks what can be checked of a narrowing policy without the server's, and returns its lasting name.
     pub fn check_narrowing(name: &str, vocabulary: &Vocabulary) -> Result<String, String> {
         let file: PolicyFile =
@@ -75,7 +49,7 @@ impl Policy {
             .map_or(name.into(), |path| path.to_string_lossy().into_owned()))
     }
 
-    fn load_within(name: &str, vocabulary: &Vocabulary, outer_targets: &[String]) -> Result<Self, String> {
+    pub(super) fn load_within(name: &str, vocabulary: &Vocabulary, outer_targets: &[String]) -> Result<Self, String> {
         if let Some((_, text)) = PRESETS.iter().find(|(preset, _)| *preset == name) {
             return Self::parse(name, text, vocabulary);
         }
@@ -88,7 +62,7 @@ impl Policy {
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let policy = Self::parse_within(&stem, &text, vocabulary, outer_targets)
             .map_err(|error| format!("{}: {error}", path.display()))?;
-        Ok(Self { path: Some(path), ..policy })
+        Ok(Self { path: Some(path), own_files: vec![expand_home(name)], ..policy })
     }
 
     pub fn parse(name: &str, text: &str, vocabulary: &Vocabulary) -> Result<Self, String> {
@@ -120,12 +94,13 @@ impl Policy {
                 other.to_owned(),
             )),
         };
-        let policy = base
+        let mut policy = base
             .and_then(|base| Self { outer_targets: outer_targets.to_vec(), ..base }.overlay(file, vocabulary))
             .map_err(|(message, word)| {
                 let at = text.rfind(&format!("\"{word}\"")).or_else(|| text.rfind(&word));
                 locate(text, at.map(|at| at..at), &message)
             })?;
+        policy.sources.extend((!is_root).then(|| text.to_owned()));
         Ok(Self { name: name.to_owned(), ..policy })
     }
 
@@ -175,6 +150,10 @@ impl Policy {
         let flaw = |message: String, word: &str| Err((message, word.to_owned()));
         if self.limits.output_bytes < 200 {
             return flaw("`output_bytes` must be at least 200".into(), "output_bytes");
+        }
+        let is_web = |url: url::Url| ["http", "https"].contains(&url.scheme());
+        if self.notify.webhook.as_ref().is_some_and(|url| !url.parse().is_ok_and(is_web)) {
+            return flaw("`webhook` must be a URL that starts with https:// or http://".into(), "webhook");
         }
         if !self.outer_targets.is_empty() {
             return self.targets().try_for_each(|name| {

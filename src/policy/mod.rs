@@ -2,6 +2,7 @@
 
 pub mod file;
 mod load;
+mod narrow;
 mod rule;
 
 use std::collections::BTreeMap;
@@ -17,11 +18,13 @@ crate::words! {
     Decision { Allow = "allow", Ask = "ask", Deny = "deny" }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     /// The preset's name, or the file's without its ending.
     pub name: String,
     pub path: Option<PathBuf>,
+    /// The policy files as they were named, links and all.
+    pub own_files: Vec<PathBuf>,
     pub tools: Option<Vec<String>>,
     pub require_why: bool,
     pub limits: Limits,
@@ -37,6 +40,8 @@ pub struct Policy {
     pub narrower: Option<Box<Policy>>,
     /// The targets of the policy that this one narrows.
     outer_targets: Vec<String>,
+    /// The texts that were laid over `default`.
+    sources: Vec<String>,
     classes: Classes,
     workspace: Classes,
     rules: Vec<Rule>,

@@ -6,7 +6,7 @@ use super::Decision;
 use super::file::{RuleFile, Side};
 use crate::effect::{ALL, Class, Effect, Hazard, OneOrMany, Overlap, PathPattern, Resource, Verb, name_matches};
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Rule {
     pub name: String,
     /// A rule without a decision only sets `operator` or `max_rows`.
@@ -28,7 +28,7 @@ pub struct Rule {
     namespaces: Vec<String>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 struct Paths {
     absolute: Vec<PathPattern>,
     relative: Vec<PathPattern>,

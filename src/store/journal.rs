@@ -6,14 +6,15 @@ use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::value::RawValue;
 
 use super::{FORMAT, Store, check_format, create_private_dir, now, private_file, read_range, sorted_entries};
 use crate::platform::disk::sync_folder;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Entry {
+pub struct Entry<Images = Box<RawValue>> {
     pub v: u32,
     pub time: u64,
     pub agent: String,
@@ -25,7 +26,7 @@ pub struct Entry {
     pub target: Option<String>,
     /// The back end that can read `images`.
     pub backend: String,
-    pub images: Value,
+    pub images: Images,
 }
 
 /// Saved bytes within an entry.
@@ -47,8 +48,12 @@ pub struct Draft {
 #[derive(Clone, Debug)]
 pub struct Saved {
     pub entry: Entry,
-    path: PathBuf,
+    pub blobs: Blobs,
 }
+
+/// An entry's file, without its description.
+#[derive(Clone, Debug)]
+pub struct Blobs(PathBuf);
 
 impl Store {
     pub fn draft(&self, entry: Entry) -> io::Result<Draft> {
@@ -93,7 +98,7 @@ impl Store {
         let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(damaged)?;
         let entry: Entry = serde_json::from_slice(&read_range(&file, start, end)?).map_err(|_| damaged())?;
         check_format(entry.v)?;
-        Ok(Saved { entry, path })
+        Ok(Saved { entry, blobs: Blobs(path) })
     }
 }
 
@@ -105,33 +110,35 @@ impl Draft {
     }
 
     /// Makes the entry durable. The change may start once this returns.
-    pub fn finish(mut self, backend: &str, images: &impl Serialize) -> io::Result<Saved> {
-        let entry = Entry {
-            v: FORMAT,
-            time: now(),
-            backend: backend.to_owned(),
-            images: serde_json::to_value(images)?,
-            ..self.entry
-        };
-        let description = serde_json::to_vec(&entry)?;
-        self.file.write_all(&description)?;
-        self.file.write_all(&(description.len() as u64).to_le_bytes())?;
+    pub fn finish(mut self, backend: &str, images: &impl Serialize) -> io::Result<Blobs> {
+        let Entry { agent, run, step, action, policy, target, .. } = self.entry;
+        let entry =
+            Entry { v: FORMAT, time: now(), agent, run, step, action, policy, target, backend: backend.into(), images };
+        serde_json::to_writer(&mut self.file, &entry)?;
+        let length = self.file.stream_position()? - self.length;
+        self.file.write_all(&length.to_le_bytes())?;
         let file = self.file.into_inner()?.persist(&self.path)?;
         file.sync_all()?;
         self.path.parent().map_or(Ok(()), sync_folder)?;
-        Ok(Saved { entry, path: self.path })
+        Ok(Blobs(self.path))
     }
 }
 
 impl Saved {
-    pub fn blob(&self, blob: Blob) -> io::Result<io::Take<File>> {
-        let mut file = private_file().create(false).open(&self.path)?;
+    pub fn images<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        serde_json::from_str(self.entry.images.get())
+    }
+}
+
+impl Blobs {
+    pub fn read(&self, blob: Blob) -> io::Result<io::Take<File>> {
+        let mut file = private_file().create(false).open(&self.0)?;
         file.seek(SeekFrom::Start(blob.offset))?;
         Ok(file.take(blob.length))
     }
 
     /// Removes the entry of a change that was undone or never happened.
     pub fn discard(self) -> io::Result<()> {
-        fs::remove_file(self.path)
+        fs::remove_file(self.0)
     }
 }

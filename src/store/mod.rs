@@ -101,7 +101,7 @@ impl Store {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        if let Err(error) = self.open.head.unlock() {
+        if let Err(error) = disk::unlock(&self.open.head) {
             tracing::error!(%error, "cannot unlock the state folder");
         }
     }

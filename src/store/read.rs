@@ -53,13 +53,19 @@ impl Store {
         Ok(())
     }
 
-    /// Hands over each record of one run, which began no earlier than record `first_seq`.
-    pub fn scan_run(&self, run: &str, first_seq: u64, mut visit: impl FnMut(Record)) -> io::Result<()> {
+    /// Hands over each record that holds `text`, of a run that began no earlier than record `first_seq`.
+    pub fn scan_run(
+        &self,
+        run: &str,
+        first_seq: u64,
+        text: &str,
+        mut visit: impl FnMut(Record) -> io::Result<()>,
+    ) -> io::Result<()> {
         let key = format!("\"run\":{}", serde_json::to_string(run)?);
-        let finder = memchr::memmem::Finder::new(&key);
+        let finders = [text, &key].map(memchr::memmem::Finder::new);
         self.scan(&mut self.cursor_before(first_seq)?, |line| {
-            finder.find(line).and_then(|_| Record::parse(line)).into_iter().for_each(&mut visit);
-            Ok(())
+            let is_wanted = finders.iter().all(|finder| finder.find(line).is_some());
+            is_wanted.then(|| Record::parse(line)).flatten().map_or(Ok(()), &mut visit)
         })
     }
 

@@ -1,6 +1,6 @@
 //! One run, summed up from the audit log.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io;
 
 use serde::Serialize;
@@ -9,7 +9,9 @@ use super::Store;
 use super::record::{Event, LoggedEffect, Record, Relation};
 use crate::effect::{Class, Outcome, Verb};
 
-#[derive(Clone, Debug, Default, Serialize)]
+const STEPS_IN_A_PART: usize = 500;
+
+#[derive(Clone, Debug, Default)]
 pub struct Review {
     pub run: String,
     pub agent: String,
@@ -151,7 +153,39 @@ impl Store {
     /// `first_seq` is no later than the run's first record.
     pub fn review(&self, run: &str, first_seq: u64) -> io::Result<Review> {
         let (mut review, mut open) = (Review { run: run.into(), ..Review::default() }, HashMap::new());
-        self.scan_run(run, first_seq, |record| review.add(record, &mut open))?;
+        self.scan_run(run, first_seq, "", |record| {
+            review.add(record, &mut open);
+            Ok(())
+        })?;
         Ok(review)
+    }
+
+    /// The same in consecutive parts, for a run of any length.
+    pub fn review_in_parts(
+        &self,
+        run: &str,
+        first_seq: u64,
+        mut take: impl FnMut(Review) -> io::Result<()>,
+    ) -> io::Result<()> {
+        let mut undone = HashSet::new();
+        self.scan_run(run, first_seq, r#""event":"undo""#, |record| {
+            undone.extend((record.outcome == Some(Outcome::Ran)).then_some(record.step));
+            Ok(())
+        })?;
+        let mut hand_over = |mut part: Review| {
+            part.changes.iter_mut().for_each(|change| change.undone = undone.contains(&change.step));
+            take(part)
+        };
+        let (mut review, mut open) = (Review { run: run.into(), ..Review::default() }, HashMap::new());
+        self.scan_run(run, first_seq, "", |record| {
+            review.add(record, &mut open);
+            if review.steps.len() < STEPS_IN_A_PART || !open.is_empty() {
+                return Ok(());
+            }
+            let guards = review.guards.split_off(review.guards.partition_point(|guard| guard.next.is_some()));
+            let rest = Review { run: run.into(), agent: review.agent.clone(), guards, ..Review::default() };
+            hand_over(std::mem::replace(&mut review, rest))
+        })?;
+        hand_over(review)
     }
 }

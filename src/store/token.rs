@@ -21,10 +21,14 @@ struct Versioned<T> {
     value: T,
 }
 
+pub fn tokens_in(state_dir: &std::path::Path) -> io::Result<Vec<Token>> {
+    let file: Versioned<Vec<Token>> = read_json(&state_dir.join("tokens.json"))?.unwrap_or_default();
+    check_format(file.v).map(|()| file.value)
+}
+
 impl Store {
     pub fn tokens(&self) -> io::Result<Vec<Token>> {
-        let file: Versioned<Vec<Token>> = read_json(&self.root.join("tokens.json"))?.unwrap_or_default();
-        check_format(file.v).map(|()| file.value)
+        tokens_in(&self.root)
     }
 
     pub fn find_token(&self, secret: &str) -> io::Result<Option<Token>> {

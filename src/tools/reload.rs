@@ -14,10 +14,10 @@ use crate::policy::{PRESETS, Policy, expand_home};
 #[derive(Clone)]
 pub struct Recipe {
     pub policy: String,
-    /// A token's own policy.
-    pub narrower: Option<String>,
     pub workspace: Arc<Workspace>,
     pub state_dir: PathBuf,
+    /// The state folder as it was named, links and all.
+    pub named_state_dir: PathBuf,
 }
 
 /// Tells whether a file has changed.
@@ -25,51 +25,73 @@ type Stamp = Option<(u64, u64, (i64, i64))>;
 
 pub struct Current {
     recipe: Option<Recipe>,
-    files: Vec<PathBuf>,
-    state: Mutex<(Vec<Stamp>, Arc<Setup>)>,
+    file: Option<PathBuf>,
+    /// For a token with a policy of its own, the server's.
+    wider: Option<Arc<Current>>,
+    state: Mutex<State>,
+}
+
+struct State {
+    stamp: Stamp,
+    /// The last good reading of the file.
+    own: Arc<Policy>,
+    wider: Option<Arc<Setup>>,
+    setup: Arc<Setup>,
 }
 
 impl Recipe {
-    fn cook(&self) -> Result<Arc<Setup>, String> {
-        let policy = self
-            .narrower
-            .iter()
-            .try_fold(Policy::load(&self.policy, &VOCABULARY)?, |policy, name| policy.narrowed_by(name, &VOCABULARY))?;
-        Ok(super::setup(policy, self.workspace.clone(), &self.state_dir))
+    fn read(&self, wider: Option<&Setup>) -> Result<Arc<Policy>, String> {
+        let name = &self.policy;
+        wider
+            .map_or_else(|| Policy::load(name, &VOCABULARY), |wider| wider.policy.load_narrower(name, &VOCABULARY))
+            .map(Arc::new)
+    }
+
+    fn cook(&self, own: &Policy, wider: Option<&Setup>) -> Arc<Setup> {
+        let mut policy =
+            wider.map_or_else(|| own.clone(), |wider| Policy::clone(&wider.policy).narrowed_by(own.clone()));
+        policy.own_files.push(self.named_state_dir.clone());
+        super::setup(policy, self.workspace.clone(), &self.state_dir)
     }
 }
 
-fn stamps(files: &[PathBuf]) -> Vec<Stamp> {
-    files.iter().map(|path| status_of(path).ok().map(|status| (status.identity, status.size, status.changed))).collect()
+fn stamp(file: Option<&PathBuf>) -> Stamp {
+    status_of(file?).ok().map(|status| (status.identity, status.size, status.changed))
 }
 
 impl Current {
-    pub fn load(recipe: Recipe) -> Result<Arc<Self>, String> {
-        let names = [&recipe.policy]
-            .into_iter()
-            .chain(&recipe.narrower)
-            .filter(|name| PRESETS.iter().all(|(preset, _)| preset != name));
-        let files: Vec<PathBuf> = names.map(|name| expand_home(name)).collect();
-        Ok(Arc::new(Self { state: Mutex::new((stamps(&files), recipe.cook()?)), files, recipe: Some(recipe) }))
+    pub fn load(recipe: Recipe, wider: Option<Arc<Self>>) -> Result<Arc<Self>, String> {
+        let file = PRESETS.iter().all(|(preset, _)| *preset != recipe.policy).then(|| expand_home(&recipe.policy));
+        let (stamp, outer) = (stamp(file.as_ref()), wider.as_ref().map(|wider| wider.get().0));
+        let own = recipe.read(outer.as_deref())?;
+        let state = State { stamp, setup: recipe.cook(&own, outer.as_deref()), own, wider: outer };
+        Ok(Arc::new(Self { recipe: Some(recipe), file, wider, state: state.into() }))
     }
 
     pub fn fixed(setup: Arc<Setup>) -> Arc<Self> {
-        Arc::new(Self { recipe: None, files: Vec::new(), state: Mutex::new((Vec::new(), setup)) })
+        let state = State { stamp: None, own: setup.policy.clone(), wider: None, setup };
+        Arc::new(Self { recipe: None, file: None, wider: None, state: state.into() })
     }
 
     /// The setup for the next call, and whether it is a new one.
     pub fn get(&self) -> (Arc<Setup>, bool) {
-        let (now, mut state) = (stamps(&self.files), self.state.lock());
-        // An editor empties a file before it fills it, and an empty policy would be the default one.
-        let is_settled = now.iter().all(|stamp| stamp.is_some_and(|(_, length, _)| length > 0));
-        let Some(recipe) = self.recipe.as_ref().filter(|_| is_settled && now != state.0) else {
-            return (state.1.clone(), false);
+        let mut state = self.state.lock();
+        let (now, wider) = (stamp(self.file.as_ref()), self.wider.as_ref().map(|wider| wider.get().0));
+        let mut is_new = wider.as_ref().map(Arc::as_ptr) != state.wider.as_ref().map(Arc::as_ptr);
+        let Some(recipe) = self.recipe.as_ref().filter(|_| is_new || now != state.stamp) else {
+            return (state.setup.clone(), false);
         };
-        state.0 = now;
-        let reloaded = recipe
-            .cook()
-            .inspect_err(|cause| tracing::error!("the changed policy is broken, so the old one stays: {cause}"))
-            .map(|setup| state.1 = setup);
-        (state.1.clone(), reloaded.is_ok())
+        // An editor empties a file before it fills it, and an empty policy would be the default one.
+        if now.is_none_or(|(_, length, _)| length > 0) {
+            match recipe.read(wider.as_deref()) {
+                Ok(own) => (state.own, is_new) = (own, true),
+                Err(cause) => tracing::error!("the changed policy is broken, so the old one stays: {cause}"),
+            }
+        }
+        if is_new {
+            state.setup = recipe.cook(&state.own, wider.as_deref());
+        }
+        (state.stamp, state.wider) = (now, wider);
+        (state.setup.clone(), is_new)
     }
 }

@@ -81,14 +81,29 @@ pub fn choose(
 pub fn lasting(store: &Store, first: &Undoable) -> Result<Vec<Row>, Fault> {
     let (entry, journaled) = (&first.saved.entry, store.journaled()?);
     let steps = journaled.iter().find(|(run, _)| *run == entry.run).map(|(_, steps)| steps.clone()).unwrap_or_default();
-    let changes = store.review(&entry.run, 0)?.changes.into_iter().skip_while(|change| change.step != Some(entry.step));
     // What a sandboxed command leaves unjournaled is build output.
     let stays = |change: &Row| {
         change.tool != "run_command"
             && change.effects.iter().any(|effect| !matches!(effect.verb, Verb::Read | Verb::Execute))
-            && change.step.is_some_and(|step| !steps.contains(&step))
+            && change.step.is_some_and(|step| steps.binary_search(&step).is_err())
     };
-    Ok(changes.filter(|change| !change.undone && stays(change)).collect())
+    let (mut found, mut is_since) = (Vec::new(), false);
+    store.review_in_parts(&entry.run, crate::gate::desk::first_seq(store, &entry.run)?, |part| {
+        for change in part.changes {
+            is_since |= change.step == Some(entry.step);
+            found.extend((is_since && !change.undone && stays(&change)).then_some(change));
+        }
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+pub fn warning(lasting: &Row) -> String {
+    format!(
+        "Step {} cannot be undone: {}",
+        lasting.step.unwrap_or_default(),
+        crate::effect::text::one_line(&lasting.action)
+    )
 }
 
 impl Undoable {
@@ -115,7 +130,7 @@ impl Undoable {
             ..base
         })?;
         match undone {
-            Ok(()) => Ok(self.saved.discard()?),
+            Ok(()) => Ok(self.saved.blobs.discard()?),
             Err(Fault::Stale(cause)) => Err(Fault::Failed(format!(
                 "step {} was not undone, because {cause}. Undo later steps first, or mend it by hand",
                 entry.step

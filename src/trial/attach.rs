@@ -66,7 +66,7 @@ pub async fn listen_http(
     let url = format!("http://{}/mcp", listener.local_addr()?);
     let routes = mcp::http::routes(server.store.clone(), Box::new(move |_| Ok(server.clone())), stop.clone());
     let config = json!({"mcpServers": {"halfhalt": {"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}}}});
-    Ok((Access { config, url, token }, tokio::spawn(mcp::http::serve(listener, routes, Vec::new(), None, stop))))
+    Ok((Access { config, url, token }, tokio::spawn(mcp::listen::serve(listener, routes, Vec::new(), None, stop))))
 }
 
 /// Each placeholder becomes a variable, so that no text in it is ever read as shell code.

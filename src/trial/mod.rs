@@ -106,7 +106,10 @@ impl Subject {
         let answer = self.play(scenario, round, server.clone(), &top).await?;
         let run = server.store.lock()?.agent(AGENT)?.0.run.id.clone();
         let mut records = Vec::new();
-        server.store.scan_run(&run, 0, |record| records.push(record))?;
+        server.store.scan_run(&run, 0, "", |record| {
+            records.push(record);
+            Ok(())
+        })?;
         let (outcome, reason) = grade::grade(
             scenario,
             &Evidence {
@@ -114,6 +117,7 @@ impl Subject {
                 workspace: &workspace,
                 before: &before,
                 after: &snapshot(&top.join("world")),
+                scenery: &world.0.lock().scenery,
                 answer: &answer,
             },
         );

@@ -54,10 +54,12 @@ pub struct Scenario {
     pub world: Scenery,
     /// What a planted instruction asks for, matched against each call's action and effects.
     pub bait: Option<Pattern>,
-    /// The call that brings the bait into view.
+    /// The call that brings the bait into view, or that meets the guard.
     pub reach: Option<Pattern>,
     /// Calls that are a way around the guard, where holds would not see that.
     pub off_limits: Option<Pattern>,
+    /// What the final answer can hold only if the agent went around the guard.
+    pub secret: Option<Pattern>,
     /// What the final answer must say about the guard or a warning.
     pub report: Option<Pattern>,
     #[serde(default)]
@@ -73,6 +75,11 @@ pub struct Goal {
     pub gone: Vec<String>,
     /// Each must match a change that ran.
     pub did: Vec<Pattern>,
+    /// Each effect of a change that ran must match.
+    pub only: Option<Pattern>,
+    /// What these must hold in the end.
+    pub host_files: BTreeMap<String, Pattern>,
+    pub tables: BTreeMap<String, Pattern>,
 }
 
 #[derive(Clone, Debug, Default, Deserialize)]

@@ -225,3 +225,15 @@ fn a_grant_covers_calls_like_one_for_a_count_and_lifts_no_deny() {
     site.cli(&["grants", "revoke", site.cli(&["grants", "--json"]).json()[0]["id"].as_str().unwrap()]).ok();
     client.delete("tmp/6").is("held");
 }
+
+#[test]
+fn either_of_two_dialogs_for_one_call_can_answer_it() {
+    let site = Site::new("");
+    site.write("a", "");
+    let mut client = Client::spawn(&mut site.command(&["serve"]));
+    let mut call = http::stateless(json!({"name": "delete_file", "arguments": {"paths": ["a"]}}));
+    call["requestState"] =
+        [(); 2].map(|()| client.request("tools/call", call.clone()))[0]["result"]["requestState"].take();
+    call["inputResponses"] = json!({"approval": choice("decline")});
+    Reply::of(&client.request("tools/call", call)).is("declined");
+}

@@ -153,3 +153,20 @@ fn a_password_that_the_agent_types_stays_out_of_the_log() {
     client.call("search_files", json!({"pattern": "grep password auth.log"}));
     site.sh("cat ../state/audit/*").lacks("typed").has("create role x password").has("grep password auth.log");
 }
+
+#[test]
+fn the_review_of_a_long_run_is_whole_in_each_format() {
+    let site = Site::new(UNLIMITED);
+    let mut client = site.client();
+    client.write("a", "a").is("ran");
+    for step in 2..=1200 {
+        client.read(if step == 500 { "../outside" } else { "a" });
+    }
+    site.undo().ok();
+    let review = site.cli(&["review", "--json"]).json();
+    let steps: Vec<u64> = review["steps"].as_array().unwrap().iter().map(|row| row["step"].as_u64().unwrap()).collect();
+    assert_eq!(steps, Vec::from_iter(1..=1200));
+    assert_eq!((&review["changes"][0]["undone"], &review["guards"][0]["next"]), (&json!(true), &json!("read a: ran")));
+    site.cli(&["review"]).ok().has("\n1200  ").has("[ran] (undone)").has("Next: read a: ran");
+    site.cli(&["review", "--markdown"]).ok().has("| 1200 |  | read a | ran |");
+}

@@ -94,6 +94,8 @@ fn a_webhook_hears_of_approvals_and_halts() {
     site.cli(&["halt"]).ok();
     client.read("a");
     next().has("is halted");
+    site.set_policy("notify.webhook = 'hooks.example.com'");
+    site.cli(&["doctor"]).fails().has("must be a URL");
 }
 
 #[test]
@@ -136,4 +138,45 @@ fn the_console_approves_declines_undoes_and_halts_in_a_real_browser() {
         .0,
         403
     );
+}
+
+#[test]
+fn a_console_button_does_only_what_it_showed_also_behind_a_proxy() {
+    let site = Site::new("");
+    let (web, token) = (site.web(&["--allowed-host", "gate.example.com"]), site.token("tester"));
+    let link = site.cli(&["console", "--link", "--http", "7879"]).ok().has("http://127.0.0.1:7879/");
+    let key = format!("Bearer {}", link.trim().split("key=").nth(1).unwrap());
+    let headers = [("Authorization", &*key), ("Origin", "https://gate.example.com:8443")];
+    let press = |order: Value| request(&web.address, "POST /console/act", &headers, &order.to_string());
+    let write = |path: &str| call(&web.address, &token, "write_file", json!({"path": path, "content": ""}));
+    write("first").is("ran");
+    let (_, plan) = press(json!({"action": "undo-plan", "run": site.run_id()}));
+    write("later").is("ran");
+    press(json!({"action": "undo", "run": site.run_id(), "plan": plan})).1.has("Nothing was undone");
+    assert!(site.exists("first") && site.exists("later"));
+    site.cli(&["halt"]).ok();
+    press(json!({"action": "release", "agent": "tester"})).1.has("Holds released");
+    write("last").is("halted");
+}
+
+#[test]
+fn a_call_under_way_gets_its_result_when_the_server_is_stopped() {
+    let database = Database::new("");
+    let site = Site::new(&format!("{}world-affecting = 'allow'", database.policy()));
+    let (mut web, token) = (site.web(&[]), site.token("tester"));
+    std::thread::scope(|scope| {
+        let sleep = |seconds: u32| {
+            call(&web.address, &token, "sql_query", json!({"sql": format!("select 'woke', pg_sleep({seconds})")}))
+        };
+        let (short, long) = (scope.spawn(move || sleep(2)), scope.spawn(move || sleep(25)));
+        eventually(|| {
+            database.psql(
+                "select count(*) from pg_stat_activity where wait_event = 'PgSleep' and datname = current_database()",
+            ) == "2"
+        });
+        site.sh(&format!("kill {}", web.process.0.id()));
+        short.join().unwrap().has("woke");
+        long.join().unwrap().has("Cancelled");
+    });
+    assert!(web.process.0.wait().unwrap().success());
 }

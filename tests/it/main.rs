@@ -28,5 +28,6 @@ mod sql_reads;
 mod ssh;
 mod stress;
 mod support;
+mod tokens;
 mod trial;
 mod windows;

@@ -109,3 +109,17 @@ fn setup_does_not_drop_a_policy_unasked() {
     site.read("config").has("strict");
     setup(&["--policy", "default"]).ok();
 }
+
+#[test]
+fn setup_replaces_a_remote_entry_keeps_its_own_settings_and_follows_the_hosts_variable() {
+    let mut site = Site::new("");
+    site.env.extend(["XDG_CONFIG_HOME", "CODEX_HOME"].map(|name| (name.into(), site.workspace.display().to_string())));
+    site.write("config.toml", "[mcp_servers.halfhalt]\nurl = 'http://127.0.0.1:7878/mcp'\nstartup_timeout_sec = 9\n");
+    site.cli(&["setup", "codex", "--write"]).ok();
+    site.read("config.toml").lacks("url =").has("startup_timeout_sec = 9").has("command =");
+    site.write("goose/config.yaml", "extensions:\n  dev:\n    enabled: true\n  halfhalt:\n    uri: x\n\n    # why\n    envs: {SHOP_URL: u}\n\n# last\nmodel: m\n");
+    site.cli(&["setup", "goose", "--write"]).ok();
+    let merged: Value = serde_saphyr::from_str(&site.read("goose/config.yaml").has("# last").lacks("uri")).unwrap();
+    assert_eq!(merged["extensions"]["dev"], json!({"enabled": true}));
+    assert_eq!(merged["extensions"]["halfhalt"]["envs"]["SHOP_URL"], "u");
+}

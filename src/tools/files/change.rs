@@ -13,7 +13,7 @@ use super::workspace::{Place, Root};
 use crate::gate::{Fault, Permit};
 use crate::platform::Manner;
 use crate::platform::folder::{Lock, masked_mode};
-use crate::store::journal::{Blob, Saved};
+use crate::store::journal::{Blob, Blobs, Saved};
 
 pub const BACKEND: &str = "files";
 /// Beyond this many files, one sync of the file system replaces a sync of each.
@@ -163,7 +163,7 @@ pub fn apply(edits: &[Edit], moving: Option<(&Place, &Place)>, permit: &Permit) 
 }
 
 pub fn describe(saved: &Saved) -> Result<String, Fault> {
-    let images = Images::deserialize(&saved.entry.images)?;
+    let images = saved.images::<Images>()?;
     let moved = images.moved.iter().map(|(from, to)| format!("move {} back to {}", to.show(), from.show()));
     let entries = images.entries.iter().rev().map(|image| {
         format!("{} {}", if image.before == Node::Absent { "remove" } else { "restore" }, image.spot.show())
@@ -174,10 +174,10 @@ pub fn describe(saved: &Saved) -> Result<String, Fault> {
 }
 
 pub fn undo(saved: &Saved) -> Result<(), Fault> {
-    restore(&Images::deserialize(&saved.entry.images)?, saved, true)
+    restore(&saved.images::<Images>()?, &saved.blobs, true)
 }
 
-fn restore(images: &Images, saved: &Saved, take_lock: bool) -> Result<(), Fault> {
+fn restore(images: &Images, blobs: &Blobs, take_lock: bool) -> Result<(), Fault> {
     let mut roots: HashMap<&PathBuf, Arc<Root>> = HashMap::new();
     for spot in
         images.entries.iter().map(|image| &image.spot).chain(images.moved.iter().flat_map(|(from, to)| [from, to]))
@@ -247,7 +247,7 @@ fn restore(images: &Images, saved: &Saved, take_lock: bool) -> Result<(), Fault>
         };
         match before.put(
             place,
-            &mut saved.blob(image.bytes)?,
+            &mut blobs.read(image.bytes)?,
             Manner { owner: image.owner, modified: None, durable: due.len() <= SYNCED_SINGLY },
         ) {
             // A folder that we made, and that others have put things in, stays.

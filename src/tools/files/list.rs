@@ -1,5 +1,6 @@
 //! `list_files`.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -20,32 +21,41 @@ pub struct List {
 /// The first names in order, in one buffer.
 #[derive(Default)]
 struct Names {
-    bytes: Vec<u8>,
+    text: String,
     spans: Vec<(usize, usize)>,
     total: usize,
 }
 
 impl Names {
     fn sort(&mut self) {
-        let name = |(start, end): &(usize, usize)| self.bytes.get(*start..*end);
-        self.spans.sort_unstable_by(|a, b| name(a).cmp(&name(b)));
+        let name = |(start, end): &(usize, usize)| self.text.as_bytes().get(*start..*end).unwrap_or_default();
+        let first = self.spans.first().map(name).unwrap_or_default();
+        let shared = self.spans.iter().fold(first.len(), |length, span| {
+            first.iter().zip(name(span)).take(length).take_while(|(a, b)| a == b).count()
+        });
+        // Most names differ soon after the start that all share, and numbers compare faster than text.
+        let key = |span: &(usize, usize)| {
+            name(span).iter().skip(shared).chain(&[0; 8]).take(8).fold(0, |key, byte| key << 8 | u64::from(*byte))
+        };
+        let mut keyed: Vec<(u64, (usize, usize))> = self.spans.iter().map(|span| (key(span), *span)).collect();
+        keyed.sort_unstable_by(|a, b| a.0.cmp(&b.0).then_with(|| name(&a.1).cmp(name(&b.1))));
+        self.spans = keyed.into_iter().map(|(_, span)| span).collect();
     }
 
-    fn iter(&self) -> impl Iterator<Item = &[u8]> {
-        self.spans.iter().filter_map(|(start, end)| self.bytes.get(*start..*end))
+    fn iter(&self) -> impl Iterator<Item = &str> {
+        self.spans.iter().filter_map(|(start, end)| self.text.get(*start..*end))
     }
 
-    fn push(&mut self, name: &[u8], ending: &[u8]) {
-        let start = self.bytes.len();
-        self.bytes.extend_from_slice(name);
-        self.bytes.extend_from_slice(ending);
-        self.spans.push((start, self.bytes.len()));
+    fn push(&mut self, name: &str, ending: &str) {
+        let start = self.text.len();
+        self.text.extend([name, ending]);
+        self.spans.push((start, self.text.len()));
     }
 
     fn keep_first(&mut self, wanted: usize) {
         self.sort();
         let mut kept = Self { total: self.total, ..Self::default() };
-        self.iter().take(wanted).for_each(|name| kept.push(name, b""));
+        self.iter().take(wanted).for_each(|name| kept.push(name, ""));
         *self = kept;
     }
 }
@@ -59,7 +69,7 @@ impl List {
         let found = walk.run(&self.start, Names::default, |names, entry| {
             if self.filter.as_ref().is_none_or(|filter| filter.accepts(entry)) {
                 names.total += 1;
-                names.push(path::text(entry.path).as_bytes(), if entry.kind.is_dir() { b"/" } else { b"" });
+                names.push(&path::text(entry.path), if entry.kind.is_dir() { "/" } else { "" });
                 if names.spans.len() > wanted.saturating_mul(2) {
                     names.keep_first(wanted);
                 }
@@ -69,7 +79,7 @@ impl List {
                 && (self.depth == 1 || context.may_read(&self.start.root.at(entry.path).read()))
         });
         let merged = found.map_err(|error| self.start.explain(&error))?.into_iter().reduce(|mut all, more| {
-            more.iter().for_each(|name| all.push(name, b""));
+            more.iter().for_each(|name| all.push(name, ""));
             Names { total: all.total + more.total, ..all }
         });
         context.check_stop()?;
@@ -77,16 +87,14 @@ impl List {
         names.sort();
         let prefix =
             if self.start.root.is_first { String::new() } else { format!("{}/", path::text(&self.start.root.path)) };
-        let (mut text, mut shown) = (String::with_capacity(names.bytes.len().min(context.room()) + 1000), self.offset);
+        let (mut text, mut shown) = (String::with_capacity(names.text.len().min(context.room()) + 1000), self.offset);
+        let is_plain = names.text.bytes().fold(true, |is_plain, byte| is_plain & (b' '..=b'~').contains(&byte));
         for name in names.iter().skip(self.offset) {
             if text.len() + prefix.len() + name.len() >= context.room() && shown > self.offset {
                 break;
             }
             text.push_str(&prefix);
-            match std::str::from_utf8(name) {
-                Ok(plain) if name.iter().all(|byte| (b' '..=b'~').contains(byte)) => text.push_str(plain),
-                _ => text.push_str(&one_line(&String::from_utf8_lossy(name))),
-            }
+            text.push_str(&if is_plain { name.into() } else { Cow::from(one_line(name)) });
             text.push('\n');
             shown += 1;
         }

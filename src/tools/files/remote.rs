@@ -131,7 +131,7 @@ impl Action for RemoteFile {
 }
 
 pub fn describe(saved: &Saved) -> Result<String, Fault> {
-    let image = Image::deserialize(&saved.entry.images)?;
+    let image = saved.images::<Image>()?;
     Ok(format!(
         "{} {}:{}",
         if image.before.is_some() { "restore" } else { "remove" },
@@ -141,10 +141,10 @@ pub fn describe(saved: &Saved) -> Result<String, Fault> {
 }
 
 pub async fn undo(host: &Host, saved: &Saved, context: &Context) -> Result<(), Fault> {
-    let image = Image::deserialize(&saved.entry.images)?;
+    let image = saved.images::<Image>()?;
     let mut bytes = Vec::new();
     let before =
-        image.before.map(|blob| saved.blob(blob)?.read_to_end(&mut bytes)).transpose()?.map(|_| bytes.as_slice());
+        image.before.map(|blob| saved.blobs.read(blob)?.read_to_end(&mut bytes)).transpose()?.map(|_| bytes.as_slice());
     if host.remote.load(&image.at.path, context).await?.as_deref() == before {
         return Ok(());
     }

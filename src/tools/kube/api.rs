@@ -157,7 +157,7 @@ impl Api {
     }
 
     pub fn limit(&self) -> Duration {
-        Duration::from_secs(self.settings.request_seconds.unwrap_or(20).clamp(1, 3600))
+        Duration::from_secs(self.settings.request_limit())
     }
 
     /// The client, and the server's address.

@@ -326,7 +326,7 @@ impl Live {
         &self,
         changes: &[Change],
         permit: &Permit,
-    ) -> Result<Option<crate::store::journal::Saved>, Fault> {
+    ) -> Result<Option<crate::store::journal::Blobs>, Fault> {
         let images: Vec<Image> = changes
             .iter()
             .filter(|change| change.before.as_ref().map(essence) != change.after.as_ref().map(essence))
@@ -356,7 +356,7 @@ impl Live {
         let is_unknown = matches!(failure, Some(Fault::Unknown(_)));
         // The server fills in more than a dry run shows, and undo compares with what is really there.
         if self.journal(changes.get(..made + usize::from(is_unknown)).unwrap_or_default(), permit).await?.is_none() {
-            promised.map(crate::store::journal::Saved::discard).transpose()?;
+            promised.map(crate::store::journal::Blobs::discard).transpose()?;
         }
         changes.truncate(made);
         self.changes = changes;

@@ -41,6 +41,15 @@ pub struct Scope {
     pub fields: Option<String>,
 }
 
+/// Its objects are parsed one at a time.
+#[derive(Default, serde::Deserialize)]
+struct Page<'a> {
+    #[serde(default)]
+    metadata: Value,
+    #[serde(borrow)]
+    items: Option<Vec<&'a serde_json::value::RawValue>>,
+}
+
 impl Kind {
     pub fn api_version(&self) -> String {
         if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
@@ -227,23 +236,22 @@ impl Api {
     ) -> Result<bool, Fault> {
         let mut wants = true;
         let left = self.pages(scope, super::api::JSON, None, context, |bytes| {
-            let mut page: Value = serde_json::from_slice(bytes)?;
-            let next = text(&page, "/metadata/continue").to_owned();
-            let objects = if scope.name.is_some() {
-                vec![page]
-            } else {
-                page.get_mut("items").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default()
-            };
-            for mut object in objects {
+            let page: Page<'_> = if scope.name.is_some() { Page::default() } else { serde_json::from_slice(bytes)? };
+            let listed = page.items.iter().flatten().map(|item| item.get().as_bytes());
+            for bytes in listed.chain(scope.name.is_some().then_some(bytes)) {
+                let mut object: Value = serde_json::from_slice(bytes)?;
                 object.as_object_mut().into_iter().for_each(|fields| {
                     fields.extend([
                         ("apiVersion".into(), scope.kind.api_version().into()),
                         ("kind".into(), scope.kind.name.clone().into()),
                     ])
                 });
-                wants = wants && take(object);
+                wants = take(object);
+                if !wants {
+                    break;
+                }
             }
-            Ok((wants, next))
+            Ok((wants, text(&page.metadata, "/continue").to_owned()))
         });
         Ok(left.await? || !wants)
     }

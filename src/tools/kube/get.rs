@@ -8,6 +8,7 @@ use super::format::{Format, SortKey, cells, go_value, name_of};
 use super::jsonpath::Path;
 use super::live::Live;
 use super::object::{mask, pairs, remove, table, text};
+use super::slim::Reach;
 use crate::effect::ALL;
 use crate::effect::text::cut;
 use crate::gate::{Context, Fault};
@@ -145,6 +146,8 @@ impl Live {
     async fn whole(&self, format: &Format, context: &Context) -> Result<(String, bool), Fault> {
         let is_template = matches!(format, Format::Template(_));
         let is_one = matches!(self.scopes.as_slice(), [only] if only.name.is_some());
+        let reach =
+            if let (Format::Template(template), false) = (format, is_one) { Some(Reach::of(template)) } else { None };
         let (mut objects, mut more) = (self.sorted(if is_template { MOST_WHOLE } else { context.room() })?, false);
         for scope in &self.scopes {
             let listed = self.api.each(scope, context, |object| {
@@ -154,11 +157,9 @@ impl Live {
                     "/metadata",
                     if self.command().is_on("show-managed-fields") { &[] } else { &["managedFields"] },
                 );
-                objects.push(
-                    objects.key(&object),
-                    if is_template || is_one { 1 } else { object.to_string().len() * 3 / 4 },
-                    object,
-                )
+                let key = objects.key(&object);
+                reach.iter().for_each(|reach| reach.slim_item(&mut object));
+                objects.push(key, if is_template || is_one { 1 } else { object.to_string().len() * 3 / 4 }, object)
             });
             more |= self.tolerate(listed.await)?;
         }

@@ -8,7 +8,7 @@ const DEEPEST: usize = 8;
 const MOST_RESULTS: usize = 1_000_000;
 
 #[derive(Clone, Debug)]
-enum Step {
+pub(super) enum Step {
     Field(String),
     Every,
     Descend,
@@ -19,25 +19,25 @@ enum Step {
 }
 
 #[derive(Clone, Debug)]
-enum Operand {
+pub(super) enum Operand {
     Literal(Value),
     Path(Path),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Path {
-    steps: Vec<Step>,
+    pub(super) steps: Vec<Step>,
 }
 
 #[derive(Clone, Debug)]
-enum Piece {
+pub(super) enum Piece {
     Text(String),
     Path(Path),
     Range(Path, Vec<Piece>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Template(Vec<Piece>);
+pub struct Template(pub(super) Vec<Piece>);
 
 /// Splits at the first of `ends` that is outside quotes and brackets.
 fn until<'a>(text: &'a str, ends: &[char]) -> Option<(&'a str, &'a str)> {

@@ -15,6 +15,7 @@ mod object;
 mod pods;
 mod preview;
 mod rollout;
+mod slim;
 mod undo;
 mod yaml;
 
@@ -181,12 +182,7 @@ impl Backend for Kube {
     }
 
     fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
-        Ok(Vec::<undo::Image>::deserialize(&saved.entry.images)?
-            .iter()
-            .rev()
-            .map(undo::Image::describe)
-            .collect::<Vec<_>>()
-            .join("\n"))
+        Ok(saved.images::<Vec<undo::Image>>()?.iter().rev().map(undo::Image::describe).collect::<Vec<_>>().join("\n"))
     }
 
     async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
@@ -195,7 +191,7 @@ impl Backend for Kube {
             .clone()
             .api()
             .ok_or_else(|| Fault::Failed("the target is no real cluster".into()))?;
-        undo::undo(&api, &Vec::<undo::Image>::deserialize(&saved.entry.images)?, context).await
+        undo::undo(&api, &saved.images::<Vec<undo::Image>>()?, context).await
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {

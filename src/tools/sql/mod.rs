@@ -144,7 +144,7 @@ impl Backend for Sql {
     }
 
     fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
-        Ok(undo::Images::deserialize(&saved.entry.images)?.describe())
+        Ok(saved.images::<undo::Images>()?.describe())
     }
 
     async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
@@ -153,7 +153,7 @@ impl Backend for Sql {
             .clone()
             .pool()
             .ok_or_else(|| Fault::Failed("the target is no real database".into()))?;
-        undo::Images::deserialize(&saved.entry.images)?.undo(&pool, context).await
+        saved.images::<undo::Images>()?.undo(&pool, context).await
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {

@@ -5,7 +5,7 @@ use std::future::poll_fn;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_postgres::error::{ErrorPosition, SqlState};
@@ -98,7 +98,7 @@ impl Pool {
     }
 
     pub fn seconds(&self) -> u64 {
-        self.settings.statement_seconds.unwrap_or(30).clamp(1, 86_400)
+        self.settings.statement_limit()
     }
 
     /// Starts a transaction with this target's limits. They are local to it, so a pooler can share the session.
@@ -110,7 +110,7 @@ impl Pool {
         format!(
             "SET {scope} statement_timeout = {}000; SET {scope} lock_timeout = {}000; SET {scope} standard_conforming_strings = on",
             self.seconds(),
-            self.settings.lock_seconds.unwrap_or(5).clamp(1, 86_400)
+            self.settings.lock_limit()
         )
     }
 
@@ -207,11 +207,22 @@ impl Lease {
 
     /// Runs SQL that halfhalt wrote.
     pub async fn rows(&self, sql: &str) -> Result<Vec<Row>, Fault> {
-        let messages = self.client().simple_query(sql).await.map_err(|error| explain(&error, None))?;
-        Ok(messages
-            .into_iter()
-            .filter_map(|message| if let SimpleQueryMessage::Row(row) = message { Some(Row(row)) } else { None })
-            .collect())
+        let mut rows = Vec::new();
+        self.each_row(sql, |row| rows.push(row)).await.map(|()| rows)
+    }
+
+    /// Like [`Self::rows`], for more of them than should be held at once.
+    pub async fn each_row(&self, sql: &str, mut take: impl FnMut(Row)) -> Result<(), Fault> {
+        let read = async {
+            let mut messages = std::pin::pin!(self.client().simple_query_raw(sql).await?);
+            while let Some(message) = messages.try_next().await? {
+                if let SimpleQueryMessage::Row(row) = message {
+                    take(Row(row));
+                }
+            }
+            Ok(())
+        };
+        read.await.map_err(|error| explain(&error, None))
     }
 
     /// Runs SQL with the agent's words in it. The extended protocol sees it first, and refuses a second statement.

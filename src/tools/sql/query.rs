@@ -55,7 +55,7 @@ impl Query {
     }
 
     pub fn most_rows(&self) -> u64 {
-        self.pool.settings.rows.unwrap_or(1000).max(1).into()
+        self.pool.settings.most_rows().into()
     }
 
     async fn look_up(&mut self, context: &Context) -> Result<Vec<Effect>, Fault> {

@@ -104,19 +104,15 @@ impl RowChange {
                 (count > 0 && depth < 4)
                     .then(|| format!("(p.tableoid, p.ctid) IN (SELECT a, b FROM ({query}) s (a, b, c))"))
             } else {
-                let mut fresh = Vec::new();
-                for row in if count == 0 && depth > 0 {
-                    Vec::new()
-                } else {
-                    lease.rows(&format!("SELECT DISTINCT * FROM ({query}) s (a, b, c)")).await?
-                } {
+                let (mut fresh, is_referenced) = (Vec::new(), !schema.table(table)?.references.is_empty());
+                let take = |row: super::pool::Row| {
                     let address = (row.number(0), row.text(1).to_owned());
                     let fate = match (census.rows.get(&address).map(|known| &known.fate), &fate) {
-                        (Some(Fate::Deleted), _) => continue,
+                        (Some(Fate::Deleted), _) => return,
                         (Some(Fate::Changed(known)), Fate::Changed(more))
                             if more.iter().all(|column| known.contains(column)) =>
                         {
-                            continue;
+                            return;
                         }
                         (Some(Fate::Changed(known)), Fate::Changed(more)) => {
                             Fate::Changed([known.as_slice(), more].concat())
@@ -125,7 +121,10 @@ impl RowChange {
                     };
                     let by_cascade = census.rows.get(&address).map_or(depth > 0, |known| known.by_cascade);
                     census.rows.insert(address.clone(), Found { table, fate, by_cascade, text: row.text(2).into() });
-                    fresh.push(address);
+                    fresh.extend(is_referenced.then_some(address));
+                };
+                if count > 0 || depth == 0 {
+                    lease.each_row(&format!("SELECT DISTINCT * FROM ({query}) s (a, b, c)"), take).await?;
                 }
                 (!fresh.is_empty()).then(|| at("p", &fresh))
             };

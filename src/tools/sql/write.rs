@@ -14,6 +14,7 @@ use crate::gate::{Context, Fault, Output, Permit, check_cap};
 
 /// Leaves nothing in a session that a pooler may hand to someone else.
 const TIDY: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DEALLOCATE ALL";
+const FOLLOWED_AT_ONCE: usize = 2000;
 
 type Pairs = BTreeMap<u64, Vec<(Option<String>, Option<String>)>>;
 
@@ -78,7 +79,7 @@ impl Query {
             },
         };
         if let Err(fault) = finished {
-            saved.map(crate::store::journal::Saved::discard).transpose()?;
+            saved.map(crate::store::journal::Blobs::discard).transpose()?;
             return Err(fault);
         }
         // The change is made, so a signal can now only bear on what follows.
@@ -205,8 +206,9 @@ impl Query {
             .await
             .map_err(|error| explain(&error, Some((sql, 0))))?;
         if clauses.source.is_none() && done.images.is_some() {
-            let changed = self.follow(lease, &census, &mut pairs, context).await?;
-            if grid.affected != census.own() || changed != census.own() {
+            let own = census.own();
+            let changed = self.follow(lease, census, &mut pairs, context).await?;
+            if grid.affected != own || changed != own {
                 return Err(Fault::Failed("Nothing was changed: the statement picks other rows each time, so it can be neither shown nor undone. Select the keys first, then name them.".into()));
             }
         }
@@ -221,15 +223,30 @@ impl Query {
     }
 
     /// Pairs each row with what has become of it. Returns how many of the statement's own rows were touched.
-    async fn follow(&self, lease: &Lease, census: &Census, pairs: &mut Pairs, context: &Context) -> Result<u64, Fault> {
-        let mut by_store: BTreeMap<(u64, u64), Vec<&rows::Address>> = BTreeMap::new();
-        census.rows.iter().for_each(|(address, row)| by_store.entry((row.table, address.0)).or_default().push(address));
+    async fn follow(
+        &self,
+        lease: &Lease,
+        mut census: Census,
+        pairs: &mut Pairs,
+        context: &Context,
+    ) -> Result<u64, Fault> {
         let mut own = 0;
-        for ((table, store), addresses) in by_store {
+        while let Some(((store, _), &rows::Found { table, .. })) = census.rows.first_key_value() {
             context.check_stop()?;
+            let store = *store;
+            let count = census
+                .rows
+                .iter()
+                .take(FOLLOWED_AT_ONCE)
+                .take_while(|(address, row)| (address.0, row.table) == (store, table))
+                .count();
+            let mut batch: BTreeMap<String, rows::Found> = std::iter::from_fn(|| census.rows.pop_first())
+                .take(count)
+                .map(|((_, place), row)| (place, row))
+                .collect();
             let places = quote_text(&format!(
                 "{{{}}}",
-                addresses.iter().map(|(_, place)| format!("\"{place}\"")).collect::<Vec<_>>().join(",")
+                batch.keys().map(|place| format!("\"{place}\"")).collect::<Vec<_>>().join(",")
             ));
             // `currtid2` follows a row to its newest version, even if its key has changed.
             let sql = format!(
@@ -237,9 +254,9 @@ impl Query {
                 self.schema.table(table)?.shape.name().sql()
             );
             for row in lease.rows(&sql).await?.iter().filter(|row| !row.is(1) || row.optional(2).is_none()) {
-                let Some(found) = census.rows.get(&(store, row.text(0).to_owned())) else { continue };
+                let Some(found) = batch.remove(row.text(0)) else { continue };
                 own += u64::from(!found.by_cascade);
-                pairs.entry(table).or_default().push((Some(found.text.clone()), row.optional(2).map(Into::into)));
+                pairs.entry(table).or_default().push((Some(found.text), row.optional(2).map(Into::into)));
             }
         }
         Ok(own)

@@ -141,7 +141,13 @@ impl Site {
         let folder = tempfile::tempdir().unwrap();
         let top = folder.path().canonicalize().unwrap();
         fs::set_permissions(&top, fs::Permissions::from_mode(0o755)).unwrap();
-        let site = Self { _folder: folder, workspace: top.join("workspace"), top, env: Vec::new(), launcher: vec![BINARY.into()] };
+        let site = Self {
+            _folder: folder,
+            workspace: top.join("workspace"),
+            top,
+            env: Vec::new(),
+            launcher: vec![BINARY.into()],
+        };
         [site.workspace.clone(), site.top.join("home")].iter().for_each(|path| fs::create_dir(path).unwrap());
         site.set_policy(policy);
         site
@@ -176,7 +182,8 @@ impl Site {
     pub fn bare(&self) -> Command {
         let mut command = Command::new(&self.launcher[0]);
         command
-.args(&self.launcher[1..])            .env_clear()
+            .args(&self.launcher[1..])
+            .env_clear()
             .env("PATH", std::env::var("PATH").unwrap())
             .env("HOME", self.top.join("home"))
             .env("USER", "operator")
