@@ -9,13 +9,17 @@ jobs:
     strategy:
       matrix:
         include:
-          # Windows runs the Linux builds under WSL 2.
           - {runner: ubuntu-24.04, target: x86_64-unknown-linux-musl, manylinux: musllinux_1_1}
           - {runner: ubuntu-24.04, target: x86_64-unknown-linux-gnu, manylinux: "2_28"}
           - {runner: ubuntu-24.04-arm, target: aarch64-unknown-linux-gnu, manylinux: "2_28"}
           - {runner: macos-15, target: aarch64-apple-darwin, manylinux: "off"}
           - {runner: macos-15-intel, target: x86_64-apple-darwin, manylinux: "off"}
+          - {runner: windows-2025, target: x86_64-pc-windows-msvc, manylinux: "off", ending: .exe}
     runs-on: ${{ matrix.runner }}
+    defaults:
+      run: {shell: bash}
+    env:
+      BINARY: target/${{ matrix.target }}/release/halfhalt${{ matrix.ending }}
     steps:
       - uses: actions/checkout@v4
       - uses: PyO3/maturin-action@v1
@@ -24,8 +28,8 @@ jobs:
           manylinux: ${{ matrix.manylinux }}
           rust-toolchain: "1.95"
           args: --release --locked --out wheels
-      - run: scripts/bundle target/${{ matrix.target }}/release/halfhalt bundles halfhalt-${{ matrix.target }}
-      - run: echo yes | target/${{ matrix.target }}/release/halfhalt demo
+      - run: scripts/bundle "$BINARY" bundles halfhalt-${{ matrix.target }}
+      - run: echo yes | "$BINARY" demo
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.target }}
