@@ -1,6 +1,7 @@
 //! The back ends, and putting them together under a policy.
 
 pub mod capture;
+mod excerpts;
 pub mod files;
 pub mod kube;
 pub mod reload;

@@ -256,3 +256,15 @@ fn a_hidden_file_neither_upsets_git_nor_is_copied_hollow() {
     client.run("cp -r conf copy").is("ran").has("copy/.env is left out");
     assert!(site.exists("copy/app.yml") && !site.exists("copy/.env"));
 }
+
+#[test]
+fn a_committed_secret_is_masked_in_what_git_prints() {
+    let site = Site::new("");
+    site.write(".env", "KEY=LEAK-old\n").write("notes", "shown\n");
+    site.sh(
+        "git init -q; git config user.name T; git config user.email t@example.com; git add .; git commit -qm first",
+    );
+    site.sh("printf 'KEY=LEAK-new\\r\\n' >.env; git commit -qam second");
+    let mut client = bubblewrap(&site, "");
+    client.run("git show HEAD:.env; git grep KEY HEAD; git log -p").is("ran").has("+shown").has("first").lacks("LEAK");
+}

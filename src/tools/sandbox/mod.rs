@@ -241,7 +241,7 @@ impl Action for Run {
         .await?;
         let show = |ending: &str| {
             report(&finished.stdout, &finished.stderr, ending, context.room(), &|text| {
-                context.setup.redactor().mask(text).into_owned()
+                context.setup.redactor().mask_owned(view.mask_history(text, &context))
             })
         };
         let mut output = match &finished.ending {

@@ -6,8 +6,10 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock};
 
+use aho_corasick::{AhoCorasick, MatchKind};
+
 use super::scratch::Scratch;
-use crate::gate::{Context, Fault};
+use crate::gate::{Context, Fault, MASK};
 use crate::platform::Kind;
 use crate::tools::files::walk::Walk;
 use crate::tools::files::workspace::{Root, Workspace};
@@ -18,6 +20,8 @@ const MOST_HIDDEN: usize = 2000;
 /// What stands in for a hidden file. In most formats it is a comment.
 const NOTICE: &str = "# halfhalt hides this file from the sandbox.\n";
 const LARGEST_STAND_IN: u64 = 1_000_000;
+/// A shorter line would turn up in other text too.
+const SHORTEST_SECRET: usize = 8;
 
 fn stand_in(size: u64) -> Vec<u8> {
     NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size as usize).collect()
@@ -31,6 +35,8 @@ pub struct View {
     pub environment: BTreeMap<String, String>,
     /// The sizes of the stand-ins.
     sizes: Vec<u64>,
+    /// The guarded files that git tracks.
+    tracked: Vec<PathBuf>,
 }
 
 /// The user's name for commits. The rest of their git configuration may hold credentials.
@@ -50,6 +56,20 @@ static IDENTITY: LazyLock<String> = LazyLock::new(|| {
 });
 
 impl View {
+    /// git prints a guarded file from its history as readily as any other.
+    pub fn mask_history(&self, text: &str, context: &Context) -> String {
+        let Some(root) = self.roots.first() else { return text.into() };
+        let read = |name: &str| root.at(name.strip_prefix("a/").or(name.strip_prefix("b/")).unwrap_or(name)).read();
+        let mut text = crate::tools::excerpts::mask(text, None, false, read, context);
+        for content in self.tracked.iter().filter_map(|path| crate::effect::text::read_text(path).ok()) {
+            let lines =
+                content.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET && !line.starts_with('#'));
+            let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(lines);
+            text = finder.map_or(MASK.into(), |finder| finder.replace_all(&text, &vec![MASK; finder.patterns_len()]));
+        }
+        text
+    }
+
     /// Walks each workspace folder once.
     pub fn prepare(workspace: &Workspace, scratch: &Scratch, context: &Context) -> Result<Self, Fault> {
         let (policy, sieve) = (&context.setup.policy, context.sieve(None));
@@ -65,7 +85,7 @@ impl View {
         let [notice, folder] = ["notice", "folder"].map(|name| own.join(name));
         fs::create_dir_all(&folder)?;
         let (mut covers, mut excluded, mut attributes) = (Vec::new(), String::new(), String::new());
-        let mut sizes = vec![NOTICE.len() as u64];
+        let (mut sizes, mut tracked) = (vec![NOTICE.len() as u64], Vec::new());
         // A toolchain is large, and keeps its credentials near the top.
         for (root, depth) in
             workspace.roots.iter().map(|root| (root, usize::MAX)).chain(toolchains.iter().map(|root| (root, 1)))
@@ -94,6 +114,7 @@ impl View {
                         fs::write(&cover, stand_in(real.len()))?;
                         fs::set_permissions(&cover, real.permissions())?;
                         sizes.push(real.len());
+                        tracked.push(place.absolute());
                         attributes += &format!("{} filter=hidden\n", pattern.replace(' ', "[[:space:]]"));
                         cover
                     }
@@ -177,6 +198,7 @@ impl View {
             toolchains: toolchains.iter().map(|root| root.path.clone()).collect(),
             covers,
             environment,
+            tracked,
             sizes,
         })
     }

@@ -320,7 +320,8 @@ impl Action for Exec {
         let ran = self.host.remote.run(&self.job, context).await?;
         let mask = |text: &str| {
             let text = mask_output(text, context.setup.redactor());
-            guarded::mask(&text, &self.host.name, self.prints_found_lines, context)
+            let host = &self.host.name;
+            super::excerpts::mask(&text, Some(host), self.prints_found_lines, |name| guarded::read(host, name), context)
         };
         let show = |ending: &str| report(&ran.stdout, &ran.stderr, ending, context.room(), &mask);
         let errors = String::from_utf8_lossy(&ran.stderr.head);
