@@ -28,9 +28,23 @@ fn time<T>(name: &str, rounds: usize, mut work: impl FnMut() -> T) {
     println!("{name:<56}{:>10.2} ms", times[rounds / 2]);
 }
 
+fn high_water(process: u32) -> Option<String> {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.lines().find_map(|line| Some(line.strip_prefix("VmHWM:")?.trim().into()))
+}
+
 fn memory(client: &Client) {
-    let status = std::fs::read_to_string(format!("/proc/{}/status", client.process.0.id())).unwrap();
-    println!("  peak memory {}", status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap().trim());
+    println!("  peak memory {}", high_water(client.process.0.id()).unwrap());
+}
+
+fn peak_memory_of(mut command: std::process::Command) {
+    let (mut child, mut peak) = (command.stdout(std::process::Stdio::null()).spawn().unwrap(), None);
+    while child.try_wait().unwrap().is_none() {
+        peak = high_water(child.id()).or(peak);
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
+    assert!(child.wait().unwrap().success());
+    println!("  peak memory of the next: {}", peak.unwrap_or_default());
 }
 
 fn fill(site: &Site, folder: &str, files: usize, per_folder: usize) {
@@ -107,9 +121,7 @@ fn audit() {
     for (records, more) in [(100_000, 100_000), (1_000_000, 900_000)] {
         (0..more).for_each(|_| drop(client.read("f")));
         for words in [&["log"][..], &["log", "--outcome", "denied"], &["review"], &["verify"]] {
-            time(&format!("{}, {records} records", words.join(" ")), 1, || {
-                assert!(site.command(words).stdout(std::process::Stdio::null()).status().unwrap().success())
-            });
+            time(&format!("{}, {records} records", words.join(" ")), 1, || peak_memory_of(site.command(words)));
         }
     }
     memory(&client);
@@ -139,8 +151,13 @@ fn check() {
     let input = lines.repeat(10_000 / lines.lines().count() + 1);
     time("check, 10000 shell lines", 3, || run(&mut site.command(&["check"]), &input).ok());
     let mut client = site.client();
-    let content = "x".repeat(20_000_000);
-    time("refusing 20 MB of content", 3, || client.write("f", &content).is("failed"));
+    let call = json!({"name": "write_file", "arguments": {"path": "f", "content": "x".repeat(20_000_000)}});
+    let message = client.message("tools/call", call);
+    let line = message.to_string() + "\n";
+    time("refusing 20 MB of content", 3, || {
+        client.input.as_mut().unwrap().write_all(line.as_bytes()).unwrap();
+        client.finish(message["id"].as_u64().unwrap()).is("failed")
+    });
     for (tool, argument, opener) in [("ssh_exec", "command", "$("), ("sql_query", "sql", "(")] {
         let call = json!({argument: opener.repeat(40_000)}).to_string();
         time(&format!("check {tool}, 40000 open brackets"), 3, || {
@@ -151,13 +168,13 @@ fn check() {
 
 fn sql() {
     let database = Database::new(
-        "create table big as select n as id, md5(n::text) from generate_series(1, 10000000) n; create table t (id int primary key, v text); insert into t select * from big limit 100000; analyze",
+        "create table big as select n as id, md5(n::text) from generate_series(1, 10000000) n; create table t (id int primary key, v text); insert into t select * from big limit 500000; analyze",
     );
     let site = Site::new(&format!("{UNLIMITED}{}", database.policy()));
     let mut client = site.client();
     time("sql_query, a result of ten million rows", 11, || client.sql("select * from big").is("ran"));
     memory(&client);
-    for rows in [5000, 50_000] {
+    for rows in [5000, 50_000, 500_000] {
         let mut held = None;
         time(&format!("preview of an UPDATE, {rows} rows"), 1, || {
             held = Some(client.sql(&format!("update t set v = 'x' where id <= {rows}")))
@@ -165,9 +182,11 @@ fn sql() {
         time(&format!("approve and update, {rows} rows"), 1, || {
             site.approve(&mut client, held.as_ref().unwrap()).is("ran")
         });
-        time(&format!("undo, {rows} rows"), 1, || site.undo().ok());
+        memory(&client);
+        if rows <= 100_000 {
+            time(&format!("undo, {rows} rows"), 1, || peak_memory_of(site.command(&["undo", "--yes"])));
+        }
     }
-    memory(&client);
 }
 
 fn remote() {
@@ -181,6 +200,7 @@ fn remote() {
             "get pods",
             "get pods -o yaml",
             "get pods --sort-by=.metadata.uid",
+            "get pods -o jsonpath={..image}",
             "get pods -o jsonpath={.items[*].metadata.name}",
         ] {
             time(&format!("{line:.38}, {pods} pods"), 3, || client.kubectl(line).is("ran"));

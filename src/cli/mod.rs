@@ -191,6 +191,8 @@ pub fn main() -> ExitCode {
 }
 
 fn start() -> ExitCode {
+    // Once it has freed a block this large, glibc stops handing memory back and faulting it in again for each call.
+    drop(std::hint::black_box(Vec::<u8>::with_capacity(1 << 20)));
     let Cli { command, common } = Cli::parse();
     let level = std::env::var("HALFHALT_LOG")
         .or_else(|_| std::env::var("RUST_LOG"))

@@ -14,18 +14,21 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
-use super::direct::{self, Taken};
+use super::direct::{self, Direct, Settled};
 use super::{Informed, Server};
 use crate::platform::Duplex;
 use crate::store::now;
 
 pub const LONGEST_MESSAGE: usize = 40_000_000;
+const PATIENCE: std::time::Duration = std::time::Duration::from_millis(50);
 
 type Writer = Arc<tokio::sync::Mutex<Box<dyn AsyncWrite + Unpin + Send>>>;
 
 struct Lines {
     server: Server,
     is_initialized: bool,
+    /// The latest call, while it is neither answered nor handed on.
+    direct: Option<Direct>,
     reader: Box<dyn AsyncRead + Unpin + Send>,
     writer: Writer,
     waiting: Option<Box<dyn Fn() -> u64 + Send + Sync>>,
@@ -84,7 +87,29 @@ impl Lines {
         complaint.into_iter().for_each(|complaint| self.answer(serde_json::to_vec(&complaint)));
     }
 
-    /// The next message among the whole lines that have arrived.
+    /// Waits for the direct call, but only briefly, and not once there is more input.
+    async fn settle_direct(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
+        let (direct, is_alone) = (self.direct.as_mut()?, self.start == self.buffer.len());
+        let impatience = async {
+            if is_alone {
+                self.buffer.reserve(4096);
+                let more = tokio::time::timeout(PATIENCE, self.reader.read_buf(&mut self.buffer)).await;
+                self.received += more.ok().and_then(Result::ok).unwrap_or(0) as u64;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = direct.ended() => {}
+            () = impatience => {}
+        }
+        match self.direct.take()?.settle(&self.server) {
+            Settled::Answered(line) => self.answer(Ok(line)),
+            Settled::HandedOn(message) => return Some(*message),
+        }
+        None
+    }
+
+    /// The next message among the whole lines that have arrived. It stops at a direct call too.
     fn next_buffered(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
         while let Some(end) = memchr::memchr(b'\n', self.buffer.split_at(self.searched).1).map(|at| self.searched + at)
         {
@@ -98,15 +123,11 @@ impl Lines {
             if std::mem::take(&mut self.is_overlong) || line.is_empty() {
                 continue;
             }
-            let parsed = match self.is_initialized.then(|| direct::take(&self.server, line, self.informed)).flatten() {
-                Some(Taken::Answered(line)) => {
-                    self.answer(Ok(line));
-                    continue;
-                }
-                Some(Taken::HandedOn(message)) => Ok(*message),
-                None => parse(line),
-            };
-            match parsed {
+            self.direct = self.is_initialized.then(|| direct::take(&self.server, line, self.informed)).flatten();
+            if self.direct.is_some() {
+                return None;
+            }
+            match parse(line) {
                 Ok(mut message) => {
                     message.insert_extension(Informed(self.informed));
                     return Some(message);
@@ -127,6 +148,12 @@ impl Lines {
     }
 }
 
+impl Drop for Lines {
+    fn drop(&mut self) {
+        self.direct.take().into_iter().for_each(Direct::abandon);
+    }
+}
+
 impl Transport<RoleServer> for Lines {
     type Error = io::Error;
 
@@ -142,8 +169,11 @@ impl Transport<RoleServer> for Lines {
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
         loop {
-            if let Some(message) = self.next_buffered() {
+            if let Some(message) = self.settle_direct().await.or_else(|| self.next_buffered()) {
                 return Some(message);
+            }
+            if self.direct.is_some() {
+                continue;
             }
             self.buffer.reserve(32_768);
             match self.reader.read_buf(&mut self.buffer).await {
@@ -175,6 +205,7 @@ pub async fn serve(
     let lines = Lines {
         server: server.clone(),
         is_initialized: false,
+        direct: None,
         reader,
         writer: Arc::new(writer.into()),
         waiting,

@@ -115,14 +115,14 @@ impl Shell<'_> {
         if !is_document && source.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./=:,+%@".contains(&byte)) {
             return fields.append(&Value::known(source));
         }
-        let parse = || match is_document {
-            true => bounds::check_word(&format!("\"{}\"", source.replace('"', "")))
-                .map(|()| word::parse_heredoc(source, &parser_options())),
-            false => bounds::check_word(source).map(|()| word::parse(source, &parser_options())),
+        let checked = match is_document {
+            true => bounds::check_word(&format!("\"{}\"", source.replace('"', ""))),
+            false => bounds::check_word(source),
         };
-        match std::panic::catch_unwind(parse) {
-            Ok(Ok(Ok(pieces))) if self.spend() => self.pieces(&pieces, quoted, fields),
-            Ok(Err(note)) => fields.append(&self.unknown_word(note)),
+        let parse = if is_document { word::parse_heredoc } else { word::parse };
+        match checked.map(|()| parsed(|| parse(source, &parser_options()))) {
+            Ok(Ok(pieces)) if self.spend() => self.pieces(&pieces, quoted, fields),
+            Err(note) => fields.append(&self.unknown_word(note)),
             _ => fields.append(&self.unknown_word("one of its words does not parse")),
         }
     }
