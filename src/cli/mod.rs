@@ -29,10 +29,10 @@ use crate::store::{Store, default_state_dir};
 use crate::tools::VOCABULARY;
 use crate::tools::files::workspace::Workspace;
 
-/// One gate before an agent's files, shell, SSH hosts, databases and clusters.
 /// The limits on nesting count on it.
 const STACK_BYTES: usize = 8 << 20;
 
+/// One gate before an agent's files, shell, SSH hosts, databases and clusters.
 #[derive(Parser)]
 #[command(
     name = "halfhalt",
@@ -216,7 +216,13 @@ fn start() -> ExitCode {
     });
     match done {
         Ok(code) => code,
-        Err(Failure(message)) if message.starts_with("Broken pipe") => ExitCode::SUCCESS,
+        Err(Failure(message))
+            if crate::platform::channel::READER_GONE
+                .iter()
+                .any(|code| message.ends_with(&format!("(os error {code})"))) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(Failure(message)) => {
             let _ = writeln!(std::io::stderr(), "halfhalt: {}", crate::effect::text::visible(&message));
             ExitCode::FAILURE

@@ -3,6 +3,7 @@
 pub mod file;
 mod load;
 mod narrow;
+pub mod network;
 mod rule;
 
 use std::collections::BTreeMap;

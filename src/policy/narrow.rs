@@ -53,7 +53,7 @@ impl Policy {
         stricter!(min: sandbox.seconds, sandbox.memory_megabytes, sandbox.processes);
         stricter!(min: sandbox.disk_megabytes, sandbox.output_megabytes);
         if states(&["sandbox", "network"]) {
-            self.sandbox.network = common(&self.sandbox.network, &narrower.sandbox.network);
+            self.sandbox.network = super::network::common(&self.sandbox.network, &narrower.sandbox.network);
         }
         if states(&["sandbox", "read_only"]) {
             self.sandbox.read_only.retain(|folder| narrower.sandbox.read_only.contains(folder));

@@ -259,6 +259,7 @@ impl Paths {
                 );
             } else if std::path::Path::new(pattern).has_root() || pattern.starts_with("**") {
                 paths.absolute.push(whole(pattern));
+                paths.absolute.extend(crate::platform::path::behind_drive(pattern).as_deref().map(whole));
             } else {
                 paths.relative.push(whole(pattern.trim_start_matches("./")));
                 // As in .gitignore, a bare name such as `*.pem` is meant at any depth.

@@ -173,7 +173,8 @@ pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     file.write_all(&serde_json::to_vec(value)?)?;
     disk::hand_over(file.as_file(), folder)?;
     file.as_file().sync_data()?;
-    file.persist(path)?;
+    let temporary = file.into_temp_path().keep()?;
+    disk::replace(&temporary, path).inspect_err(|_| fs::remove_file(&temporary).unwrap_or_default())?;
     disk::sync_folder(folder)
 }
 

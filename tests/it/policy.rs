@@ -143,3 +143,13 @@ fn each_policy_in_the_manual_loads() {
     assert!(examples.len() > 4);
     Site::new(&examples.concat()).cli(&["check", "ssh_exec", r#"{"command": "appctl status -v x"}"#]).ok().has("allow");
 }
+
+#[test]
+fn a_rule_against_reading_a_pod_covers_exec_however_that_is_judged() {
+    for judge in [true, false] {
+        let rule = "[[rule]]\nname = 'vault'\nverb = 'read'\nkind = 'pods'\nnamespace = 'vault'\ndecision = 'deny'";
+        let site =
+            Site::new(&format!("[kubernetes.k]\ncontext = 'none'\nkubeconfig = 'none'\njudge_exec = {judge}\n{rule}"));
+        site.cli(&["check", "kubectl", r#"{"command": "exec -n vault p -- cat /data/x"}"#]).out.has("deny");
+    }
+}

@@ -48,6 +48,7 @@ fn files_are_read_changed_and_put_back() {
     let long = ["folder"; 50].join("/") + "/new.txt";
     client.write(&long, "new").is("ran");
     client.read(&long.to_uppercase()).has("new");
+    client.rename("src", "SRC").has("a third name");
     client.rename("src", "lib").is("ran");
     client.rename("lib", "OUT").has("exists already");
     let (prompt, deleted) = client.ask("delete_file", json!({"paths": ["lib"]}), choice("approve"));
@@ -136,7 +137,9 @@ fn servers_share_a_state_folder_and_lose_no_edit() {
 #[test]
 fn each_kind_of_target_answers_over_http() {
     let (database, namespace) = (Database::new("create table t as select 42 as n"), Namespace::new(""));
-    let sshd = Sshd::new("ssh -G -F config box >resolved; mv resolved config");
+    let sshd = Sshd::new(
+        r#"mv known_hosts 'known hosts'; ssh -G -F config -o "UserKnownHostsFile '$PWD/known hosts' '$PWD/no hosts'" box >resolved; mv resolved config"#,
+    );
     let site = under_wine(namespace.site(&(database.policy() + &sshd.policy())));
     let (token, web) = (site.token("windows"), site.web(&[]));
     let call = |tool, arguments| http::call(&web.address, &token, tool, arguments).is("ran");
@@ -150,6 +153,7 @@ fn the_first_steps_work() {
     let site = under_wine(Site::new(""));
     run(site.bare().arg("demo"), "yes\r\n").ok().has("Deleted");
     site.cli(&["doctor"]).ok();
+    site.cli(&["--help"]).ok().has("One gate before");
     let nested = json!({"tool": "sql_query", "arguments": {"sql": format!("select {}", ["1"; 900].join(" + "))}});
     run(&mut site.command(&["check"]), &nested.to_string()).ok().has("decision");
     let setup = site.cli(&["setup", "claude-desktop"]);

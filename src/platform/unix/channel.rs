@@ -9,6 +9,9 @@ use tokio::net::{UnixListener, UnixStream};
 
 use crate::platform::Duplex;
 
+/// The errors of a write to a pipe that its reader has closed.
+pub const READER_GONE: [i32; 1] = [rustix::io::Errno::PIPE.raw_os_error()];
+
 fn socket(descriptor: OwnedFd) -> io::Result<UnixStream> {
     let stream = std::os::unix::net::UnixStream::from(descriptor);
     stream.local_addr()?;

@@ -41,6 +41,10 @@ pub fn write_start(file: &File, bytes: &[u8]) -> io::Result<()> {
     file.write_all_at(bytes, 0)
 }
 
+pub fn replace(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
 pub fn unlock(file: &File) -> io::Result<()> {
     file.unlock()
 }

@@ -14,8 +14,13 @@ pub fn text(path: &Path) -> Cow<'_, str> {
 }
 
 /// Without a prefix that only says how the system should read it.
-pub fn plain(path: &Path) -> &Path {
-    path
+pub fn plain(path: &Path) -> Cow<'_, Path> {
+    path.into()
+}
+
+/// There are no drive letters.
+pub fn behind_drive(_pattern: &str) -> Option<String> {
+    None
 }
 
 /// Makes its last name the one that the file system has on record, as macOS accepts any case.

@@ -4,8 +4,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions};
+use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_NO_DATA};
 
 use crate::platform::Duplex;
+
+/// The errors of a write to a pipe that its reader has closed.
+pub const READER_GONE: [u32; 2] = [ERROR_BROKEN_PIPE, ERROR_NO_DATA];
 
 pub fn stdio() -> io::Result<Duplex> {
     Ok(Duplex { reader: Box::new(tokio::io::stdin()), writer: Box::new(tokio::io::stdout()), waiting: None })

@@ -5,6 +5,8 @@ use std::io::{self, Seek, Write};
 use std::os::windows::fs::FileExt;
 use std::path::Path;
 
+use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION};
+
 pub use super::win32::free_bytes;
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
@@ -42,9 +44,27 @@ pub fn write_start(mut file: &File, bytes: &[u8]) -> io::Result<()> {
     file.write_all(bytes)
 }
 
+/// A virus scanner, an indexer or another reader may hold a file for a moment.
+pub(super) fn patiently(change: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    let is_busy = |error: &io::Error| {
+        matches!(error.raw_os_error().map(i32::cast_unsigned), Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION))
+    };
+    for pause in 0..9 {
+        match change() {
+            Err(error) if is_busy(&error) => std::thread::sleep(std::time::Duration::from_millis(1 << pause)),
+            done => return done,
+        }
+    }
+    change()
+}
+
+pub fn replace(from: &Path, to: &Path) -> io::Result<()> {
+    patiently(|| std::fs::rename(from, to))
+}
+
 /// The library unlocks twice, and under Wine takes the second answer for a failure.
 pub fn unlock(file: &File) -> io::Result<()> {
-    let violation = windows_sys::Win32::Foundation::ERROR_LOCK_VIOLATION.cast_signed();
+    let violation = ERROR_LOCK_VIOLATION.cast_signed();
     file.unlock().or_else(|error| if error.raw_os_error() == Some(violation) { Ok(()) } else { Err(error) })
 }
 

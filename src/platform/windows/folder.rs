@@ -9,17 +9,20 @@ use std::io::{self, Read};
 use std::os::windows::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_SHARING_VIOLATION};
 use windows_sys::Win32::Storage::FileSystem::{
-    FILE_ATTRIBUTE_READONLY, FILE_ATTRIBUTE_REPARSE_POINT, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT,
-    FILE_SHARE_READ, FILE_SHARE_WRITE,
+    FILE_ATTRIBUTE_ENCRYPTED, FILE_ATTRIBUTE_HIDDEN, FILE_ATTRIBUTE_READONLY, FILE_ATTRIBUTE_REPARSE_POINT,
+    FILE_ATTRIBUTE_SYSTEM, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_READ, FILE_SHARE_WRITE,
 };
 
+use super::disk::{patiently, replace};
 use super::win32;
 use crate::platform::{Kind, Manner, Status, became_link};
 
 const FOLLOWING: u32 = FILE_FLAG_BACKUP_SEMANTICS;
 const ITSELF: u32 = FOLLOWING | FILE_FLAG_OPEN_REPARSE_POINT;
+const KEPT_ATTRIBUTES: u32 = FILE_ATTRIBUTE_ENCRYPTED | FILE_ATTRIBUTE_HIDDEN | FILE_ATTRIBUTE_SYSTEM;
+/// The stream that marks a file as downloaded.
+const ORIGIN: &str = ":Zone.Identifier";
 const TICKS_A_SECOND: i64 = 10_000_000;
 const SECONDS_FROM_1601_TO_1970: i64 = 11_644_473_600;
 
@@ -71,20 +74,6 @@ pub fn masked_mode(full: u32) -> u32 {
 
 fn pin(path: &Path) -> io::Result<File> {
     OpenOptions::new().read(true).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE).custom_flags(ITSELF).open(path)
-}
-
-/// A virus scanner, an indexer or another reader may hold a file for a moment.
-fn patiently(change: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    let is_busy = |error: &io::Error| {
-        matches!(error.raw_os_error().map(i32::cast_unsigned), Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION))
-    };
-    for pause in 0..9 {
-        match change() {
-            Err(error) if is_busy(&error) => std::thread::sleep(std::time::Duration::from_millis(1 << pause)),
-            done => return done,
-        }
-    }
-    change()
 }
 
 impl Folder {
@@ -162,7 +151,7 @@ impl Folder {
     }
 
     pub fn replace(&self, name: &OsStr, with: &str) -> io::Result<()> {
-        patiently(|| fs::rename(self.child(with), self.child(name)))
+        replace(&self.child(with), &self.child(name))
     }
 
     /// Makes the folder if it is missing.
@@ -177,7 +166,7 @@ impl Folder {
         }
     }
 
-    /// It is open to the same accounts as the file that it will replace.
+    /// It gets the access list, attributes and mark of origin of the file that it will replace.
     pub fn make_file(
         &self,
         name: &str,
@@ -186,11 +175,17 @@ impl Folder {
         mode: u32,
         manner: Manner,
     ) -> io::Result<()> {
-        let (path, attributes) = (self.child(name), if mode & 0o200 == 0 { FILE_ATTRIBUTE_READONLY } else { 0 });
+        let (path, old_path) = (self.child(name), self.child(replacing));
+        let old = old_path.symlink_metadata().ok().filter(fs::Metadata::is_file);
+        let attributes = old.as_ref().map_or(0, |old| old.file_attributes() & KEPT_ATTRIBUTES)
+            | if mode & 0o200 == 0 { FILE_ATTRIBUTE_READONLY } else { 0 };
         let mut file =
             OpenOptions::new().write(true).create_new(true).share_mode(0).attributes(attributes).open(&path)?;
-        if self.status(replacing).is_ok_and(|old| old.kind.is_file()) {
-            win32::copy_access_list(&self.child(replacing), &path)?;
+        if old.is_some() {
+            win32::copy_access_list(&old_path, &path)?;
+            if let Ok(origin) = fs::read(format!("{}{ORIGIN}", old_path.display())) {
+                fs::write(format!("{}{ORIGIN}", path.display()), origin)?;
+            }
         }
         io::copy(bytes, &mut file)?;
         manner.modified.map(|time| file.set_modified(time)).transpose()?;

@@ -4,10 +4,22 @@ use std::borrow::Cow;
 use std::io;
 use std::path::{Path, PathBuf};
 
-pub use dunce::simplified as plain;
-
 pub fn real(path: &Path) -> io::Result<PathBuf> {
-    dunce::canonicalize(path)
+    path.canonicalize().map(|path| plain(&path).into_owned())
+}
+
+/// Without a prefix that only says how the system should read it.
+pub fn plain(path: &Path) -> Cow<'_, Path> {
+    match path.to_str().and_then(|whole| whole.strip_prefix(r"\\?\UNC\")) {
+        Some(share) => PathBuf::from(format!(r"\\{share}")).into(),
+        None => dunce::simplified(path).into(),
+    }
+}
+
+/// The same absolute pattern on the share or folder that its drive letter stands for.
+pub fn behind_drive(pattern: &str) -> Option<String> {
+    let (drive, rest) = pattern.split_at_checked(3).filter(|(drive, _)| drive.ends_with(":/"))?;
+    Some(format!("{}/{rest}", text(&real(drive.as_ref()).ok()?).trim_end_matches('/'))).filter(|other| other != pattern)
 }
 
 /// With `/` between its names.

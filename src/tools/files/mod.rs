@@ -214,6 +214,12 @@ impl Files {
     fn rename(&self, call: &MoveFile) -> Planned {
         let ((from, leaving), (to, arriving)) =
             (self.find(&call.from, false, &[Verb::Read, Verb::Change])?, self.find(&call.to, false, &[Verb::Create])?);
+        if to.absolute() == from.absolute() && call.to != call.from && call.to.eq_ignore_ascii_case(&call.from) {
+            return invalid(format!(
+                "this file system takes `{}` for `{from}`; move it to a third name first",
+                call.to
+            ));
+        }
         if to.absolute().starts_with(from.absolute()) {
             return invalid(format!("`{to}` is, or lies within, `{from}`; choose another destination"));
         }

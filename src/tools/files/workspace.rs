@@ -121,8 +121,9 @@ impl Workspace {
                     ahead.extend(parts(&target));
                 }
                 // Even a look at another drive or a network share could reach another machine.
-                Some(drive @ Component::Prefix(_)) => {
-                    match self.roots.iter().filter_map(|root| root.path.components().next()).find(|own| *own == drive) {
+                Some(Component::Prefix(_)) => {
+                    let is_named = |own: &Component<'_>| text(own.as_ref()).eq_ignore_ascii_case(&text(name.as_ref()));
+                    match self.roots.iter().filter_map(|root| root.path.components().next()).find(is_named) {
                         Some(own) => reached = own.as_os_str().into(),
                         None => return Ok(Located { place: Err(given.to_owned()), aliases }),
                     }

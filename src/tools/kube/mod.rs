@@ -97,6 +97,10 @@ fn limit_namespaces(settings: &KubernetesTarget, effects: &mut [Effect]) {
 fn judge_exec(settings: &KubernetesTarget, effects: &mut Vec<Effect>, inner: &[Effect]) {
     if settings.judge_exec && !inner.is_empty() && !inner.iter().any(Effect::changes) {
         effects.iter_mut().for_each(|effect| (effect.verb, effect.class) = (Verb::Read, Class::ReadOnly));
+    } else if !inner.is_empty() {
+        // Whatever it runs, it sees into the pod.
+        let reads: Vec<Effect> = effects.iter().map(|effect| Effect::read(effect.resource.clone())).collect();
+        effects.extend(reads);
     }
     effects.extend_from_slice(inner);
 }

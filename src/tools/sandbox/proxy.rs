@@ -12,21 +12,6 @@ use tokio::task::JoinSet;
 use super::launch::PROXY_PORT;
 use super::view::OWN;
 
-/// Whether the list admits a host. Without a port, an entry stands for 80 and 443.
-fn admits(listed: &[String], host: &str, port: u16) -> bool {
-    listed.iter().any(|entry| {
-        let (name, ports) = entry
-            .rsplit_once(':')
-            .and_then(|(name, port)| Some((name, [port.parse().ok()?; 2])))
-            .unwrap_or((entry, [80, 443]));
-        let name = name.to_lowercase();
-        ports.contains(&port)
-            && name
-                .strip_prefix("*.")
-                .map_or(name == host, |domain| host.strip_suffix(domain).is_some_and(|sub| sub.ends_with('.')))
-    })
-}
-
 /// A listed name must not lead to this machine or to a cloud's metadata service, unless it says so itself.
 fn is_inward(address: IpAddr) -> bool {
     match address.to_canonical() {
@@ -48,7 +33,7 @@ async fn relay(client: UnixStream, listed: Arc<[String]>) -> io::Result<()> {
     let url = url::Url::parse(&if method == "CONNECT" { format!("https://{target}") } else { target.into() })
         .map_err(io::Error::other)?;
     let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
-    if !admits(&listed, host, port) {
+    if !crate::policy::network::admits(&listed, host, port) {
         let body = format!("halfhalt: the policy's sandbox.network does not list {host}:{port}\n");
         return client
             .write_all(

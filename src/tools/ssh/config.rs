@@ -63,6 +63,7 @@ impl Settings {
             ("%r", self.user.clone()),
             ("%n", self.alias.clone()),
             ("%d", home),
+            ("__PROGRAMDATA__", std::env::var("ProgramData").unwrap_or_default()),
             ("%u", crate::platform::account::user_name().unwrap_or_default()),
         ];
         text.split("%%")
@@ -76,12 +77,16 @@ impl Settings {
     }
 
     pub fn known_hosts_files(&self) -> Vec<PathBuf> {
-        // Several files share a line, and so does one whose name has a space.
+        // Several files share a line, and a name may have spaces, so each run of words may be one.
+        let runs = |line: &str| {
+            let words: Vec<&str> = line.split(' ').collect();
+            (1..=words.len().min(8))
+                .flat_map(|length| words.windows(length))
+                .map(|run| run.join(" "))
+                .collect::<Vec<_>>()
+        };
         let lines = self.all("userknownhostsfile").chain(self.all("globalknownhostsfile"));
-        lines
-            .flat_map(|line| line.split(' ').chain(line.contains(' ').then_some(line)))
-            .map(|path| expand_home(&self.expand(path)))
-            .collect()
+        lines.flat_map(runs).map(|path| expand_home(&self.expand(&path))).collect()
     }
 
     /// The name under which known_hosts lists it.
