@@ -70,7 +70,7 @@ fn run(text: &str) {
         }
         "paths" => {
             if let Some(place) = TREE.0.locate(text, true).ok().and_then(|located| located.place(Verb::Read).ok()) {
-                let content = place.open(rustix::fs::OFlags::RDONLY).and_then(std::io::read_to_string);
+                let content = place.open().and_then(std::io::read_to_string);
                 assert!(!content.is_ok_and(|content| content != "inside"));
             }
         }
