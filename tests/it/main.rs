@@ -30,4 +30,3 @@ mod stress;
 mod support;
 mod tokens;
 mod trial;
-mod windows;

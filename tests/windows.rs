@@ -1,4 +1,17 @@
-//! The Windows build, under Wine. Its drive Z: is this machine's root.
+//! The Windows build, under Wine. Its drive Z: is this machine's root. `scripts/test-windows` runs these.
+
+#![allow(
+    dead_code,
+    unused_imports,
+    clippy::unwrap_used,
+    clippy::expect_used,
+    clippy::panic,
+    clippy::indexing_slicing,
+    reason = "it shares the other tests' helpers"
+)]
+
+#[path = "it/support/mod.rs"]
+mod support;
 
 use std::path::Path;
 use std::process::Command;
