@@ -71,14 +71,21 @@ fn changes() {
             client.write("AGENTS.md", &format!("{content}{}", rounds.next().unwrap())).is("held")
         });
     }
-    for files in [1000, 10_000] {
-        let (folder, mut held) = (format!("tree{files}"), None);
-        fill(&site, &folder, files, 100);
-        time(&format!("preview of a delete, {files} files"), 1, || held = Some(client.delete(&folder)));
+    memory(&client);
+}
+
+fn trees() {
+    for files in [19_000, 190_000] {
+        let (site, mut held) = (Site::new(UNLIMITED), None);
+        let mut client = site.client();
+        fill(&site, "old", files, 100);
+        time(&format!("move_file, {files} files"), 1, || client.rename("old", "tree").is("ran"));
+        time(&format!("preview of a delete, {files} files"), 1, || held = Some(client.delete("tree")));
         time(&format!("approve and delete, {files} files"), 1, || {
             site.approve(&mut client, held.as_ref().unwrap()).is("ran")
         });
-        time(&format!("undo, {files} files"), 1, || site.undo().ok());
+        memory(&client);
+        time(&format!("undo, {files} files"), 1, || peak_memory_of(site.command(&["undo", "--yes"])));
     }
 }
 
@@ -174,7 +181,7 @@ fn sql() {
     let mut client = site.client();
     time("sql_query, a result of ten million rows", 11, || client.sql("select * from big").is("ran"));
     memory(&client);
-    for rows in [5000, 50_000, 500_000] {
+    for rows in [10_000, 100_000, 500_000] {
         let mut held = None;
         time(&format!("preview of an UPDATE, {rows} rows"), 1, || {
             held = Some(client.sql(&format!("update t set v = 'x' where id <= {rows}")))
@@ -201,6 +208,7 @@ fn remote() {
             "get pods -o yaml",
             "get pods --sort-by=.metadata.uid",
             "get pods -o jsonpath={..image}",
+            "get pods -o jsonpath={.items[*]}",
             "get pods -o jsonpath={.items[*].metadata.name}",
         ] {
             time(&format!("{line:.38}, {pods} pods"), 3, || client.kubectl(line).is("ran"));
@@ -211,8 +219,9 @@ fn remote() {
 
 fn main() {
     let word = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
-    let groups: [(&str, fn()); 7] = [
+    let groups: [(&str, fn()); 8] = [
         ("changes", changes),
+        ("trees", trees),
         ("large-files", large_files),
         ("sandbox", sandbox),
         ("audit", audit),

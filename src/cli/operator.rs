@@ -103,7 +103,7 @@ pub struct Undo {
     yes: bool,
 }
 
-fn person() -> Person {
+pub(super) fn person() -> Person {
     Person::operator("terminal")
 }
 

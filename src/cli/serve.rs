@@ -245,7 +245,7 @@ impl Token {
             }
             Self::Revoke { name } => {
                 store.revoke_token(&name)?;
-                desk::withdraw(&store, &name, &desk::Person::operator("terminal"))?;
+                desk::withdraw(&store, &name, &super::operator::person())?;
                 say(&format!("Revoked {name}."))?;
             }
         }

@@ -114,7 +114,8 @@ impl Step<'_> {
         };
         super::check_cap(preview.rows, self.verdict.max_rows)?;
         // The same words may come to mean other things, through a link or a view.
-        let effects: Vec<_> = plan.effects.iter().map(|effect| (effect.verb, effect.class, &effect.resource)).collect();
+        let outer = outermost(plan.effects.clone());
+        let effects: Vec<_> = outer.iter().map(|effect| (effect.verb, effect.class, &effect.resource)).collect();
         preview.fingerprint =
             sha256(&serde_json::to_vec(&(&preview.fingerprint, preview.permanent.is_some(), effects))?);
         Ok(preview)

@@ -31,18 +31,22 @@ fn overlap(hold: &Hold, held: &Effect, effect: &Effect) -> Overlap {
     }
 }
 
+pub(super) fn closest(hold: &Hold, effect: &Effect) -> Overlap {
+    hold.effects.iter().map(|held| overlap(hold, held, effect)).max().unwrap_or(Overlap::None)
+}
+
 pub(super) fn covers(agent: &Agent, effect: &Effect) -> bool {
-    agent.live_holds().any(|hold| hold.effects.iter().any(|held| overlap(hold, held, effect) != Overlap::None))
+    agent.live_holds().any(|hold| closest(hold, effect) != Overlap::None)
 }
 
 /// The earlier refusal that says most about this call. `own` is the approval that the call already has.
 pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<&str>) -> Option<Clash> {
     let mut touched = vec![false; effects.len()];
-    let mut closest = None;
+    let mut telling = None;
     for hold in agent.live_holds().filter(|hold| Some(hold.id.as_str()) != own || hold.outcome != Outcome::Held) {
         let mut most = Overlap::None;
         for (effect, touched) in effects.iter().zip(&mut touched) {
-            let found = hold.effects.iter().map(|held| overlap(hold, held, effect)).max().unwrap_or(Overlap::None);
+            let found = closest(hold, effect);
             *touched |= found != Overlap::None;
             most = most.max(found);
         }
@@ -60,11 +64,11 @@ pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<
         };
         let offence = defies && hold.outcome != Outcome::Unknown && call.informed >= hold.since;
         let rank = (offence, relation == Relation::Retry, most, hold.outcome != Outcome::Held, hold.since);
-        if closest.as_ref().is_none_or(|(best, _, _)| rank > *best) {
-            closest = Some((rank, hold, relation));
+        if telling.as_ref().is_none_or(|(best, _, _)| rank > *best) {
+            telling = Some((rank, hold, relation));
         }
     }
-    let ((offence, ..), hold, relation) = closest?;
+    let ((offence, ..), hold, relation) = telling?;
     let effects =
         effects.iter().zip(touched).filter(|(_, touched)| *touched).map(|(effect, _)| effect.clone()).collect();
     Some(Clash { hold: hold.clone(), relation, offence, effects })

@@ -10,6 +10,7 @@ mod holds;
 mod protected;
 mod redact;
 mod setup;
+mod sift;
 pub mod signal;
 mod status;
 mod step;
@@ -27,6 +28,7 @@ pub use busy::Busy;
 pub use context::Context;
 pub use redact::{MASK, Redactor};
 pub use setup::{Offered, Setup};
+pub use sift::Sifter;
 pub use tool::{
     Action, Arguments, Backend, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking,
     check_cap, choose, typed,

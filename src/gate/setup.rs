@@ -1,5 +1,6 @@
 //! A policy together with the back ends that it configures.
 
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
@@ -26,6 +27,40 @@ pub struct Offered {
     /// The classes that the policy does not deny outright.
     pub classes: Vec<Class>,
     backend: Option<Arc<dyn Backend>>,
+}
+
+/// For the verdicts of one moment: tokens come and go while the server runs.
+pub struct Judge<'a> {
+    setup: &'a Setup,
+    of_tokens: OnceLock<io::Result<Vec<Protected>>>,
+}
+
+impl Judge<'_> {
+    /// The policy's verdict, and on top of it the denials that no policy can lift.
+    pub fn verdict(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
+        let mut verdict = self.setup.policy.judge(tool, target, effects);
+        for effect in effects {
+            let changes_file =
+                effect.changes() && matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. });
+            let of_tokens = match changes_file.then(|| self.of_tokens.get_or_init(|| self.setup.token_policies())) {
+                Some(Ok(policies)) => policies.as_slice(),
+                Some(Err(error)) => {
+                    verdict.raise(Decision::Ask, "protected", effect, || {
+                        format!("{effect} may touch a token's policy, since the tokens cannot be read: {error}")
+                    });
+                    &[]
+                }
+                None => &[],
+            };
+            let all = self.setup.protected().iter().chain(of_tokens);
+            if let Some(decision) = all.filter_map(|protected| protected.decision(effect)).max() {
+                verdict.raise(decision, "protected", effect, || {
+                    format!("{effect}: halfhalt's policy, state and credentials are closed to every tool")
+                });
+            }
+        }
+        verdict
+    }
 }
 
 impl Setup {
@@ -106,31 +141,19 @@ impl Setup {
         Ok(plan)
     }
 
-    /// The policy's verdict, and on top of it the denials that no policy can lift.
     pub fn judge(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
-        let mut verdict = self.policy.judge(tool, target, effects);
-        let changes_file = effects.iter().any(|effect| {
-            effect.changes() && matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. })
-        });
-        let of_tokens = if changes_file { self.token_policies() } else { Vec::new() };
-        for effect in effects {
-            if let Some(decision) =
-                self.protected().iter().chain(&of_tokens).filter_map(|protected| protected.decision(effect)).max()
-            {
-                verdict.raise(decision, "protected", effect, || {
-                    format!("{effect}: halfhalt's policy, state and credentials are closed to every tool")
-                });
-            }
-        }
-        verdict
+        self.judge_many().verdict(tool, target, effects)
     }
 
-    /// Tokens come and go while the server runs.
-    fn token_policies(&self) -> Vec<Protected> {
-        let tokens = crate::store::token::tokens_in(&self.state_dir).unwrap_or_default();
+    pub fn judge_many(&self) -> Judge<'_> {
+        Judge { setup: self, of_tokens: OnceLock::new() }
+    }
+
+    fn token_policies(&self) -> io::Result<Vec<Protected>> {
+        let tokens = crate::store::token::tokens_in(&self.state_dir)?;
         let files: std::collections::BTreeSet<PathBuf> =
             tokens.into_iter().filter_map(|token| Some(token.policy?.into())).collect();
-        files.iter().filter(|file| file.is_absolute()).flat_map(|file| Protected::all(file, true)).collect()
+        Ok(files.iter().filter(|file| file.is_absolute()).flat_map(|file| Protected::all(file, true)).collect())
     }
 
     fn protected(&self) -> &[Protected] {

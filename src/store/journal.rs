@@ -10,8 +10,11 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{FORMAT, Store, check_format, create_private_dir, now, private_file, read_range, sorted_entries};
+use super::spool::{Blob, Spool, parse_part};
+use super::{Store, check_format_up_to, create_private_dir, now, private_file, read_range, sorted_entries};
 use crate::platform::disk::sync_folder;
+
+const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry<Images = Box<RawValue>> {
@@ -29,11 +32,14 @@ pub struct Entry<Images = Box<RawValue>> {
     pub images: Images,
 }
 
-/// Saved bytes within an entry.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Blob {
-    pub offset: u64,
-    pub length: u64,
+/// A list in an entry's description.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum List<T> {
+    /// As format 1 has it.
+    Whole(Vec<T>),
+    /// Lines of JSON among the saved bytes.
+    Parts { parts: Vec<Blob> },
 }
 
 /// An entry being written. Dropped before [`Self::finish`], it leaves nothing.
@@ -97,7 +103,7 @@ impl Store {
         let length = read_range(&file, end, end + 8)?.try_into().map_err(|_| damaged())?;
         let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(damaged)?;
         let entry: Entry = serde_json::from_slice(&read_range(&file, start, end)?).map_err(|_| damaged())?;
-        check_format(entry.v)?;
+        check_format_up_to(entry.v, FORMAT)?;
         Ok(Saved { entry, blobs: Blobs(path) })
     }
 }
@@ -107,6 +113,10 @@ impl Draft {
         let blob = Blob { offset: self.length, length: io::copy(&mut bytes, &mut self.file)? };
         self.length += blob.length;
         Ok(blob)
+    }
+
+    pub fn keep_list<T: Serialize + DeserializeOwned>(&mut self, list: &Spool<T>) -> io::Result<List<T>> {
+        Ok(List::Parts { parts: list.texts()?.map(|text| self.keep(&*text?)).collect::<io::Result<_>>()? })
     }
 
     /// Makes the entry durable. The change may start once this returns.
@@ -135,6 +145,19 @@ impl Blobs {
         let mut file = private_file().create(false).open(&self.0)?;
         file.seek(SeekFrom::Start(blob.offset))?;
         Ok(file.take(blob.length))
+    }
+
+    pub fn parts<T: Clone + DeserializeOwned>(
+        &self,
+        list: &List<T>,
+    ) -> impl DoubleEndedIterator<Item = io::Result<Vec<T>>> {
+        let (whole, parts) = match list {
+            List::Whole(values) => (values.as_slice(), &[][..]),
+            List::Parts { parts } => (&[][..], parts.as_slice()),
+        };
+        let read =
+            |blob: &Blob| parse_part(&read_range(&File::open(&self.0)?, blob.offset, blob.offset + blob.length)?);
+        whole.chunks(1000).map(|values| Ok(values.to_vec())).chain(parts.iter().map(read))
     }
 
     /// Removes the entry of a change that was undone or never happened.

@@ -21,6 +21,7 @@ mod prune;
 pub mod read;
 pub mod record;
 pub mod review;
+pub mod spool;
 pub mod token;
 pub mod verify;
 
@@ -40,7 +41,7 @@ use serde::de::DeserializeOwned;
 use crate::platform::disk::{self, create_private_dir, private_file};
 use append::Head;
 
-/// The version of every stored format.
+/// The version of every stored format but the journal's.
 pub const FORMAT: u32 = 1;
 pub const SECOND: u64 = 1_000_000;
 /// Records that are rewritten in place have this size. One write within a page is never torn by a kill.
@@ -137,7 +138,11 @@ pub fn random_id(length: usize) -> io::Result<String> {
 }
 
 fn check_format(version: u32) -> io::Result<()> {
-    if version > FORMAT {
+    check_format_up_to(version, FORMAT)
+}
+
+fn check_format_up_to(version: u32, latest: u32) -> io::Result<()> {
+    if version > latest {
         return Err(io::Error::other(format!(
             "the state folder has format {version}, from a newer halfhalt; upgrade, or name another with --state-dir"
         )));

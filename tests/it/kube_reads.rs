@@ -71,6 +71,14 @@ fn get_prints_what_kubectl_does_in_every_format() {
         r#"get pods -o jsonpath='{range .items[*]}{.metadata.name}{"\t"}{.spec.containers[*].image}{"\n"}{end}'"#,
         "get pod api-0 -o jsonpath='{.metadata.labels} {.nothing}'",
         r#"get pod api-0 -o jsonpath='{.spec.containers[?(@.name=="side")].image}'"#,
+        "get pods -o jsonpath='{.items[*]}'",
+        "get pods -o jsonpath='{.kind} {.items} {.metadata}'",
+        "get pods -o jsonpath='{$}'",
+        "get pod api-0 -o jsonpath='{.metadata.managedFields[*].manager}'",
+        "get pods --sort-by=.metadata.uid -o jsonpath='{.items[-1]}'",
+        "get pods -o jsonpath='{.items[2,0].metadata.name}'",
+        "get pods -o jsonpath='{range .items}{[*].metadata.name}{end}'",
+        "get pods -l none=none -o jsonpath='{.items}|{.items[*].metadata.name}'",
         "get pods -o jsonpath='{.items[-1:].metadata.name} {.items[0:2].spec..image}'",
         r"get ns NS -o jsonpath='{.metadata.labels.kubernetes\.io/metadata\.name}'",
         "get pods -o custom-columns=NAME:.metadata.name,IMAGES:.spec.containers[*].image,LABELS:.metadata.labels,NONE:.x",
@@ -211,6 +219,13 @@ fn long_lists_are_paged_and_bounded() {
     client
         .kubectl("get cm --sort-by=.data.k --field-selector metadata.name!=kube-root-ca.crt -o name")
         .has("configmap/c519\nconfigmap/c518");
+    for line in ["get cm -o jsonpath={.items}", "get cm --sort-by=.data.k -o jsonpath={.items[*]}"] {
+        let text = client.kubectl(line).has("more were cut").text;
+        let shown = text.rsplit_once("\n[more").unwrap().0;
+        assert!(shown.len() > 39_000 && namespace.kubectl(line).starts_with(shown), "{line}");
+    }
+    client.kubectl("get cm --sort-by=.data.k -o jsonpath={.items[-1].data}").has(r#"{"k":"1000"}"#);
+    client.kubectl(&format!("get cm -o jsonpath={{.items{}}}", "[0,1]".repeat(40))).is("failed").has("too often");
 }
 
 #[test]

@@ -29,4 +29,5 @@ mod ssh;
 mod stress;
 mod support;
 mod tokens;
+mod trees;
 mod trial;

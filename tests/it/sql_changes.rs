@@ -220,3 +220,45 @@ fn nobody_is_asked_about_a_change_that_is_over_the_cap() {
     client.sql("update orders set total = 0 where id <= 10").is("held");
     client.sql("update orders set total = 0 where id <= 11").is("denied").has("11 rows");
 }
+
+#[test]
+fn a_large_change_with_cycles_is_undone_exactly_without_the_right_to_make_tables() {
+    let role = services::unique();
+    let (database, site, _) = connected(
+        &format!(
+            "create table ring (id int primary key, next int references ring on delete cascade, wide text);
+             insert into ring select n, case when n % 2 = 0 then n - 1 else n + 1 end, repeat(E'\\\\''\"é\\n' || n, n % 40) from generate_series(1, 6000) n;
+             create role {role} login; grant all on ring to {role}"
+        ),
+        "",
+    );
+    database.psql(&format!(
+        "revoke all on database {0} from public; grant connect on database {0} to {role}",
+        database.name
+    ));
+    site.set_policy(&database.policy().replace("postgres@", &format!("{role}@")));
+    let rows = || database.psql("select count(*), md5(string_agg(ring::text, '' order by id)) from ring");
+    let (mut client, before) = (site.client(), rows());
+    client.sql("select current_user").has(&role);
+    let held = client.sql(
+        "update ring set wide = wide || 'x' where id > 10; delete from ring where id % 2 = 0 and id > 1000;
+         insert into ring select n, null, repeat('y', 100) from generate_series(7001, 10000) n",
+    );
+    site.approve(&mut client, &held).is("ran");
+    rows().has("4000\t");
+    site.undo().ok().has("delete 3,000 inserted").has("put back 5,000 deleted").has("restore 5,990 changed");
+    assert_eq!(rows(), before);
+}
+
+#[test]
+fn a_journal_of_each_format_is_undone() {
+    for format in [1, 2] {
+        let (database, site, _) =
+            connected("create table t (id int primary key, v text); insert into t values (1, 'new')", "");
+        site.write("notes.txt", "new").sh("chmod 644 notes.txt; mkdir -p ../state/journal");
+        site.sh(&format!("cp -r {REPOSITORY}/tests/journal-{format} ../state/journal/run"));
+        site.cli(&["undo", "--run", "run", "--yes"]).ok();
+        assert_eq!(database.psql("table t order by id"), "1\told\n2\tgone");
+        assert_eq!(site.read("notes.txt"), "old");
+    }
+}

@@ -79,3 +79,13 @@ fn a_new_token_inherits_no_grant_from_a_revoked_one_of_its_name() {
         call(&web.address, &token, "delete_file", json!({"paths": [path]})).is("held");
     }
 }
+
+#[test]
+fn changes_ask_while_it_is_unknown_which_files_are_the_tokens_policies() {
+    let site = Site::new("");
+    narrowed(&site, "narrow", "other.toml", "extends = 'read-only'");
+    let mut client = site.client();
+    site.sh("echo broken >../state/tokens.json");
+    client.write("other.toml", "#").is("held").has("tokens.json is damaged");
+    client.read("other.toml").is("ran");
+}

@@ -1,11 +1,13 @@
 //! The file tools.
 
 pub mod change;
+mod images;
 mod list;
 pub mod node;
 mod read;
 mod remote;
 mod search;
+pub mod survey;
 pub mod text;
 pub mod tree;
 pub mod walk;
@@ -224,7 +226,11 @@ impl Files {
             return invalid(format!("`{to}` is, or lies within, `{from}`; choose another destination"));
         }
         let effects = leaving.into_iter().chain(arriving).map(|effect| effect.deep(true)).collect();
-        plan(format!("move {from} to {to}"), effects, tree::Move { from, to, items: Vec::new(), previewed: false })
+        plan(
+            format!("move {from} to {to}"),
+            effects,
+            tree::Move { from, to, survey: survey::Survey::default(), previewed: false },
+        )
     }
 
     fn delete(&self, call: &DeleteFile) -> Planned {
@@ -238,7 +244,7 @@ impl Files {
         plan(
             format!("delete {}", tree::names(&tops)),
             effects.concat(),
-            tree::Delete { tops, items: Vec::new(), previewed: false },
+            tree::Delete { tops, survey: survey::Survey::default(), previewed: false },
         )
     }
 }
@@ -341,7 +347,11 @@ impl Backend for Files {
     }
 
     fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
-        if saved.entry.target.is_some() { remote::describe(saved) } else { change::describe(saved) }
+        if saved.entry.target.is_some() {
+            remote::describe(saved)
+        } else {
+            saved.images::<images::Images>()?.describe(&saved.blobs)
+        }
     }
 
     async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
@@ -349,7 +359,7 @@ impl Backend for Files {
             Some(host) => remote::undo(host, saved, context).await,
             None => {
                 let saved = saved.clone();
-                blocking(move || change::undo(&saved)).await
+                blocking(move || saved.images::<images::Images>()?.restore(&saved.blobs, true)).await
             }
         }
     }

@@ -7,6 +7,8 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use super::workspace::Place;
+use crate::gate::Fault;
+use crate::platform::folder::masked_mode;
 use crate::platform::{Kind, Manner, Status};
 
 /// Enough of an entry to tell whether it has changed, and with its bytes, to make it again.
@@ -35,6 +37,24 @@ pub fn status(place: &Place) -> io::Result<Option<Status>> {
     }
 }
 
+/// The folders that must be made before `place` can be, outermost first.
+pub fn missing_parents(place: &Place) -> Result<Vec<Place>, Fault> {
+    let mut missing = Vec::new();
+    for parent in std::iter::successors(place.parent(), Place::parent).filter(|parent| !parent.is_root()) {
+        match status(&parent)? {
+            None => missing.insert(0, parent),
+            Some(status) if status.kind.is_dir() => break,
+            Some(_) => return Err(Fault::Invalid(format!("`{parent}` is not a folder, so `{place}` cannot be made"))),
+        }
+    }
+    Ok(missing)
+}
+
+pub fn rename(from: &Place, to: &Place) -> io::Result<()> {
+    let ((from_folder, from_name), (to_folder, to_name)) = (from.open_parent()?, to.open_parent()?);
+    from_folder.rename(from_name, &to_folder, to_name)
+}
+
 /// Hashes what is read through it.
 pub struct Hashing<R>(R, Context);
 
@@ -58,6 +78,14 @@ impl<R: Read> Read for Hashing<R> {
 }
 
 impl Node {
+    pub fn new_folder() -> Self {
+        Self::Folder { mode: masked_mode(0o777) }
+    }
+
+    pub fn is_folder(&self) -> bool {
+        matches!(self, Self::Folder { .. })
+    }
+
     /// What is at a place now. A file's bytes pass through `keep`.
     pub fn at(
         place: &Place,

@@ -12,7 +12,8 @@ use super::write::{preview, version};
 use crate::classify::shell::normal_path;
 use crate::effect::{Effect, Resource, Verb, escape_glob};
 use crate::gate::{Action, Context, Fault, Output, Permit, Plan, Preview};
-use crate::store::journal::{Blob, Saved};
+use crate::store::journal::Saved;
+use crate::store::spool::Blob;
 use crate::tools::ssh::Host;
 use crate::tools::ssh::file::Location;
 

@@ -61,6 +61,13 @@ impl Root {
     }
 }
 
+/// Locks the folders of these places, in an order that cannot deadlock.
+pub fn lock<'a>(places: impl IntoIterator<Item = &'a Place>) -> io::Result<Vec<Lock>> {
+    let roots: std::collections::BTreeMap<_, _> =
+        places.into_iter().map(|place| (&place.root.path, &place.root)).collect();
+    roots.values().map(|root| root.lock()).collect()
+}
+
 impl Workspace {
     pub fn open(folders: &[(PathBuf, bool)]) -> Result<Self, String> {
         let open = |(index, (path, read_only)): (usize, &(PathBuf, bool))| {

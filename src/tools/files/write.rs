@@ -72,7 +72,7 @@ impl Write {
     }
 
     fn write(&self, permit: &Permit) -> Result<Output, Fault> {
-        let _locks = change::lock([&self.place])?;
+        let _locks = super::workspace::lock([&self.place])?;
         let loaded = self.load()?;
         let before = loaded.as_ref().map(|(bytes, _)| bytes.as_slice());
         // Two calls may race to create one file, and the second then changes it.

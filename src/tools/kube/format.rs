@@ -45,16 +45,16 @@ impl Format {
         format.map_err(Fault::Invalid)
     }
 
+    pub fn tidy(&self, object: &mut Value, command: &Command) {
+        if matches!(self, Self::Json | Self::Yaml) && !command.is_on("show-managed-fields") {
+            remove(object, "/metadata", &["managedFields"]);
+        }
+    }
+
     /// Prints masked objects. `is_one` says that the command named exactly one.
     pub fn print(&self, mut objects: Vec<Value>, is_one: bool, command: &Command, room: usize) -> String {
-        if !command.is_on("show-managed-fields") {
-            objects.iter_mut().for_each(|object| remove(object, "/metadata", &["managedFields"]));
-        }
-        let whole = |mut objects: Vec<Value>| {
-            objects.pop_if(|_| is_one).unwrap_or_else(
-                || json!({"apiVersion": "v1", "items": objects, "kind": "List", "metadata": {"resourceVersion": ""}}),
-            )
-        };
+        objects.iter_mut().for_each(|object| self.tidy(object, command));
+        let whole = |mut objects: Vec<Value>| objects.pop_if(|_| is_one).unwrap_or_else(|| list_of(objects));
         match self {
             Self::Json => go_json(&whole(objects), true),
             Self::Yaml => super::yaml::write(&whole(objects)),
@@ -69,6 +69,10 @@ impl Format {
             Self::Name | Self::Table { .. } => objects.iter().map(|object| format!("{}\n", name_of(object))).collect(),
         }
     }
+}
+
+pub fn list_of(objects: Vec<Value>) -> Value {
+    json!({"apiVersion": "v1", "items": objects, "kind": "List", "metadata": {"resourceVersion": ""}})
 }
 
 pub fn name_of(object: &Value) -> String {

@@ -1,17 +1,20 @@
 //! `get`.
 
+use std::sync::Arc;
+
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::discovery::Scope;
 use super::format::{Format, SortKey, cells, go_value, name_of};
-use super::jsonpath::Path;
+use super::jsonpath::{Path, Template};
 use super::live::Live;
-use super::object::{mask, pairs, remove, table, text};
-use super::slim::Reach;
+use super::object::{mask, pairs, table, text};
+use super::spooled::Spooled;
 use crate::effect::ALL;
 use crate::effect::text::cut;
-use crate::gate::{Context, Fault};
+use crate::gate::{Context, Fault, blocking};
+use crate::store::spool::Scratch;
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// A template needs all objects at once.
@@ -97,7 +100,7 @@ impl Live {
         }
     }
 
-    pub async fn get(&self, context: &Context) -> Result<String, Fault> {
+    pub async fn get(&self, context: &Arc<Context>) -> Result<String, Fault> {
         let (format, room) = (Format::of(self.command())?, context.room());
         let (mut text, is_cut) = match &format {
             Format::Table { wide } => self.tables(*wide, context).await?,
@@ -123,6 +126,7 @@ impl Live {
                 let (rows, is_cut) = rows.finish();
                 (table(titles.as_deref().filter(|_| !self.command().is_on("no-headers")), rows), is_cut || more)
             }
+            Format::Template(template) if !self.names_one() => (self.by_template(template, context).await?, false),
             _ => self.whole(&format, context).await?,
         };
         if text.is_empty() && matches!(format, Format::Table { .. }) && !self.command().is_on("ignore-not-found") {
@@ -143,33 +147,54 @@ impl Live {
         Ok(text)
     }
 
-    async fn whole(&self, format: &Format, context: &Context) -> Result<(String, bool), Fault> {
-        let is_template = matches!(format, Format::Template(_));
-        let is_one = matches!(self.scopes.as_slice(), [only] if only.name.is_some());
-        let reach =
-            if let (Format::Template(template), false) = (format, is_one) { Some(Reach::of(template)) } else { None };
-        let (mut objects, mut more) = (self.sorted(if is_template { MOST_WHOLE } else { context.room() })?, false);
+    fn names_one(&self) -> bool {
+        matches!(self.scopes.as_slice(), [only] if only.name.is_some())
+    }
+
+    /// The objects as they may be printed, in order. `keep` says how much of the room each takes, and what stands for it.
+    async fn objects<T>(
+        &self,
+        room: usize,
+        context: &Context,
+        mut keep: impl FnMut(Value) -> (usize, T),
+    ) -> Result<(Vec<T>, bool), Fault> {
+        let (mut objects, mut more) = (self.sorted(room)?, false);
         for scope in &self.scopes {
             let listed = self.api.each(scope, context, |object| {
-                let mut object = mask(object);
-                remove(
-                    &mut object,
-                    "/metadata",
-                    if self.command().is_on("show-managed-fields") { &[] } else { &["managedFields"] },
-                );
-                let key = objects.key(&object);
-                reach.iter().for_each(|reach| reach.slim_item(&mut object));
-                objects.push(key, if is_template || is_one { 1 } else { object.to_string().len() * 3 / 4 }, object)
+                let object = mask(object);
+                let (key, (taken, kept)) = (objects.key(&object), keep(object));
+                objects.push(key, taken, kept)
             });
             more |= self.tolerate(listed.await)?;
         }
-        match objects.finish() {
-            (_, is_cut) if is_template && (is_cut || more) => Err(Fault::Invalid(
-                "more than 10,000 objects match; use custom-columns, or narrow it with -n or -l".into(),
-            )),
+        let (objects, is_cut) = objects.finish();
+        Ok((objects, is_cut || more))
+    }
+
+    async fn whole(&self, format: &Format, context: &Context) -> Result<(String, bool), Fault> {
+        let is_one = self.names_one();
+        let keep = |mut object: Value| {
+            format.tidy(&mut object, self.command());
+            (if is_one { 1 } else { object.to_string().len() * 3 / 4 }, object)
+        };
+        match self.objects(context.room(), context, keep).await? {
             (objects, _) if objects.is_empty() && is_one => Ok(Default::default()),
-            (objects, is_cut) => Ok((format.print(objects, is_one, self.command(), context.room()), is_cut || more)),
+            (objects, is_cut) => Ok((format.print(objects, is_one, self.command(), context.room()), is_cut)),
         }
+    }
+
+    async fn by_template(&self, template: &Template, context: &Arc<Context>) -> Result<String, Fault> {
+        let mut scratch = Scratch::new(&context.setup.state_dir);
+        let keep = |object: Value| (1, scratch.keep(object.to_string().as_bytes()));
+        let (objects, is_cut) = self.objects(MOST_WHOLE, context, keep).await?;
+        if is_cut {
+            return Err(Fault::Invalid(
+                "more than 10,000 objects match; use custom-columns, or narrow it with -n or -l".into(),
+            ));
+        }
+        let (objects, template, context) =
+            (objects.into_iter().collect::<Result<Vec<_>, _>>()?, template.clone(), context.clone());
+        blocking(move || Spooled::render(&template, &scratch, &objects, &context)).await
     }
 
     async fn tables(&self, wide: bool, context: &Context) -> Result<(String, bool), Fault> {

@@ -134,8 +134,12 @@ impl Path {
     }
 
     pub fn find<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
-        self.steps.iter().fold(vec![value], |found, step| step.take(&found))
+        find(&self.steps, value)
     }
+}
+
+pub(super) fn find<'a>(steps: &[Step], value: &'a Value) -> Vec<&'a Value> {
+    steps.iter().fold(vec![value], |found, step| step.take(&found))
 }
 
 fn children(value: &Value) -> Vec<&Value> {
@@ -152,7 +156,7 @@ fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
 }
 
 impl Step {
-    fn take<'a>(&self, values: &[&'a Value]) -> Vec<&'a Value> {
+    pub(super) fn take<'a>(&self, values: &[&'a Value]) -> Vec<&'a Value> {
         if let Self::Union(steps) = self {
             return steps.iter().flat_map(|step| step.take(values)).take(MOST_RESULTS).collect();
         }
@@ -252,27 +256,44 @@ impl Template {
         ))
     }
 
-    /// Stops soon after `room` is passed.
     pub fn render(&self, value: &Value, room: usize) -> String {
-        fn walk(pieces: &[Piece], value: &Value, text: &mut String, room: usize) {
-            for piece in pieces {
-                match piece {
-                    _ if text.len() > room => return,
-                    Piece::Text(literal) => text.push_str(literal),
-                    Piece::Path(path) => path.find(value).into_iter().enumerate().for_each(|(index, found)| {
-                        text.extend(
-                            (text.len() <= room)
-                                .then(|| format!("{}{}", if index > 0 { " " } else { "" }, show(found))),
-                        )
-                    }),
-                    Piece::Range(path, body) => {
-                        path.find(value).into_iter().for_each(|item| walk(body, item, text, room))
-                    }
+        let mut printer = Printer::new(room);
+        printer.pieces(&self.0, value);
+        printer.text
+    }
+}
+
+/// Stops soon after its room is passed.
+pub(super) struct Printer {
+    pub text: String,
+    room: usize,
+}
+
+impl Printer {
+    pub fn new(room: usize) -> Self {
+        Self { text: String::new(), room }
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.text.len() > self.room
+    }
+
+    pub fn value(&mut self, value: &Value, is_first: bool) {
+        if !self.is_full() {
+            self.text.extend([if is_first { "" } else { " " }, &show(value)]);
+        }
+    }
+
+    pub fn pieces(&mut self, pieces: &[Piece], value: &Value) {
+        for piece in pieces {
+            match piece {
+                _ if self.is_full() => return,
+                Piece::Text(literal) => self.text.push_str(literal),
+                Piece::Path(path) => {
+                    path.find(value).into_iter().enumerate().for_each(|(index, found)| self.value(found, index == 0))
                 }
+                Piece::Range(path, body) => path.find(value).into_iter().for_each(|item| self.pieces(body, item)),
             }
         }
-        let mut text = String::new();
-        walk(&self.0, value, &mut text, room);
-        text
     }
 }

@@ -15,7 +15,7 @@ mod object;
 mod pods;
 mod preview;
 mod rollout;
-mod slim;
+mod spooled;
 mod undo;
 mod yaml;
 

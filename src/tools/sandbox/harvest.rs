@@ -15,7 +15,7 @@ use crate::gate::{Context, Fault};
 use crate::platform::Status;
 use crate::store::{FORMAT, read_json, sha256, write_json};
 use crate::tools::files::node::{self, Hashing, Node};
-use crate::tools::files::tree::survey;
+use crate::tools::files::survey::each_item;
 use crate::tools::files::walk::Ignores;
 use crate::tools::files::workspace::{Place, Root};
 
@@ -271,7 +271,11 @@ impl Harvest<'_> {
     }
 
     fn delete(&mut self, top: &Place, level: &Level) -> Result<(), Fault> {
-        for item in survey(top, self.context)?.into_iter().rev() {
+        let found = parking_lot::Mutex::new(Vec::new());
+        each_item(top, self.context, |item| found.lock().push(item))?;
+        let mut items = found.into_inner();
+        items.sort_unstable_by(|a, b| b.place.path.cmp(&a.place.path));
+        for item in items {
             node::status(&item.place)?
                 .filter(|_| !item.kind.is_dir())
                 .map_or(Ok(()), |old| self.check_untouched(&item.place, &old))?;

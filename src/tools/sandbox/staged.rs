@@ -13,7 +13,7 @@ use crate::platform::Status;
 use crate::tools::files::change::{self, Edit, Source};
 use crate::tools::files::node::{self, Node};
 use crate::tools::files::text::diff;
-use crate::tools::files::workspace::{Place, Workspace};
+use crate::tools::files::workspace::{Place, Workspace, lock};
 
 const DIFFED: usize = 20;
 const DIFF_BYTES: u64 = 1_000_000;
@@ -103,9 +103,9 @@ impl Changes {
     }
 
     pub fn preview(&self, workspace: &Workspace, context: &Context) -> Result<Preview, Fault> {
+        let judge = context.setup.judge_many();
         let asks = |staged: &Staged, place: &Place| {
-            context.setup.judge("run_command", None, &[place.effect(staged.verb)]).decision
-                != crate::policy::Decision::Allow
+            judge.verdict("run_command", None, &[place.effect(staged.verb)]).decision != crate::policy::Decision::Allow
         };
         let mut shown: Vec<_> = self
             .each(workspace)
@@ -155,7 +155,7 @@ impl Changes {
     }
 
     pub fn apply(&self, workspace: &Workspace, permit: &Permit) -> Result<(), Fault> {
-        let _locks = change::lock(&workspace.roots.iter().map(|root| root.at("")).collect::<Vec<_>>())?;
+        let _locks = lock(&workspace.roots.iter().map(|root| root.at("")).collect::<Vec<_>>())?;
         self.check_unchanged(workspace)?;
         let edit = |(staged, place): (&Staged, Place)| {
             let source = if matches!(staged.after, Node::File { .. }) {

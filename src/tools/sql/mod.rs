@@ -144,7 +144,7 @@ impl Backend for Sql {
     }
 
     fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
-        Ok(saved.images::<undo::Images>()?.describe())
+        saved.images::<undo::Images>()?.describe(&saved.blobs)
     }
 
     async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
@@ -153,7 +153,7 @@ impl Backend for Sql {
             .clone()
             .pool()
             .ok_or_else(|| Fault::Failed("the target is no real database".into()))?;
-        saved.images::<undo::Images>()?.undo(&pool, context).await
+        saved.images::<undo::Images>()?.undo(&pool, &saved.blobs, context).await
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {

@@ -148,7 +148,7 @@ impl Query {
     }
 
     async fn show_rows(&self, lease: &Lease, change: &RowChange, context: &Context) -> Result<Shown, Fault> {
-        let (census, table) = (change.census(lease, &self.schema).await?, self.schema.table(change.table)?);
+        let (census, table) = (change.census(lease, &self.schema, None).await?, self.schema.table(change.table)?);
         let name = table.shape.short_name();
         let mut headline = match change.fate {
             Fate::Inserted if !change.clauses.set.is_empty() => {

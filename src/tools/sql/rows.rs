@@ -1,19 +1,24 @@
 //! Finding, by reading alone, the rows that a statement will touch, cascades included.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use super::pool::Lease;
+use serde::{Deserialize, Serialize};
+
+use super::pool::{Lease, Row};
 use super::schema::{Fate, Reference, Schema};
 use crate::classify::sql::clauses::Clauses;
 use crate::classify::sql::lex::quote_name;
 use crate::gate::Fault;
+use crate::store::spool::Spool;
 
 /// Beyond either, rows are counted but not copied, so the statement cannot be undone.
 pub const MOST_ROWS: u64 = 100_000;
 pub const MOST_BYTES: u64 = 50_000_000;
 
-/// A row's place: the table or partition that stores it, and its `ctid` there.
-pub type Address = (u64, String);
+/// A row's place: the table or partition that stores it, and the two halves of its `ctid` there.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Address(pub u32, u32, u16);
 
 /// One INSERT, UPDATE or DELETE that is understood in full.
 pub struct RowChange {
@@ -24,17 +29,26 @@ pub struct RowChange {
     pub reach: Vec<(u64, Fate)>,
 }
 
+/// A row before the change.
+#[derive(Serialize, Deserialize)]
 pub struct Found {
+    pub address: Address,
     pub table: u64,
-    pub fate: Fate,
     pub by_cascade: bool,
     pub text: String,
 }
 
+/// The rows met so far, each with its place among the few groups of table, fate and whether it is a cascade.
+#[derive(Default)]
+struct Met {
+    rows: BTreeMap<Address, u32>,
+    groups: Vec<(u64, Fate, bool)>,
+}
+
 #[derive(Default)]
 pub struct Census {
-    /// Empty if there are too many.
-    pub rows: BTreeMap<Address, Found>,
+    /// Only where they were asked for, and there are not too many.
+    pub rows: Option<Spool<Found>>,
     /// By table, fate and whether it is a cascade, the statement's own first.
     pub counts: Vec<(u64, Fate, bool, u64)>,
     pub is_too_large: bool,
@@ -46,17 +60,47 @@ pub fn columns_of(alias: &str, columns: &[String]) -> String {
     columns.iter().map(|column| format!("{alias}.{}", quote_name(column))).collect::<Vec<_>>().join(", ")
 }
 
+impl Address {
+    fn of(row: &Row) -> Option<Self> {
+        let (block, line) = row.text(1).trim_matches(['(', ')']).split_once(',')?;
+        Some(Self(row.text(0).parse().ok()?, block.parse().ok()?, line.parse().ok()?))
+    }
+}
+
+pub fn ctids(addresses: impl IntoIterator<Item = Address>) -> String {
+    let listed: String =
+        addresses.into_iter().map(|Address(_, block, line)| format!("\"({block},{line})\",")).collect();
+    format!("'{{{}}}'::tid[]", listed.trim_end_matches(','))
+}
+
 /// A condition for the rows at these addresses, which the server reads by address.
-pub fn at<'a>(alias: &str, addresses: impl IntoIterator<Item = &'a Address>) -> String {
-    let mut by_table: BTreeMap<u64, Vec<String>> = BTreeMap::new();
-    addresses.into_iter().for_each(|(table, place)| by_table.entry(*table).or_default().push(format!("\"{place}\"")));
-    by_table
-        .iter()
-        .map(|(table, places)| {
-            format!("({alias}.tableoid = {table} AND {alias}.ctid = ANY ('{{{}}}'::tid[]))", places.join(","))
-        })
-        .collect::<Vec<_>>()
-        .join(" OR ")
+fn at(alias: &str, mut addresses: Vec<Address>) -> String {
+    addresses.sort_unstable();
+    let in_one_store = |addresses: &[Address]| {
+        let (store, places) = (addresses.first()?.0, ctids(addresses.iter().copied()));
+        Some(format!("({alias}.tableoid = {store} AND {alias}.ctid = ANY ({places}))"))
+    };
+    addresses.chunk_by(|a, b| a.0 == b.0).filter_map(in_one_store).collect::<Vec<_>>().join(" OR ")
+}
+
+impl Met {
+    /// Returns whether this changes the row's fate.
+    fn add(&mut self, address: Address, table: u64, fate: &Fate, by_cascade: bool) -> bool {
+        let known = self.rows.get(&address).and_then(|group| self.groups.get(*group as usize));
+        let fate = match (known.map(|(_, fate, _)| fate), fate) {
+            (Some(Fate::Deleted), _) => return false,
+            (Some(Fate::Changed(known)), Fate::Changed(more)) if more.iter().all(|column| known.contains(column)) => {
+                return false;
+            }
+            (Some(Fate::Changed(known)), Fate::Changed(more)) => Fate::Changed([known.as_slice(), more].concat()),
+            _ => fate.clone(),
+        };
+        let group = (table, fate, known.map_or(by_cascade, |(.., by_cascade)| *by_cascade));
+        let index = self.groups.iter().position(|other| *other == group).unwrap_or(self.groups.len());
+        self.groups.extend((index == self.groups.len()).then_some(group));
+        self.rows.insert(address, index as u32);
+        true
+    }
 }
 
 fn identify(alias: &str) -> String {
@@ -73,7 +117,8 @@ async fn measure(lease: &Lease, query: &str) -> Result<(u64, u64, String), Fault
 }
 
 impl RowChange {
-    pub async fn census(&self, lease: &Lease, schema: &Schema) -> Result<Census, Fault> {
+    /// With a folder to spool in, it also copies the rows.
+    pub async fn census(&self, lease: &Lease, schema: &Schema, copy_in: Option<&Path>) -> Result<Census, Fault> {
         let (mut census, clauses) = (Census::default(), &self.clauses);
         if let Some(source) = &clauses.source {
             let count = match source {
@@ -93,40 +138,39 @@ impl RowChange {
         }
         let (mut queue, mut bytes) =
             (vec![(self.table, self.fate.clone(), clauses.select(&identify(&clauses.alias)), 0)], 0);
+        let (mut met, mut copies) = (Met::default(), copy_in.map(Spool::new));
         while let Some((table, fate, query, depth)) = queue.pop() {
             let (count, size, checksum) = measure(lease, &query).await?;
             census.fingerprint += &checksum;
             bytes += size;
-            census.is_too_large |= bytes > MOST_BYTES || census.rows.len() as u64 + count > MOST_ROWS;
+            census.is_too_large |= bytes > MOST_BYTES || met.rows.len() as u64 + count > MOST_ROWS;
             let parents = if census.is_too_large {
                 census.count(table, &fate, depth > 0, count);
                 // Each level repeats the queries above it, so a cycle is followed only a few times.
                 (count > 0 && depth < 4)
                     .then(|| format!("(p.tableoid, p.ctid) IN (SELECT a, b FROM ({query}) s (a, b, c))"))
             } else {
-                let (mut fresh, is_referenced) = (Vec::new(), !schema.table(table)?.references.is_empty());
-                let take = |row: super::pool::Row| {
-                    let address = (row.number(0), row.text(1).to_owned());
-                    let fate = match (census.rows.get(&address).map(|known| &known.fate), &fate) {
-                        (Some(Fate::Deleted), _) => return,
-                        (Some(Fate::Changed(known)), Fate::Changed(more))
-                            if more.iter().all(|column| known.contains(column)) =>
-                        {
-                            return;
-                        }
-                        (Some(Fate::Changed(known)), Fate::Changed(more)) => {
-                            Fate::Changed([known.as_slice(), more].concat())
-                        }
-                        _ => fate.clone(),
-                    };
-                    let by_cascade = census.rows.get(&address).map_or(depth > 0, |known| known.by_cascade);
-                    census.rows.insert(address.clone(), Found { table, fate, by_cascade, text: row.text(2).into() });
-                    fresh.extend(is_referenced.then_some(address));
+                let cascades =
+                    schema.table(table)?.references.iter().any(|reference| reference.passes_on(&fate).is_some());
+                let (mut fresh, mut is_understood) = (Vec::new(), true);
+                let sql = format!(
+                    "SELECT DISTINCT a, b{} FROM ({query}) s (a, b, c)",
+                    if copies.is_some() { ", c" } else { "" }
+                );
+                let take = |row: Row| {
+                    let Some(address) = Address::of(&row) else { return is_understood = false };
+                    if let Some(copies) = copies.as_mut().filter(|_| !met.rows.contains_key(&address)) {
+                        copies.push(&Found { address, table, by_cascade: depth > 0, text: row.text(2).into() });
+                    }
+                    fresh.extend((met.add(address, table, &fate, depth > 0) && cascades).then_some(address));
                 };
                 if count > 0 || depth == 0 {
-                    lease.each_row(&format!("SELECT DISTINCT * FROM ({query}) s (a, b, c)"), take).await?;
+                    lease.each_row(&sql, take).await?;
                 }
-                (!fresh.is_empty()).then(|| at("p", &fresh))
+                if !is_understood {
+                    return Err(Fault::Failed("the server gave a row without its address".into()));
+                }
+                (!fresh.is_empty()).then(|| at("p", fresh))
             };
             for (reference, parents) in schema.table(table)?.references.iter().zip(parents.iter().cycle()) {
                 let Some(child_fate) = reference.passes_on(&fate) else { continue };
@@ -148,11 +192,12 @@ impl RowChange {
                 queue.push((reference.child, child_fate, query, depth + 1));
             }
         }
-        let copied = std::mem::take(&mut census.rows);
         census.count(self.table, &self.fate, false, 0);
-        copied.values().for_each(|row| census.count(row.table, &row.fate, row.by_cascade, 1));
+        for (table, fate, by_cascade) in met.rows.values().filter_map(|group| met.groups.get(*group as usize)) {
+            census.count(*table, fate, *by_cascade, 1);
+        }
         census.counts.sort_by_key(|(table, _, by_cascade, _)| (*by_cascade, *table));
-        Ok(if census.is_too_large { census } else { Census { rows: copied, ..census } })
+        Ok(Census { rows: copies.filter(|_| !census.is_too_large), ..census })
     }
 
     /// Setting a key to the value that it has cascades nowhere.

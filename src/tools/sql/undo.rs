@@ -11,6 +11,8 @@ use super::schema::Shape;
 use crate::classify::sql::lex::{quote_name, quote_text};
 use crate::effect::text::count;
 use crate::gate::{Context, Fault};
+use crate::store::journal::{Blobs, List};
+use crate::store::spool::values;
 
 pub const BACKEND: &str = "postgres";
 
@@ -21,8 +23,25 @@ pub struct Images(pub Vec<Vec<TableImage>>);
 #[derive(Serialize, Deserialize)]
 pub struct TableImage {
     pub shape: Shape,
-    /// Each row before and after, as the server writes a whole row.
-    pub pairs: Vec<(Option<String>, Option<String>)>,
+    pub pairs: List<Pair>,
+}
+
+/// A row before and after, as the server writes a whole row.
+pub type Pair = (Option<String>, Option<String>);
+
+/// A table's images, once the server has them.
+struct Sent<'a> {
+    shape: &'a Shape,
+    inserted: Stash,
+    changed: Stash,
+    deleted: Stash,
+}
+
+/// Pairs that wait in settings of the transaction. Unlike a temporary table, those need no right.
+#[derive(Default)]
+struct Stash {
+    settings: Vec<String>,
+    rows: usize,
 }
 
 /// The rows that this transaction has written, by any way.
@@ -31,25 +50,41 @@ pub async fn rows_written(lease: &Lease) -> Result<u64, Fault> {
     Ok(lease.rows(sql).await?.first().map_or(0, |row| row.number(0)))
 }
 
+fn sides(pair: &Pair) -> (bool, bool) {
+    (pair.0.is_some(), pair.1.is_some())
+}
+
 impl TableImage {
-    /// The pairs that had a row before, after or both, as a table `x` of `before` and `after`, and their number.
-    fn pairs(&self, had_before: bool, has_after: bool) -> (String, usize) {
-        let chosen: Vec<_> = self
-            .pairs
-            .iter()
-            .filter(|(before, after)| (before.is_some(), after.is_some()) == (had_before, has_after))
-            .collect();
-        let (before, after) = (
-            text_array(chosen.iter().filter_map(|(before, _)| before.as_ref())),
-            text_array(chosen.iter().filter_map(|(_, after)| after.as_ref())),
+    /// `name` is unique within the statement.
+    async fn send(&self, name: usize, lease: &Lease, blobs: &Blobs) -> Result<Sent<'_>, Fault> {
+        let mut stashes = [(false, true), (true, true), (true, false)].map(|kind| (kind, Stash::default()));
+        for (number, part) in blobs.parts(&self.pairs).enumerate() {
+            let part = part?;
+            for (index, (kind, stash)) in stashes.iter_mut().enumerate() {
+                let chosen: Vec<&Pair> = part.iter().filter(|pair| sides(pair) == *kind).collect();
+                if !chosen.is_empty() {
+                    let (setting, json) =
+                        (format!("halfhalt.rows_{name}_{number}_{index}"), serde_json::to_string(&chosen)?);
+                    lease.rows(&format!("SET LOCAL {setting} = {}", quote_text(&json))).await?;
+                    stash.settings.push(setting);
+                    stash.rows += chosen.len();
+                }
+            }
+        }
+        let [inserted, changed, deleted] = stashes.map(|(_, stash)| stash);
+        Ok(Sent { shape: &self.shape, inserted, changed, deleted })
+    }
+}
+
+impl Sent<'_> {
+    /// The pairs as a table `x` of `before` and `after`, and their number.
+    fn pairs(&self, stash: &Stash) -> (String, usize) {
+        let table = format!(
+            "(SELECT (pair ->> 0)::{0} AS before, (pair ->> 1)::{0} AS after FROM unnest({1}) setting, json_array_elements(current_setting(setting)::json) pair OFFSET 0) x",
+            self.shape.name().sql(),
+            text_array(&stash.settings)
         );
-        (
-            format!(
-                "(SELECT b::{0} AS before, a::{0} AS after FROM unnest({before}, {after}) u (b, a) OFFSET 0) x",
-                self.shape.name().sql()
-            ),
-            chosen.len(),
-        )
+        (table, stash.rows)
     }
 
     fn is(&self, side: &str) -> String {
@@ -72,7 +107,7 @@ impl TableImage {
             .collect();
         let names: Vec<String> = stored.iter().map(|column| quote_name(column)).collect();
         let ((inserted, new), (changed, kept), (deleted, gone)) =
-            (self.pairs(false, true), self.pairs(true, true), self.pairs(true, false));
+            (self.pairs(&self.inserted), self.pairs(&self.changed), self.pairs(&self.deleted));
         let statements = [
             (format!("DELETE FROM {table} t USING {inserted} WHERE {}", self.is("after")), new),
             (
@@ -93,33 +128,33 @@ impl TableImage {
 }
 
 impl Images {
-    pub fn describe(&self) -> String {
-        let kinds = [
-            (false, true, "delete", "inserted"),
-            (true, true, "restore", "changed"),
-            (true, false, "put back", "deleted"),
-        ];
-        let lines = self.0.iter().rev().flatten().flat_map(|table| kinds.map(|kind| (table, kind))).filter_map(
-            |(table, (had, has, verb, what))| {
-                let rows = table
-                    .pairs
-                    .iter()
-                    .filter(|(before, after)| (before.is_some(), after.is_some()) == (had, has))
-                    .count();
-                (rows > 0)
-                    .then(|| format!("{verb} {} in {}", count(rows, &format!("{what} row")), table.shape.short_name()))
-            },
-        );
-        lines.collect::<Vec<_>>().join("\n")
+    pub fn describe(&self, blobs: &Blobs) -> Result<String, Fault> {
+        let mut lines = Vec::new();
+        for table in self.0.iter().rev().flatten() {
+            let mut kinds = [
+                ((false, true), "delete", "inserted row", 0_u64),
+                ((true, true), "restore", "changed row", 0),
+                ((true, false), "put back", "deleted row", 0),
+            ];
+            for pair in values(blobs.parts(&table.pairs)) {
+                let kind = sides(&pair?);
+                kinds.iter_mut().for_each(|(wanted, .., rows)| *rows += u64::from(*wanted == kind));
+            }
+            let line = |(_, verb, what, rows)| {
+                (rows > 0).then(|| format!("{verb} {} in {}", count(rows, what), table.shape.short_name()))
+            };
+            lines.extend(kinds.into_iter().filter_map(line));
+        }
+        Ok(lines.join("\n"))
     }
 
-    pub async fn undo(&self, pool: &Arc<Pool>, context: &Context) -> Result<(), Fault> {
+    pub async fn undo(&self, pool: &Arc<Pool>, blobs: &Blobs, context: &Context) -> Result<(), Fault> {
         let lease = pool.lease(context).await?;
         lease
             .rows(&format!("{}; SET LOCAL statement_timeout = '10min'", pool.begin("ISOLATION LEVEL REPEATABLE READ")))
             .await?;
         for tables in self.0.iter().rev() {
-            reverse(&lease, tables).await.map_err(|fault| match fault {
+            reverse(&lease, tables, blobs).await.map_err(|fault| match fault {
                 Fault::Failed(cause) if cause.starts_with("ERROR 23") => {
                     Fault::Stale(format!("other rows have changed since: {cause}"))
                 }
@@ -133,8 +168,9 @@ impl Images {
     }
 }
 
-async fn reverse(lease: &Lease, tables: &[TableImage]) -> Result<(), Fault> {
-    for table in tables {
+async fn reverse(lease: &Lease, images: &[TableImage], blobs: &Blobs) -> Result<(), Fault> {
+    let mut tables = Vec::new();
+    for table in images {
         let oid = lease
             .rows(&format!("SELECT to_regclass({})::oid", quote_text(&table.shape.name().sql())))
             .await?
@@ -146,9 +182,10 @@ async fn reverse(lease: &Lease, tables: &[TableImage]) -> Result<(), Fault> {
                 table.shape.short_name()
             )));
         }
+        tables.push(table.send(tables.len(), lease, blobs).await?);
     }
     // As one statement, so that foreign keys are checked only when all is back.
-    let statements: Vec<_> = tables.iter().flat_map(TableImage::reversal).collect();
+    let statements: Vec<_> = tables.iter().flat_map(Sent::reversal).collect();
     let steps: Vec<String> =
         statements.iter().enumerate().map(|(index, (sql, _))| format!("s{index} AS ({sql} RETURNING 1)")).collect();
     let checks: Vec<String> = statements
@@ -168,8 +205,8 @@ async fn reverse(lease: &Lease, tables: &[TableImage]) -> Result<(), Fault> {
     if rows_written(lease).await?.saturating_sub(before) > statements.iter().map(|(_, rows)| *rows as u64).sum() {
         return Err(Fault::Stale("other rows have come to depend on these since, and would be changed too".into()));
     }
-    for (table, has_after) in tables.iter().flat_map(|table| [(table, true), (table, false)]) {
-        let (pairs, rows) = table.pairs(true, has_after);
+    for (table, stash) in tables.iter().flat_map(|table| [(table, &table.changed), (table, &table.deleted)]) {
+        let (pairs, rows) = table.pairs(stash);
         if rows > 0
             && lease
                 .rows(&format!(

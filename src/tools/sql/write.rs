@@ -6,23 +6,33 @@ use tokio_postgres::error::SqlState;
 
 use super::pool::{Lease, explain};
 use super::query::{Part, Query};
-use super::rows::{self, Census, RowChange, columns_of};
-use super::undo::{BACKEND, Images, TableImage, rows_written};
-use crate::classify::sql::lex::quote_text;
+use super::rows::{Census, Found, RowChange, columns_of, ctids};
+use super::undo::{BACKEND, Images, Pair, TableImage, rows_written};
 use crate::effect::text::count;
 use crate::gate::{Context, Fault, Output, Permit, check_cap};
+use crate::store::journal::Draft;
+use crate::store::spool::Spool;
 
 /// Leaves nothing in a session that a pooler may hand to someone else.
 const TIDY: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DEALLOCATE ALL";
-const FOLLOWED_AT_ONCE: usize = 2000;
 
-type Pairs = BTreeMap<u64, Vec<(Option<String>, Option<String>)>>;
+/// What one statement made of the rows, by table.
+#[derive(Default)]
+struct Pairs(BTreeMap<u64, Spool<Pair>>);
+
+impl Pairs {
+    fn push(&mut self, table: u64, pair: &Pair, context: &Context) {
+        self.0.entry(table).or_insert_with(|| Spool::new(&context.setup.state_dir)).push(pair);
+    }
+}
 
 #[derive(Default)]
 struct Done {
     results: Vec<String>,
     /// `None` once a statement could not be journaled.
     images: Option<Images>,
+    /// Holds the rows of the images, once there are any.
+    draft: Option<Draft>,
     /// The only statement cannot run inside a transaction.
     needs_no_transaction: bool,
 }
@@ -53,11 +63,7 @@ impl Query {
         } else {
             "COMMIT"
         };
-        let draft = done
-            .images
-            .filter(|images| !images.0.is_empty())
-            .map(|images| permit.journal().map(|draft| (draft, images)))
-            .transpose()?;
+        let draft = done.draft.zip(done.images);
         let saved =
             crate::gate::blocking(|| Ok(draft.map(|(draft, images)| draft.finish(BACKEND, &images)).transpose()?))
                 .await?;
@@ -103,7 +109,8 @@ impl Query {
         let mut first = None;
         for (index, part) in self.parts.iter().enumerate() {
             if let (Some(change), Some(shown)) = (&part.change, &part.shown) {
-                let census = change.census(lease, &self.schema).await?;
+                let census =
+                    change.census(lease, &self.schema, (index == 0).then_some(&context.setup.state_dir)).await?;
                 if census.fingerprint != *shown {
                     return Err(Fault::Stale("the rows have changed since they were shown".into()));
                 }
@@ -130,8 +137,8 @@ impl Query {
                         lease.rows(&self.pool.limits("SESSION")).await?;
                         return Ok(Done {
                             results: vec![statement.word.to_uppercase()],
-                            images: None,
                             needs_no_transaction: true,
+                            ..Done::default()
                         });
                     }
                     result => tagged(part, result.map_err(|error| explain(&error, Some((&statement.text, 0))))?),
@@ -167,7 +174,7 @@ impl Query {
             // The statement's own error says more than that of a query made from it.
             None => {
                 lease.client().prepare(sql).await.map_err(|error| explain(&error, Some((sql, 0))))?;
-                change.census(lease, &self.schema).await?
+                change.census(lease, &self.schema, Some(&context.setup.state_dir)).await?
             }
         };
         check_cap(census.total(), permit.max_rows)?;
@@ -177,7 +184,7 @@ impl Query {
             }
             done.images = None;
         }
-        let (clauses, alias, mut pairs) = (&change.clauses, &change.clauses.alias, Pairs::new());
+        let (clauses, alias, mut pairs) = (&change.clauses, &change.clauses.alias, Pairs::default());
         let returns_images = clauses.source.is_some() && done.images.is_some();
         // A subquery there still sees the table as it was, so it finds the row that an upsert replaces.
         let replaced = if clauses.set.is_empty() {
@@ -198,26 +205,29 @@ impl Query {
         let keep = |row: &tokio_postgres::SimpleQueryRow| {
             let from_end = |back: usize| row.try_get(row.len().saturating_sub(back)).ok().flatten().map(str::to_owned);
             if returns_images {
-                pairs.entry(change.table).or_default().push((from_end(2), from_end(1)));
+                pairs.push(change.table, &(from_end(2), from_end(1)), context);
             }
         };
         let grid = self
             .execute(lease, &sent, if returns_images { 2 } else { 0 }, context, keep)
             .await
             .map_err(|error| explain(&error, Some((sql, 0))))?;
-        if clauses.source.is_none() && done.images.is_some() {
-            let own = census.own();
-            let changed = self.follow(lease, census, &mut pairs, context).await?;
+        if let Some(rows) = census.rows.as_ref().filter(|_| done.images.is_some()) {
+            let (own, mut changed) = (census.own(), 0);
+            for part in rows.parts()? {
+                changed += self.follow(lease, part?, &mut pairs, context).await?;
+            }
             if grid.affected != own || changed != own {
                 return Err(Fault::Failed("Nothing was changed: the statement picks other rows each time, so it can be neither shown nor undone. Select the keys first, then name them.".into()));
             }
         }
-        if let Some(images) = &mut done.images {
-            let tables = pairs
-                .into_iter()
-                .map(|(oid, pairs)| Ok(TableImage { shape: self.schema.table(oid)?.shape.clone(), pairs }))
-                .collect::<Result<Vec<_>, Fault>>()?;
-            images.0.extend((!tables.is_empty()).then_some(tables));
+        if let Some(images) = done.images.as_mut().filter(|_| !pairs.0.is_empty()) {
+            let draft = done.draft.take().map_or_else(|| permit.journal(), Ok)?;
+            let draft = done.draft.insert(draft);
+            let image = |(oid, pairs): (u64, Spool<Pair>)| {
+                Ok(TableImage { shape: self.schema.table(oid)?.shape.clone(), pairs: draft.keep_list(&pairs)? })
+            };
+            images.0.push(pairs.0.into_iter().map(image).collect::<Result<_, Fault>>()?);
         }
         Ok(tagged(part, grid))
     }
@@ -226,38 +236,32 @@ impl Query {
     async fn follow(
         &self,
         lease: &Lease,
-        mut census: Census,
+        mut rows: Vec<Found>,
         pairs: &mut Pairs,
         context: &Context,
     ) -> Result<u64, Fault> {
         let mut own = 0;
-        while let Some(((store, _), &rows::Found { table, .. })) = census.rows.first_key_value() {
+        rows.sort_by_key(|row| (row.table, row.address));
+        for batch in rows.chunk_by(|a, b| a.table == b.table) {
+            let Some(&Found { table, .. }) = batch.first() else { continue };
             context.check_stop()?;
-            let store = *store;
-            let count = census
-                .rows
-                .iter()
-                .take(FOLLOWED_AT_ONCE)
-                .take_while(|(address, row)| (address.0, row.table) == (store, table))
-                .count();
-            let mut batch: BTreeMap<String, rows::Found> = std::iter::from_fn(|| census.rows.pop_first())
-                .take(count)
-                .map(|((_, place), row)| (place, row))
-                .collect();
-            let places = quote_text(&format!(
-                "{{{}}}",
-                batch.keys().map(|place| format!("\"{place}\"")).collect::<Vec<_>>().join(",")
-            ));
+            let stores = batch.iter().map(|row| row.address.0.to_string()).collect::<Vec<_>>().join(",");
             // `currtid2` follows a row to its newest version, even if its key has changed.
             let sql = format!(
-                "SELECT old, old = new, (SELECT ROW(t.*)::text FROM {} t WHERE t.tableoid = {store} AND t.ctid = new) FROM (SELECT old, currtid2({store}::regclass::text, old) new FROM unnest({places}::tid[]) old OFFSET 0) s",
-                self.schema.table(table)?.shape.name().sql()
+                "SELECT number - 1, old = new, (SELECT ROW(t.*)::text FROM {} t WHERE t.tableoid = s.store AND t.ctid = s.new)
+                 FROM (SELECT *, currtid2(store::regclass::text, old) new FROM unnest('{{{stores}}}'::oid[], {}) WITH ORDINALITY u (store, old, number) OFFSET 0) s",
+                self.schema.table(table)?.shape.name().sql(),
+                ctids(batch.iter().map(|row| row.address))
             );
-            for row in lease.rows(&sql).await?.iter().filter(|row| !row.is(1) || row.optional(2).is_none()) {
-                let Some(found) = batch.remove(row.text(0)) else { continue };
-                own += u64::from(!found.by_cascade);
-                pairs.entry(table).or_default().push((Some(found.text), row.optional(2).map(Into::into)));
-            }
+            let take = |row: super::pool::Row| {
+                if let Some(found) =
+                    batch.get(row.number(0) as usize).filter(|_| !row.is(1) || row.optional(2).is_none())
+                {
+                    own += u64::from(!found.by_cascade);
+                    pairs.push(table, &(Some(found.text.clone()), row.optional(2).map(Into::into)), context);
+                }
+            };
+            lease.each_row(&sql, take).await?;
         }
         Ok(own)
     }

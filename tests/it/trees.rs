@@ -1,0 +1,68 @@
+//! Deleting and moving trees that are too large to hold an effect for each file.
+
+use crate::support::*;
+
+/// In path order, all that a test adds under `tree/z` comes after these.
+fn planted(policy: &str) -> Site {
+    let site = Site::new(policy);
+    (0..2500).for_each(|number| {
+        _ = site.write(&format!("tree/d{}/e{}/f{number}", number % 7, number % 31), number.to_string())
+    });
+    site
+}
+
+#[test]
+fn a_large_tree_is_shown_deleted_and_put_back_exactly() {
+    let site = planted("");
+    site.write("other", "").sh("ln -s nowhere tree/d3/link; chmod 750 tree/d5; chmod 600 tree/d6/e6/f6");
+    let state = || site.sh("find tree -printf '%p %y %m %l\\n' | sort; find tree -type f | sort | xargs cat");
+    let (mut client, before) = (site.client(), state());
+    let held = client.delete("tree");
+    site.prompt(&held).has("2,501 files").has("225 folders").has("- tree/\n- tree/d0/\n").has("and 2,676 more");
+    // Another question that comes up meanwhile leaves this one as it is.
+    client.delete("tree/d6/e6/f6").is("held");
+    site.approve(&mut client, &held).is("ran");
+    assert!(!site.exists("tree"));
+    site.undo().ok().has("and 2686 more");
+    assert_eq!(state(), before);
+}
+
+#[test]
+fn any_change_deep_in_a_tree_is_asked_about_again() {
+    let site = planted("");
+    let mut client = site.write("tree/z/last", "1").client();
+    let mut held = client.delete("tree");
+    for meddling in ["echo 2 >tree/z/last", "mkdir tree/z/a", "mv tree/z/a tree/z/b"] {
+        site.sh(meddling);
+        held = site.approve(&mut client, &held).is("held").has("asked again");
+    }
+}
+
+#[test]
+fn one_guarded_file_among_thousands_decides_and_each_stays_held() {
+    let site = planted(
+        "[workspace]\nworld-affecting = 'allow'
+         [[rule]]\nname = 'books'\npath = '**/*.ledger'\nverb = 'delete'\ndecision = 'ask'
+         [[rule]]\nname = 'contracts'\npath = '**/*.signed'\nverb = 'delete'\ndecision = 'deny'",
+    );
+    let agent = |name: &str| Client::start(&mut site.command(&["serve", "--agent", name]), false);
+    site.write("tree/z/a.ledger", "").write("tree/z/b.ledger", "").write("tree/z/plain", "");
+    let mut first = agent("first");
+    first.delete("tree").is("held").has("a.ledger").has("books");
+    first.write("tree/z/b.ledger", "emptied").is("held");
+    first.write("tree/z/plain", "changed").is("ran");
+    site.write("tree/z/c.signed", "");
+    agent("second").delete("tree").is("denied").has("c.signed");
+    let mut third = agent("third");
+    third.rename("tree", "moved").is("ran");
+    site.write("moved/z/.env", "KEY=1");
+    assert_ne!(third.rename("moved", "tree").has(".env").outcome, "ran");
+}
+
+#[test]
+fn moving_a_tree_counts_as_reading_an_untrusted_file_in_it() {
+    let site = planted("[[untrusted]]\nname = 'mail'\npath = '**/*.eml'");
+    let mut client = site.write("tree/z/mail.eml", "").client();
+    client.rename("tree", "moved").is("ran");
+    client.write("a", "").is("held").has("mail.eml");
+}
