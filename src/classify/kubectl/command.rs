@@ -1,9 +1,14 @@
 //! Reading a kubectl command line by the table of verbs.
 
+use std::sync::LazyLock;
+
 use crate::effect::text::{shorten, suggestion};
 use crate::effect::{Class, Verb};
 
-const VERBS: &str = include_str!("verbs.txt");
+static ROWS: LazyLock<Vec<[&str; 4]>> = LazyLock::new(|| {
+    let lines = include_str!("verbs.txt").lines().filter(|line| !line.starts_with('#'));
+    lines.filter_map(|line| line.split('|').map(str::trim).collect::<Vec<_>>().try_into().ok()).collect()
+});
 const ALIASES: [(&str, &str); 5] = [
     ("create ns", "create namespace"),
     ("create sa", "create serviceaccount"),
@@ -25,10 +30,7 @@ pub struct Command {
 }
 
 fn rows() -> impl Iterator<Item = [&'static str; 4]> {
-    VERBS
-        .lines()
-        .filter(|line| !line.starts_with('#'))
-        .filter_map(|line| line.split('|').map(str::trim).collect::<Vec<_>>().try_into().ok())
+    ROWS.iter().copied()
 }
 
 fn row(name: &str) -> Option<[&'static str; 4]> {
@@ -95,7 +97,9 @@ impl Command {
                 row(&longer).filter(|_| command.operands.is_empty() && !word.starts_with('@'))
             {
                 (command.name, path, known) = (name, name.into(), [flags_of("@all"), flags_of(name)].concat());
-            } else if command.operands.is_empty() && rows().any(|[name, ..]| name.starts_with(&format!("{longer} "))) {
+            } else if command.operands.is_empty()
+                && rows().any(|[name, ..]| name.strip_prefix(&longer).is_some_and(|rest| rest.starts_with(' ')))
+            {
                 (command.name, path) = ("", longer);
             } else if command.name.is_empty() || command.name == "create" {
                 return Err(unsupported(&longer));

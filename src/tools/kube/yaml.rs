@@ -28,7 +28,7 @@ fn block(text: &mut String, value: &Value, indent: usize, mut started: bool) {
     match value {
         Value::Object(fields) if is_block(value) => {
             let mut fields: Vec<_> = fields.iter().collect();
-            fields.sort_by_cached_key(|(key, _)| sort_key(key));
+            fields.sort_by(|(a, _), (b, _)| sort_key(a).cmp(sort_key(b)));
             for (key, inner) in fields {
                 start(text);
                 string(text, key, None);
@@ -50,16 +50,15 @@ fn block(text: &mut String, value: &Value, indent: usize, mut started: bool) {
 }
 
 /// Numbers within a key go by value, and before letters; other signs go before both.
-fn sort_key(key: &str) -> Vec<(u8, u64, char)> {
-    let mut parts: Vec<(u8, u64, char)> = Vec::with_capacity(key.len());
-    for c in key.chars() {
-        match (c.to_digit(10), parts.last_mut()) {
-            (Some(digit), Some((1, value, _))) => *value = value.saturating_mul(10).saturating_add(digit.into()),
-            (Some(digit), _) => parts.push((1, digit.into(), '0')),
-            (None, _) => parts.push((if c.is_alphabetic() { 2 } else { 0 }, 0, c)),
+fn sort_key(key: &str) -> impl Iterator<Item = (u8, u64)> {
+    let mut chars = key.chars().peekable();
+    std::iter::from_fn(move || {
+        if let Some(c) = chars.next_if(|c| !c.is_ascii_digit()) {
+            return Some((if c.is_alphabetic() { 2 } else { 0 }, c.into()));
         }
-    }
-    parts
+        let digits = std::iter::from_fn(|| chars.next_if(char::is_ascii_digit)?.to_digit(10).map(u64::from));
+        digits.reduce(|value, digit| value.saturating_mul(10).saturating_add(digit)).map(|value| (1, value))
+    })
 }
 
 /// Whether it would be read back as something other than a string.
