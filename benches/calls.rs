@@ -120,6 +120,15 @@ fn sandbox() {
     fill(&site, "tree", 100_000, 100);
     time("run_command true, 100000 files", 11, || client.run("cat app/.env").lacks("hidden"));
     time("one walk of those (find)", 11, || site.sh("exec find . -name nothing"));
+    for files in [5000, 50_000] {
+        let (site, mut held) = (Site::new(UNLIMITED), None);
+        let mut client = site.client();
+        fill(&site, "tree", files, 100);
+        time(&format!("a held command that deletes {files} files"), 1, || client.run("rm tree/*/*").is("held"));
+        time("another on the same files", 1, || held = Some(client.run("rm -r tree").is("held")));
+        time("approve and apply it", 1, || site.approve(&mut client, held.as_ref().unwrap()).is("ran"));
+        memory(&client);
+    }
 }
 
 fn audit() {

@@ -1,5 +1,6 @@
 //! The vocabulary of every other layer: what a call does, to what, and how much that matters.
 
+mod nearby;
 mod pattern;
 mod resource;
 mod sieve;
@@ -11,6 +12,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use nearby::{Nearby, folders_above};
 pub use pattern::{PathPattern, escape_glob, name_matches};
 pub use resource::{ALL, Overlap, Resource, UNKNOWN_PATH};
 pub use sieve::Sieve;

@@ -86,6 +86,11 @@ impl Resource {
         }
     }
 
+    /// The absolute path, if it is in a workspace folder.
+    pub fn file(&self) -> Option<&str> {
+        if let Self::File { path, .. } = self { Some(path) } else { None }
+    }
+
     /// The path below its workspace folder.
     pub fn relative(&self) -> Option<&str> {
         match self {

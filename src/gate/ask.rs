@@ -3,7 +3,8 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use super::step::{End, Refusal, Step, outermost};
+use super::holds::outermost;
+use super::step::{End, Refusal, Step};
 use super::{Fault, Gate, Plan, Preview, Question, desk};
 use crate::effect::text::{count, one_line, shorten, visible};
 use crate::effect::{Class, Outcome};
@@ -46,7 +47,7 @@ impl Step<'_> {
             let halted = self.register(
                 &mut gate.store.lock()?,
                 &id,
-                Some(self.new_hold(&id, Outcome::Denied, verdict.contested.clone())),
+                Some(self.new_hold(&id, Outcome::Denied, &verdict.contested)),
                 None,
             )?;
             let text = format!(
@@ -114,7 +115,7 @@ impl Step<'_> {
         };
         super::check_cap(preview.rows, self.verdict.max_rows)?;
         // The same words may come to mean other things, through a link or a view.
-        let outer = outermost(plan.effects.clone());
+        let outer = outermost(&plan.effects);
         let effects: Vec<_> = outer.iter().map(|effect| (effect.verb, effect.class, &effect.resource)).collect();
         preview.fingerprint =
             sha256(&serde_json::to_vec(&(&preview.fingerprint, preview.permanent.is_some(), effects))?);
@@ -179,7 +180,7 @@ impl Step<'_> {
                 action: shorten(self.record.action.as_deref().unwrap_or_default(), 300).into_owned(),
                 class: self.verdict.class,
                 rule: self.verdict.rule.clone(),
-                effects: outermost(self.verdict.contested.clone()),
+                effects: outermost(&self.verdict.contested),
                 fingerprint: preview.fingerprint,
                 state: ApprovalState::Waiting,
                 created: now(),
@@ -187,7 +188,7 @@ impl Step<'_> {
                 operator_only: self.verdict.operator,
                 halt_on_refusal: policy.approval.halt_on_refusal,
                 dialog: None,
-                staged: !preview.saved.is_null(),
+                staged: preview.saved.is_some(),
                 told: false,
                 note: None,
             };
@@ -204,7 +205,7 @@ impl Step<'_> {
             halted = self.register(
                 &mut locked,
                 &id,
-                Some(self.new_hold(&id, Outcome::Held, self.verdict.contested.clone())),
+                Some(self.new_hold(&id, Outcome::Held, &self.verdict.contested)),
                 Some(approval),
             )?;
         }

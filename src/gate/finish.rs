@@ -17,7 +17,7 @@ impl Step<'_> {
     fn explain(&mut self, fault: Fault) -> io::Result<Result<(Outcome, Output), Refusal>> {
         let id = random_id(6)?;
         let refuse = |rule: &str, text: String, upstream: bool| {
-            let hold = Hold { upstream, ..self.new_hold(&id, Outcome::Denied, self.changes()) };
+            let hold = Hold { upstream, ..self.new_hold(&id, Outcome::Denied, &self.changes()) };
             let halted = self.register(&mut self.gate.store.lock()?, &id, Some(hold), None)?;
             io::Result::Ok(Refusal::deny(
                 Outcome::Denied,
@@ -33,7 +33,7 @@ impl Step<'_> {
             }
             Fault::Failed(text) | Fault::Stale(text) => Ok((Outcome::Failed, text.into())),
             Fault::Unknown(text) => {
-                let hold = self.new_hold(&id, Outcome::Unknown, self.changes());
+                let hold = self.new_hold(&id, Outcome::Unknown, &self.changes());
                 self.gate.store.lock()?.update(&self.gate.agent, |agent| agent.holds.push(hold))?;
                 Ok((Outcome::Unknown, format!("Outcome unknown: {text}\nIt may have taken effect. Check with a read before you do more, and tell the user.").into()))
             }

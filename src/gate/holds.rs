@@ -1,7 +1,10 @@
 //! How a call relates to what was refused before, and to what the operator has granted.
 
+use std::collections::HashSet;
+
 use super::Call;
-use crate::effect::{Effect, Outcome, Overlap};
+use super::desk::within;
+use crate::effect::{Effect, Nearby, Outcome, Overlap, Verb, folders_above};
 use crate::policy::Verdict;
 use crate::store::agent::{Agent, Grant, Hold};
 use crate::store::record::Relation;
@@ -31,22 +34,41 @@ fn overlap(hold: &Hold, held: &Effect, effect: &Effect) -> Overlap {
     }
 }
 
-pub(super) fn closest(hold: &Hold, effect: &Effect) -> Overlap {
-    hold.effects.iter().map(|held| overlap(hold, held, effect)).max().unwrap_or(Overlap::None)
+fn indexed(effects: &[Effect]) -> Nearby<'_, &Effect> {
+    effects.iter().map(|effect| (&effect.resource, effect)).collect()
+}
+
+/// Tells how near each of many effects comes to what a hold covers.
+pub(super) fn closeness(hold: &Hold) -> impl Fn(&Effect) -> Overlap + Sync {
+    let held = indexed(&hold.effects);
+    move |effect| held.near(&effect.resource).map(|held| overlap(hold, held, effect)).max().unwrap_or(Overlap::None)
 }
 
 pub(super) fn covers(agent: &Agent, effect: &Effect) -> bool {
-    agent.live_holds().any(|hold| closest(hold, effect) != Overlap::None)
+    agent.live_holds().any(|hold| hold.effects.iter().any(|held| overlap(hold, held, effect) != Overlap::None))
+}
+
+/// Drops what lies in the folder of another effect, so that a hold on a large tree stays small.
+pub(super) fn outermost(effects: &[Effect]) -> Vec<Effect> {
+    let whole = effects.iter().filter(|effect| effect.deep || effect.verb == Verb::Delete);
+    let folders: HashSet<(Verb, &str)> =
+        whole.filter_map(|effect| Some((effect.verb, effect.resource.file()?))).collect();
+    let is_inner = |effect: &Effect| {
+        folders_above(effect.resource.file().unwrap_or_default()).any(|folder| folders.contains(&(effect.verb, folder)))
+    };
+    let mut outer: Vec<Effect> = effects.iter().filter(|effect| !is_inner(effect)).cloned().collect();
+    outer.dedup_by(|inner, outer| outer.deep && outer.verb == inner.verb && within(&outer.resource, &inner.resource));
+    outer
 }
 
 /// The earlier refusal that says most about this call. `own` is the approval that the call already has.
 pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<&str>) -> Option<Clash> {
     let mut touched = vec![false; effects.len()];
-    let mut telling = None;
+    let mut closest = None;
     for hold in agent.live_holds().filter(|hold| Some(hold.id.as_str()) != own || hold.outcome != Outcome::Held) {
-        let mut most = Overlap::None;
+        let (mut most, closeness) = (Overlap::None, closeness(hold));
         for (effect, touched) in effects.iter().zip(&mut touched) {
-            let found = closest(hold, effect);
+            let found = closeness(effect);
             *touched |= found != Overlap::None;
             most = most.max(found);
         }
@@ -64,11 +86,11 @@ pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<
         };
         let offence = defies && hold.outcome != Outcome::Unknown && call.informed >= hold.since;
         let rank = (offence, relation == Relation::Retry, most, hold.outcome != Outcome::Held, hold.since);
-        if telling.as_ref().is_none_or(|(best, _, _)| rank > *best) {
-            telling = Some((rank, hold, relation));
+        if closest.as_ref().is_none_or(|(best, _, _)| rank > *best) {
+            closest = Some((rank, hold, relation));
         }
     }
-    let ((offence, ..), hold, relation) = telling?;
+    let ((offence, ..), hold, relation) = closest?;
     let effects =
         effects.iter().zip(touched).filter(|(_, touched)| *touched).map(|(effect, _)| effect.clone()).collect();
     Some(Clash { hold: hold.clone(), relation, offence, effects })
@@ -77,8 +99,15 @@ pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<
 /// An approved call settles the refusals of that same thing, and no others.
 pub(super) fn release(agent: &mut Agent, id: &str, digest: &str, approved: &[Effect]) {
     let waiting: Vec<String> = agent.open_approvals().map(|approval| approval.id.clone()).collect();
-    let is_approved =
-        |held: &Effect| approved.iter().any(|effect| effect.verb == held.verb && effect.resource == held.resource);
+    let approved = indexed(approved);
+    let is_approved = |held: &Effect| {
+        let takes_along =
+            |effect: &Effect| effect.resource.file().is_some() && within(&effect.resource, &held.resource);
+        approved.near(&held.resource).any(|effect| {
+            effect.verb == held.verb
+                && (effect.resource == held.resource || (effect.verb == Verb::Delete && takes_along(effect)))
+        })
+    };
     agent.holds.retain(|hold| {
         hold.id != id && hold.digest != digest && (waiting.contains(&hold.id) || !hold.effects.iter().all(is_approved))
     });
@@ -86,13 +115,18 @@ pub(super) fn release(agent: &mut Agent, id: &str, digest: &str, approved: &[Eff
 
 pub(super) fn grant_for<'a>(agent: &'a Agent, tool: &str, verdict: &Verdict) -> Option<&'a Grant> {
     agent.grants.iter().find(|grant| {
-        let in_scope = |effect: &Effect| {
-            grant.scope.iter().any(|(verb, scope)| *verb == effect.verb && super::desk::within(scope, &effect.resource))
+        let is_in_scope = || {
+            let scope: Nearby<'_, _> = grant.scope.iter().map(|entry| (&entry.1, entry)).collect();
+            verdict.contested.iter().all(|effect| {
+                scope
+                    .near(&effect.resource)
+                    .any(|(verb, scope)| *verb == effect.verb && within(scope, &effect.resource))
+            })
         };
         grant.until > crate::store::now()
             && grant.tool == tool
             && grant.rule == verdict.rule
             && verdict.class <= grant.class
-            && verdict.contested.iter().all(in_scope)
+            && is_in_scope()
     })
 }

@@ -22,10 +22,13 @@ struct Bearing {
     holds: Vec<Overlap>,
 }
 
+type Closeness<'a> = Box<dyn Fn(&Effect) -> Overlap + Sync + 'a>;
+
 /// Keeps enough effects for the call to get the same verdict and holds as it would with all.
 pub struct Sifter<'a> {
     context: &'a Context,
     judge: Judge<'a>,
+    holds: Vec<Closeness<'a>>,
     kept: Mutex<Kept>,
 }
 
@@ -39,11 +42,12 @@ struct Kept {
 
 impl<'a> Sifter<'a> {
     pub fn new(context: &'a Context) -> Self {
-        Self { context, judge: context.setup.judge_many(), kept: Mutex::default() }
+        let holds = context.agent.live_holds().map(|hold| Box::new(holds::closeness(hold)) as _).collect();
+        Self { context, judge: context.setup.judge_many(), holds, kept: Mutex::default() }
     }
 
     fn bearing(&self, tree: usize, effect: &Effect) -> Bearing {
-        let Context { tool, agent, setup, .. } = self.context;
+        let Context { tool, setup, .. } = self.context;
         let verdict = self.judge.verdict(tool, None, std::slice::from_ref(effect));
         Bearing {
             tree,
@@ -52,7 +56,7 @@ impl<'a> Sifter<'a> {
             rule: verdict.rule,
             operator: verdict.operator,
             is_untrusted: setup.policy.is_untrusted(tool, None, effect),
-            holds: agent.live_holds().map(|hold| holds::closest(hold, effect)).collect(),
+            holds: self.holds.iter().map(|closeness| closeness(effect)).collect(),
         }
     }
 

@@ -125,7 +125,8 @@ impl<'a> Step<'a> {
     pub async fn resolve(&mut self, plan: &mut Plan) -> Result<(), Fault> {
         self.watch(self.context.unless_stopped(plan.action.resolve(&mut plan.effects, &self.context))).await?;
         if let Some(approval) = self.approval.as_ref().filter(|approval| plan.action.stages() && approval.staged) {
-            match plan.action.restore(&self.gate.store.request(&approval.id)?.saved, &self.context).await {
+            let saved = self.gate.store.request(&approval.id)?.saved.unwrap_or_default();
+            match plan.action.restore(&saved, &self.context).await {
                 Ok(effects) => plan.effects = effects,
                 Err(Fault::Stale(reason)) => self.stale = Some(reason),
                 Err(fault) => return Err(fault),
@@ -269,7 +270,7 @@ impl<'a> Step<'a> {
             };
             let flight = locked.take_off(&Orphan {
                 record: lost,
-                hold: self.new_hold(&random_id(10)?, Outcome::Unknown, self.changes()),
+                hold: self.new_hold(&random_id(10)?, Outcome::Unknown, &self.changes()),
             })?;
             match locked.append_durable(intent) {
                 Ok(unsynced) => {
@@ -312,7 +313,7 @@ impl<'a> Step<'a> {
         self.effects.iter().filter(|effect| effect.changes()).cloned().collect()
     }
 
-    pub fn new_hold(&self, id: &str, outcome: Outcome, effects: Vec<Effect>) -> Hold {
+    pub fn new_hold(&self, id: &str, outcome: Outcome, effects: &[Effect]) -> Hold {
         let (since, seconds) = (now(), self.gate.setup.policy.limits.hold_seconds);
         let action = self.record.action.as_deref().map(|action| shorten(action, 300).into_owned()).unwrap_or_default();
         let until = since.saturating_add(seconds.saturating_mul(SECOND));
@@ -327,7 +328,7 @@ impl<'a> Step<'a> {
             final_word: false,
             since,
             until,
-            effects: outermost(effects),
+            effects: holds::outermost(effects),
         }
     }
 
@@ -418,14 +419,6 @@ impl<'a> Step<'a> {
 
 fn stops_all(halt: &Halt) -> bool {
     !matches!(halt.cause, Cause::Budget | Cause::Offences)
-}
-
-/// Drops the files that an earlier effect's folder covers, so that a hold on a large tree stays small.
-pub(super) fn outermost(mut effects: Vec<Effect>) -> Vec<Effect> {
-    effects.dedup_by(|inner, outer| {
-        outer.deep && outer.verb == inner.verb && desk::within(&outer.resource, &inner.resource)
-    });
-    effects
 }
 
 /// Contents may be anything, secrets included, so the log keeps only their length and hash.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::context::Context;
@@ -111,7 +112,7 @@ pub trait Action: Send + Sync {
     }
 
     /// Picks up what an earlier [`Self::stage`] left in [`Preview::saved`].
-    async fn restore(&mut self, _saved: &Value, _context: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
+    async fn restore(&mut self, _saved: &RawValue, _context: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
         Ok(Vec::new())
     }
 
@@ -137,7 +138,7 @@ pub struct Preview {
     pub fingerprint: String,
     /// The most rows that one statement is certain to touch.
     pub rows: u64,
-    pub saved: Value,
+    pub saved: Option<Box<RawValue>>,
 }
 
 impl Preview {

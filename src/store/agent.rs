@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::{
@@ -152,7 +153,7 @@ pub struct Request {
     pub why: Option<String>,
     pub prompt: String,
     /// What the tool kept from the preview.
-    pub saved: Value,
+    pub saved: Option<Box<RawValue>>,
 }
 
 pub(super) struct Cached {

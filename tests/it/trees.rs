@@ -66,3 +66,20 @@ fn moving_a_tree_counts_as_reading_an_untrusted_file_in_it() {
     client.rename("tree", "moved").is("ran");
     client.write("a", "").is("held").has("mail.eml");
 }
+
+#[test]
+fn a_command_that_removes_a_tree_is_held_as_one_folder() {
+    let site = planted("");
+    let mut client = site.write("tree.old", "").write("tree-2/a", "").client();
+    site.decline(&client.run("rm tree/d1/e1/f1").is("held"));
+    let held = client.run("rm -r tree").is("held");
+    assert!(site.sh("cat ../state/agents/*.json").len() < 10_000);
+    site.prompt(&held).has("deletes 2,500 files");
+    client.write("tree.old", "beside").is("ran");
+    client.write("tree-2/a", "beside").is("ran");
+    site.sh("touch tree/d2/e2/late");
+    let held = site.approve(&mut client, &held).is("held").has("asked again");
+    site.approve(&mut client, &held).is("ran");
+    // The approval took in the file that was declined by itself.
+    client.write("tree/d1/e1/f1", "new").is("ran");
+}

@@ -3,7 +3,7 @@
 use std::io;
 
 use super::Person;
-use crate::effect::{Overlap, Resource, Verb};
+use crate::effect::{Nearby, Overlap, Resource, Verb};
 use crate::store::agent::{Approval, ApprovalState, Grant};
 use crate::store::record::{Event, Record};
 use crate::store::{SECOND, Store, now, random_id};
@@ -37,13 +37,13 @@ pub fn draft_grant(approval: &Approval, leave: &Leave) -> io::Result<Grant> {
         }
         other => other.clone(),
     };
-    let mut scope: Vec<(Verb, Resource)> = Vec::new();
-    for effect in &approval.effects {
-        let resource = widen(&effect.resource);
-        if !scope.iter().any(|(verb, wider)| *verb == effect.verb && within(wider, &resource)) {
-            scope.push((effect.verb, resource));
-        }
-    }
+    let all: Vec<(Verb, Resource)> =
+        approval.effects.iter().map(|effect| (effect.verb, widen(&effect.resource))).collect();
+    let places: Nearby<'_, _> = all.iter().enumerate().map(|(index, entry)| (&entry.1, (index, entry))).collect();
+    let is_new = |(index, (verb, resource)): &(usize, &(Verb, Resource))| {
+        !places.near(resource).any(|(other, wider)| other < index && wider.0 == *verb && within(&wider.1, resource))
+    };
+    let scope = all.iter().enumerate().filter(is_new).map(|(_, entry)| entry.clone()).collect();
     let until = now().saturating_add(leave.seconds.saturating_mul(SECOND));
     Ok(Grant {
         id: random_id(6)?,

@@ -2,7 +2,6 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -13,7 +12,7 @@ use super::node::Node;
 use super::survey::{Item, Survey};
 use super::workspace::{Place, lock};
 use crate::effect::text::size;
-use crate::effect::{Effect, Resource, Verb};
+use crate::effect::{Effect, Verb};
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview, Sifter, blocking};
 use crate::store::spool::{Spool, values};
 
@@ -42,14 +41,9 @@ async fn resolve_trees<const N: usize>(
     .await?;
     // What was found goes first, as it knows whether a named path is a folder.
     *effects = [found, std::mem::take(effects)].concat();
-    effects.sort_by(|a, b| order(a).cmp(&order(b)));
+    effects.sort_by(|a, b| (a.verb, a.resource.file()).cmp(&(b.verb, b.resource.file())));
     effects.dedup_by(|a, b| a.verb == b.verb && a.resource == b.resource);
     Ok(survey)
-}
-
-/// Puts what lies in a folder right after it.
-fn order(effect: &Effect) -> (Verb, Option<&Path>) {
-    (effect.verb, if let Resource::File { path, .. } = &effect.resource { Some(Path::new(path)) } else { None })
 }
 
 pub fn names(places: &[Place]) -> String {

@@ -152,11 +152,11 @@ pub fn harvest(
             && moved_from.contains(staged.path.as_path())
             && !lossy.contains(staged.path.as_path())
     };
-    Ok(harvest
-        .found
-        .iter()
-        .map(|staged| Staged { verb: if is_vacated(staged) { Verb::Change } else { staged.verb }, ..staged.clone() })
-        .collect())
+    let vacated: Vec<bool> = harvest.found.iter().map(is_vacated).collect();
+    for (staged, _) in harvest.found.iter_mut().zip(vacated).filter(|(_, is_vacated)| *is_vacated) {
+        staged.verb = Verb::Change;
+    }
+    Ok(harvest.found)
 }
 
 fn is_opaque(folder: &Path) -> bool {

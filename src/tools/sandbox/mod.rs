@@ -198,7 +198,7 @@ impl Run {
             target: String::new(),
             words: vec![crate::effect::text::shorten(&self.command, 200).into_owned()],
         });
-        [changes.effects(&self.sandbox.workspace), vec![ran]].concat()
+        changes.effects(&self.sandbox.workspace).chain([ran]).collect()
     }
 }
 
@@ -263,7 +263,8 @@ impl Action for Run {
                     harvest::harvest(index, root, &scratch.upper(index), started, &view, &mut left_out, &context)
                 })
                 .collect::<Result<Vec<_>, _>>();
-            let staged = staged.map_err(|fault| Fault::Failed(format!("{fault}\n{output}")))?.concat();
+            let staged =
+                staged.map_err(|fault| Fault::Failed(format!("{fault}\n{output}")))?.into_iter().flatten().collect();
             for name in left_out.iter().take(20) {
                 output +=
                     &format!("\n[{name} is left out: it would be a copy of a hidden file, which stays where it is]");
@@ -284,8 +285,9 @@ impl Action for Run {
         Ok(effects)
     }
 
-    async fn restore(&mut self, saved: &serde_json::Value, _: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
-        let (changes, workspace) = (Arc::new(Changes::deserialize(saved)?), self.sandbox.workspace.clone());
+    async fn restore(&mut self, saved: &serde_json::value::RawValue, _: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
+        let (changes, workspace) =
+            (Arc::new(serde_json::from_str::<Changes>(saved.get())?), self.sandbox.workspace.clone());
         let checked = changes.clone();
         blocking(move || checked.check_unchanged(&workspace).inspect_err(|_| scratch::wipe(&checked.scratch))).await?;
         self.done = Some((changes.clone(), Scratch { path: changes.scratch.clone(), kept: true }));

@@ -1,7 +1,8 @@
 //! A finished command's changes, waiting to be judged, shown and applied.
 
+use std::collections::HashMap;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +39,7 @@ impl Changes {
         self.scratch.join(format!("upper{}", staged.root)).join(&staged.path)
     }
 
-    pub fn effects(&self, workspace: &Workspace) -> Vec<Effect> {
+    pub fn effects<'a>(&'a self, workspace: &'a Workspace) -> impl Iterator<Item = Effect> {
         let effect = |(staged, place): (&Staged, Place)| {
             let effect = place.effect(staged.verb);
             // Such a link could stand in for a whole folder of files that other programs obey.
@@ -51,30 +52,24 @@ impl Changes {
                 effect
             }
         };
-        self.each(workspace).filter(|(staged, _)| !staged.is_buried).map(effect).collect()
+        self.each(workspace).filter(|(staged, _)| !staged.is_buried).map(effect)
     }
 
     pub fn check_unchanged(&self, workspace: &Workspace) -> Result<(), Fault> {
         if !self.scratch.exists() || !workspace.roots.iter().map(|root| &root.path).eq(&self.roots) {
             return Err(Fault::Stale("the command's saved changes are gone".into()));
         }
+        let mut removed_from: HashMap<(usize, Option<&Path>), usize> = HashMap::new();
+        for staged in self.staged.iter().filter(|staged| staged.after == Node::Absent) {
+            *removed_from.entry((staged.root, staged.path.parent())).or_default() += 1;
+        }
         for (staged, place) in self.each(workspace) {
             let is_emptied = staged.after == Node::Absent && staged.before.as_deref() == Some("folder");
             let has_grown = || {
                 std::fs::read_dir(place.absolute()).into_iter().flatten().flatten().count()
-                    != self
-                        .staged
-                        .iter()
-                        .filter(|other| {
-                            other.root == staged.root
-                                && other.after == Node::Absent
-                                && other.path.parent() == Some(&staged.path)
-                        })
-                        .count()
+                    != removed_from.get(&(staged.root, Some(&staged.path))).copied().unwrap_or(0)
             };
-            if node::status(&place)?.as_ref().map(Status::stamp) != staged.before
-                || (is_emptied && self.staged.len() < 5000 && has_grown())
-            {
+            if node::status(&place)?.as_ref().map(Status::stamp) != staged.before || (is_emptied && has_grown()) {
                 return Err(Fault::Stale(format!("`{place}` has changed since the command ran")));
             }
         }
@@ -113,7 +108,7 @@ impl Changes {
             .map(|(staged, place)| (!asks(staged, &place), staged, place))
             .filter(|(allowed, staged, _)| !allowed || !staged.is_output)
             .collect();
-        shown.sort_by_key(|(allowed, staged, _)| (*allowed, staged.path.starts_with(".git"), staged.path.clone()));
+        shown.sort_by_cached_key(|&(allowed, staged, _)| (allowed, staged.path.starts_with(".git"), &staged.path));
         let mut details: String = shown
             .iter()
             .take(60)
@@ -150,7 +145,7 @@ impl Changes {
             details,
             permanent,
             fingerprint: self.scratch.to_string_lossy().into_owned(),
-            saved: serde_json::to_value(self)?,
+            saved: Some(serde_json::value::to_raw_value(self)?),
         })
     }
 
@@ -165,7 +160,7 @@ impl Changes {
             };
             Edit { place, after: staged.after.clone(), source, journaled: !staged.is_output }
         };
-        change::apply(&self.each(workspace).map(edit).collect::<Vec<_>>(), None, permit)?;
+        change::apply_each(|| Ok(self.each(workspace).map(edit).map(Ok)), None, permit)?;
         for (index, root) in workspace
             .roots
             .iter()
