@@ -25,6 +25,7 @@ mod sandbox;
 mod sql_changes;
 mod sql_connections;
 mod sql_reads;
+mod sql_undo;
 mod ssh;
 mod stress;
 mod support;

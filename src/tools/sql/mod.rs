@@ -4,6 +4,7 @@ mod catalog;
 mod conninfo;
 mod describe;
 mod grid;
+mod pairs;
 mod pool;
 mod preview;
 mod query;

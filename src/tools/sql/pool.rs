@@ -106,6 +106,11 @@ impl Pool {
         format!("BEGIN {mode}; {}", self.limits("LOCAL"))
     }
 
+    /// For a change to rows and what goes with it. Compiling the queries that follow rows takes longer than running them.
+    pub fn begin_on_one_snapshot(&self, mode: &str) -> String {
+        format!("{}; SET LOCAL jit = off", self.begin(&format!("ISOLATION LEVEL REPEATABLE READ {mode}")))
+    }
+
     pub fn limits(&self, scope: &str) -> String {
         format!(
             "SET {scope} statement_timeout = {}000; SET {scope} lock_timeout = {}000; SET {scope} standard_conforming_strings = on",

@@ -29,7 +29,7 @@ impl Query {
         let lease = self.pool.lease(context).await?;
         let (mut all, mut after_change) = (Vec::new(), false);
         for part in &self.parts {
-            lease.rows(&self.pool.begin("ISOLATION LEVEL REPEATABLE READ READ ONLY")).await?;
+            lease.rows(&self.pool.begin_on_one_snapshot("READ ONLY")).await?;
             let shown = match self.show_part(&lease, part, context).await {
                 // Nobody need be asked about a statement that cannot run.
                 Err(Fault::Failed(cause))

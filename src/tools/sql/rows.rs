@@ -240,6 +240,9 @@ impl RowChange {
                 {
                     "would get new identities or partitions".into()
                 }
+                _ if table.has_closed_partitions && table.may_change_key(fate) => {
+                    "would get new keys in partitions that this account cannot read".into()
+                }
                 _ => continue,
             };
             return Ok(Some(format!("{} {cause}", table.shape.short_name())));

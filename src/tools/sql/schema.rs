@@ -28,6 +28,8 @@ pub struct Table {
     pub shape: Shape,
     pub is_partitioned: bool,
     pub partition_key: String,
+    /// The account can read some of them only through this table.
+    pub has_closed_partitions: bool,
     /// Why its rows cannot simply be copied and put back.
     pub oddity: Option<String>,
     pub estimate: u64,
@@ -78,6 +80,11 @@ impl Fate {
 }
 
 impl Table {
+    pub fn may_change_key(&self, fate: &Fate) -> bool {
+        let Shape { key, generated, .. } = &self.shape;
+        matches!(fate, Fate::Changed(columns) if columns.iter().chain(generated).any(|column| key.contains(column)))
+    }
+
     /// The triggers that this fate fires, and with `or_undo` also those that reversing it would.
     pub fn triggers_for(&self, fate: &Fate, or_undo: bool) -> impl Iterator<Item = &str> {
         let (insert, delete, update) = (4, 8, 16);
@@ -156,7 +163,7 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
            CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'is not a plain table' WHEN EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid) THEN 'has rules'
              WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid) THEN 'has tables that inherit from it' WHEN row_security_active(c.oid) THEN 'has row security'
              WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'cannot be read by this account' END,
-           (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid))
+           (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid)), EXISTS (SELECT FROM pg_partition_tree(c.oid) WHERE NOT has_table_privilege(relid, 'SELECT'))
          FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {oid};
          SELECT DISTINCT 'trigger', tgname, tgtype FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND (tgrelid = {oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree({oid}))) ORDER BY 2;
          SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid = {oid}
@@ -185,6 +192,7 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
                 };
                 (table.is_partitioned, table.estimate, table.oddity, table.partition_key) =
                     (row.is(7), row.number(8), row.optional(9).map(Into::into), row.text(10).into());
+                table.has_closed_partitions = row.is(11);
             }
         }
     }

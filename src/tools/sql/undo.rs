@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
+use tokio_postgres::error::SqlState;
 
 use super::catalog::text_array;
-use super::pool::{Lease, Pool};
+use super::pool::{Lease, Pool, explain};
 use super::rows::columns_of;
 use super::schema::Shape;
 use crate::classify::sql::lex::{quote_name, quote_text};
@@ -48,6 +49,13 @@ struct Stash {
 pub async fn rows_written(lease: &Lease) -> Result<u64, Fault> {
     let sql = "SELECT sum(pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid) + pg_stat_get_xact_tuples_deleted(oid)) FROM pg_catalog.pg_class WHERE relkind = 'r' AND oid >= 16384";
     Ok(lease.rows(sql).await?.first().map_or(0, |row| row.number(0)))
+}
+
+/// The order in which changed rows are put back.
+#[derive(Default)]
+struct Order {
+    columns: Vec<String>,
+    direction: &'static str,
 }
 
 fn sides(pair: &Pair) -> (bool, bool) {
@@ -96,7 +104,7 @@ impl Sent<'_> {
     }
 
     /// Statements that each must touch exactly so many rows.
-    fn reversal(&self) -> Vec<(String, usize)> {
+    fn reversal(&self, order: &Order) -> Vec<(String, usize)> {
         let (shape, table) = (&self.shape, self.shape.name().sql());
         let stored: Vec<String> =
             shape.columns.iter().filter(|column| !shape.generated.contains(column)).cloned().collect();
@@ -108,6 +116,16 @@ impl Sent<'_> {
         let names: Vec<String> = stored.iter().map(|column| quote_name(column)).collect();
         let ((inserted, new), (changed, kept), (deleted, gone)) =
             (self.pairs(&self.inserted), self.pairs(&self.changed), self.pairs(&self.deleted));
+        let changed = if !order.columns.is_empty() && order.columns.iter().all(|column| shape.columns.contains(column))
+        {
+            format!(
+                "(SELECT * FROM {changed} ORDER BY ROW({}) {}) x",
+                columns_of("(x.before)", &order.columns),
+                order.direction
+            )
+        } else {
+            changed
+        };
         let statements = [
             (format!("DELETE FROM {table} t USING {inserted} WHERE {}", self.is("after")), new),
             (
@@ -150,13 +168,11 @@ impl Images {
 
     pub async fn undo(&self, pool: &Arc<Pool>, blobs: &Blobs, context: &Context) -> Result<(), Fault> {
         let lease = pool.lease(context).await?;
-        lease
-            .rows(&format!("{}; SET LOCAL statement_timeout = '10min'", pool.begin("ISOLATION LEVEL REPEATABLE READ")))
-            .await?;
+        lease.rows(&format!("{}; SET LOCAL statement_timeout = '10min'", pool.begin_on_one_snapshot(""))).await?;
         for tables in self.0.iter().rev() {
             reverse(&lease, tables, blobs).await.map_err(|fault| match fault {
                 Fault::Failed(cause) if cause.starts_with("ERROR 23") => {
-                    Fault::Stale(format!("other rows have changed since: {cause}"))
+                    Fault::Stale(format!("other rows have changed since: {}", cause.trim_end_matches('.')))
                 }
                 other => other,
             })?;
@@ -165,6 +181,48 @@ impl Images {
         lease.rows("COMMIT").await?;
         lease.release();
         Ok(())
+    }
+}
+
+/// Where unique values were shifted, as by `SET position = position - 1`, each row must wait for its neighbour. So after a
+/// clash in an index, both of its orders are tried.
+async fn put_back(lease: &Lease, tables: &[Sent<'_>]) -> Result<(), Fault> {
+    let (mut order, mut directions) = (Order::default(), ["DESC", "ASC"].into_iter());
+    lease.rows("SAVEPOINT halfhalt").await?;
+    loop {
+        // As one statement, so that foreign keys are checked only when all is back.
+        let statements: Vec<_> = tables.iter().flat_map(|table| table.reversal(&order)).collect();
+        let step = |(index, (sql, rows)): (usize, &(String, usize))| {
+            (format!("s{index} AS ({sql} RETURNING 1)"), format!("(SELECT count(*) FROM s{index}) = {rows}"))
+        };
+        let (steps, checks): (Vec<_>, Vec<_>) = statements.iter().enumerate().map(step).unzip();
+        let (sql, before) =
+            (format!("WITH {} SELECT {}", steps.join(", "), checks.join(" AND ")), rows_written(lease).await?);
+        let error = match lease.client().query_typed_one(&sql, &[]).await.and_then(|row| row.try_get(0)) {
+            Ok(false) => return Err(Fault::Stale("some of the rows have changed since".into())),
+            Ok(true)
+                if rows_written(lease).await?.saturating_sub(before)
+                    > statements.iter().map(|(_, rows)| *rows as u64).sum() =>
+            {
+                return Err(Fault::Stale(
+                    "other rows have come to depend on these since, and would be changed too".into(),
+                ));
+            }
+            Ok(true) => return Ok(()),
+            Err(error) => error,
+        };
+        let clash = error.as_db_error().filter(|error| *error.code() == SqlState::UNIQUE_VIOLATION);
+        let index = clash
+            .and_then(|error| Some(format!("{}.{}", quote_name(error.schema()?), quote_name(error.constraint()?))));
+        let (Some(index), Some(direction)) = (index, directions.next()) else { return Err(explain(&error, None)) };
+        // Only a nested loop over the images keeps their order.
+        let sql = format!(
+            "ROLLBACK TO halfhalt; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_material = off;
+             SELECT attname FROM pg_catalog.pg_index, unnest(indkey) WITH ORDINALITY u (number, place), pg_catalog.pg_attribute
+             WHERE indexrelid = to_regclass({}) AND attrelid = indrelid AND attnum = number ORDER BY place",
+            quote_text(&index)
+        );
+        order = Order { columns: lease.rows(&sql).await?.iter().map(|row| row.text(0).into()).collect(), direction };
     }
 }
 
@@ -184,27 +242,7 @@ async fn reverse(lease: &Lease, images: &[TableImage], blobs: &Blobs) -> Result<
         }
         tables.push(table.send(tables.len(), lease, blobs).await?);
     }
-    // As one statement, so that foreign keys are checked only when all is back.
-    let statements: Vec<_> = tables.iter().flat_map(Sent::reversal).collect();
-    let steps: Vec<String> =
-        statements.iter().enumerate().map(|(index, (sql, _))| format!("s{index} AS ({sql} RETURNING 1)")).collect();
-    let checks: Vec<String> = statements
-        .iter()
-        .enumerate()
-        .map(|(index, (_, rows))| format!("(SELECT count(*) FROM s{index}) = {rows}"))
-        .collect();
-    let before = rows_written(lease).await?;
-    if !lease
-        .rows(&format!("WITH {} SELECT {}", steps.join(", "), checks.join(" AND ")))
-        .await?
-        .first()
-        .is_some_and(|row| row.is(0))
-    {
-        return Err(Fault::Stale("some of the rows have changed since".into()));
-    }
-    if rows_written(lease).await?.saturating_sub(before) > statements.iter().map(|(_, rows)| *rows as u64).sum() {
-        return Err(Fault::Stale("other rows have come to depend on these since, and would be changed too".into()));
-    }
+    put_back(lease, &tables).await?;
     for (table, stash) in tables.iter().flat_map(|table| [(table, &table.changed), (table, &table.deleted)]) {
         let (pairs, rows) = table.pairs(stash);
         if rows > 0

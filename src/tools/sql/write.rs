@@ -1,30 +1,19 @@
 //! Running a change: one transaction that checks what was shown, copies what it replaces, and then commits.
 
-use std::collections::BTreeMap;
-
 use tokio_postgres::error::SqlState;
 
+use super::pairs::Pairs;
 use super::pool::{Lease, explain};
 use super::query::{Part, Query};
-use super::rows::{Census, Found, RowChange, columns_of, ctids};
+use super::rows::{Census, RowChange, columns_of};
 use super::undo::{BACKEND, Images, Pair, TableImage, rows_written};
 use crate::effect::text::count;
-use crate::gate::{Context, Fault, Output, Permit, check_cap};
+use crate::gate::{Fault, Output, Permit, check_cap};
 use crate::store::journal::Draft;
 use crate::store::spool::Spool;
 
 /// Leaves nothing in a session that a pooler may hand to someone else.
 const TIDY: &str = "SET CONSTRAINTS ALL IMMEDIATE; CLOSE ALL; SET SESSION AUTHORIZATION DEFAULT; RESET ALL; UNLISTEN *; SELECT pg_catalog.pg_advisory_unlock_all(); DISCARD TEMP; DEALLOCATE ALL";
-
-/// What one statement made of the rows, by table.
-#[derive(Default)]
-struct Pairs(BTreeMap<u64, Spool<Pair>>);
-
-impl Pairs {
-    fn push(&mut self, table: u64, pair: &Pair, context: &Context) {
-        self.0.entry(table).or_insert_with(|| Spool::new(&context.setup.state_dir)).push(pair);
-    }
-}
 
 #[derive(Default)]
 struct Done {
@@ -105,7 +94,7 @@ impl Query {
         let context = &permit.context;
         // One snapshot for the check and the change: the server refuses if another transaction gets in between.
         let follows_rows = self.parts.iter().any(|part| part.change.is_some());
-        lease.rows(&self.pool.begin(if follows_rows { "ISOLATION LEVEL REPEATABLE READ" } else { "" })).await?;
+        lease.rows(&if follows_rows { self.pool.begin_on_one_snapshot("") } else { self.pool.begin("") }).await?;
         let mut first = None;
         for (index, part) in self.parts.iter().enumerate() {
             if let (Some(change), Some(shown)) = (&part.change, &part.shown) {
@@ -215,7 +204,7 @@ impl Query {
         if let Some(rows) = census.rows.as_ref().filter(|_| done.images.is_some()) {
             let (own, mut changed) = (census.own(), 0);
             for part in rows.parts()? {
-                changed += self.follow(lease, part?, &mut pairs, context).await?;
+                changed += pairs.follow(change, part?, &self.schema, lease, context).await?;
             }
             if grid.affected != own || changed != own {
                 return Err(Fault::Failed("Nothing was changed: the statement picks other rows each time, so it can be neither shown nor undone. Select the keys first, then name them.".into()));
@@ -230,40 +219,6 @@ impl Query {
             images.0.push(pairs.0.into_iter().map(image).collect::<Result<_, Fault>>()?);
         }
         Ok(tagged(part, grid))
-    }
-
-    /// Pairs each row with what has become of it. Returns how many of the statement's own rows were touched.
-    async fn follow(
-        &self,
-        lease: &Lease,
-        mut rows: Vec<Found>,
-        pairs: &mut Pairs,
-        context: &Context,
-    ) -> Result<u64, Fault> {
-        let mut own = 0;
-        rows.sort_by_key(|row| (row.table, row.address));
-        for batch in rows.chunk_by(|a, b| a.table == b.table) {
-            let Some(&Found { table, .. }) = batch.first() else { continue };
-            context.check_stop()?;
-            let stores = batch.iter().map(|row| row.address.0.to_string()).collect::<Vec<_>>().join(",");
-            // `currtid2` follows a row to its newest version, even if its key has changed.
-            let sql = format!(
-                "SELECT number - 1, old = new, (SELECT ROW(t.*)::text FROM {} t WHERE t.tableoid = s.store AND t.ctid = s.new)
-                 FROM (SELECT *, currtid2(store::regclass::text, old) new FROM unnest('{{{stores}}}'::oid[], {}) WITH ORDINALITY u (store, old, number) OFFSET 0) s",
-                self.schema.table(table)?.shape.name().sql(),
-                ctids(batch.iter().map(|row| row.address))
-            );
-            let take = |row: super::pool::Row| {
-                if let Some(found) =
-                    batch.get(row.number(0) as usize).filter(|_| !row.is(1) || row.optional(2).is_none())
-                {
-                    own += u64::from(!found.by_cascade);
-                    pairs.push(table, &(Some(found.text.clone()), row.optional(2).map(Into::into)), context);
-                }
-            };
-            lease.each_row(&sql, take).await?;
-        }
-        Ok(own)
     }
 }
 

@@ -1,0 +1,93 @@
+//! Undoing large and awkward changes to rows.
+
+use crate::sql_reads::connected;
+use crate::support::services::{Database, unique};
+use crate::support::*;
+
+/// Logs in with a role that may only use the rows of `t`.
+fn with_few_rights(schema: &str) -> (Database, Site, Client) {
+    let (database, role) = (Database::new(schema), unique());
+    database.psql(&format!(
+        "create role {role} login; grant select, insert, update, delete on t to {role};
+         revoke all on database {0} from public; grant connect on database {0} to {role}",
+        database.name
+    ));
+    let site = Site::new(&database.policy().replace("postgres@", &format!("{role}@")));
+    let mut client = site.client();
+    client.sql("select current_user").has(&role);
+    (database, site, client)
+}
+
+/// Returns what the undo said.
+fn change_and_undo((database, site, client): &mut (Database, Site, Client), sql: &str) -> String {
+    let rows = || database.psql("select md5(string_agg(t::text, '' order by t::text)) from t");
+    let (before, held) = (rows(), client.sql(sql));
+    site.prompt(&held).has("Undo: can be undone");
+    site.approve(client, &held).is("ran");
+    assert_ne!(rows(), before, "{sql}");
+    let said = site.undo().ok();
+    assert_eq!(rows(), before, "{sql}");
+    said
+}
+
+#[test]
+fn a_large_change_with_cycles_is_undone_exactly() {
+    let mut lab = with_few_rights(
+        r#"create table t (id int primary key, next int references t on delete cascade, wide text);
+           insert into t select n, case when n % 2 = 0 then n - 1 else n + 1 end, repeat(E'\\''"é\n' || n, n % 40) from generate_series(1, 6000) n"#,
+    );
+    let sql = "update t set wide = wide || 'x' where id > 10; delete from t where id % 2 = 0 and id > 1000;
+               insert into t select n, null, repeat('y', 100) from generate_series(7001, 10000) n";
+    change_and_undo(&mut lab, sql)
+        .has("delete 3,000 inserted")
+        .has("put back 5,000 deleted")
+        .has("restore 5,990 changed");
+}
+
+#[test]
+fn partitions_need_no_rights_of_their_own() {
+    let mut lab = with_few_rights(
+        "create table t (day int, id int, v text, primary key (day, id)) partition by list (day);
+         create table p0 (v text, id int not null, day int not null); alter table t attach partition p0 default;
+         select format('create table p%s partition of t for values in (%1$s)', n) from generate_series(1, 40) n \\gexec
+         insert into t select n % 41, n, n from generate_series(1, 5000) n",
+    );
+    change_and_undo(&mut lab, "update t set v = v where id <= 2; update t set v = null where id > 100")
+        .has("4,900 changed");
+    change_and_undo(&mut lab, "delete from t where id % 2 = 0").has("2,500 deleted");
+    let renumber = "update t set id = -id where id < 50";
+    let (database, site, client) = &mut lab;
+    let held = client.sql(renumber);
+    site.prompt(&held).has("cannot be undone (t would get new keys");
+    site.approve(client, &held).is("ran");
+    database.psql("grant select on all tables in schema public to public");
+    change_and_undo(&mut lab, renumber).has("49 changed");
+}
+
+#[test]
+fn shifted_unique_values_are_shifted_back() {
+    let schema = "create table t (id int primary key, list int, up int, down int unique, unique (list, up));
+                  insert into t select n, n % 2, n / 2, -n from generate_series(1, 3000) n";
+    for shift in ["up = up - 1", "down = down + 1", "id = id - 1"] {
+        change_and_undo(&mut with_few_rights(schema), &format!("update t set {shift} where list < 2"))
+            .has("3,000 changed");
+    }
+    let (database, site, client) = &mut with_few_rights(schema);
+    let held = client.sql("update t set down = 7 where id = 7");
+    site.approve(client, &held).is("ran");
+    database.psql("update t set down = -7 where id = 8");
+    site.undo().fails().has("other rows have changed since").lacks("..");
+}
+
+#[test]
+fn a_journal_of_each_format_is_undone() {
+    for format in [1, 2] {
+        let (database, site, _) =
+            connected("create table t (id int primary key, v text); insert into t values (1, 'new')", "");
+        site.write("notes.txt", "new").sh("chmod 644 notes.txt; mkdir -p ../state/journal");
+        site.sh(&format!("cp -r {REPOSITORY}/tests/journal-{format} ../state/journal/run"));
+        site.cli(&["undo", "--run", "run", "--yes"]).ok();
+        assert_eq!(database.psql("table t order by id"), "1\told\n2\tgone");
+        assert_eq!(site.read("notes.txt"), "old");
+    }
+}
