@@ -65,6 +65,39 @@ fn partitions_need_no_rights_of_their_own() {
 }
 
 #[test]
+fn foreign_keys_of_single_partitions_are_followed() {
+    let mut lab = connected(
+        "create table t (r int, code text, up text, n int, primary key (r, up, n), unique (r, code)) partition by list (r);
+         create table t1 partition of t for values in (1); create table t2 partition of t default;
+         insert into t values (1, 'a', 'a', 1), (1, 'b', 'a', 2), (2, 'c', 'c', 2), (2, 'd', 'd', 3);
+         alter table t1 add foreign key (r, up) references t (r, code) on update cascade;
+         alter table t2 add unique (n); create table c (n int primary key references t2 (n) on delete cascade); insert into c values (2), (3)",
+        "",
+    );
+    change_and_undo(&mut lab, "update t set code = upper(code) where r = 1").has("2 changed").lacks("deleted");
+    change_and_undo(&mut lab, "delete from t where code = 'b'").lacks("in c");
+    change_and_undo(&mut lab, "delete from t where code = 'c'").has("put back 1 deleted row in c");
+    assert_eq!(lab.0.psql("select count(*) from c"), "2");
+}
+
+#[test]
+fn no_undo_is_promised_where_a_setting_blurs_the_images() {
+    for (column, settings) in [
+        ("float8 default 0.1::float8 + 0.2", &["extra_float_digits = 0"][..]),
+        ("timestamptz default now()", &["datestyle = 'SQL, DMY'", "timezone = 'Asia/Kolkata'"]),
+    ] {
+        let (database, site, mut client) =
+            connected(&format!("create table t (id int primary key, v {column}); insert into t values (1)"), "");
+        settings
+            .iter()
+            .for_each(|setting| _ = database.psql(&format!("alter database {} set {setting}", database.name)));
+        let held = client.sql("delete from t where id = 1");
+        site.prompt(&held).has("deletes 1 of 1 row").has("cannot be undone (t has ");
+        site.approve(&mut client, &held).is("ran");
+    }
+}
+
+#[test]
 fn shifted_unique_values_are_shifted_back() {
     let schema = "create table t (id int primary key, list int, up int, down int unique, unique (list, up));
                   insert into t select n, n % 2, n / 2, -n from generate_series(1, 3000) n";

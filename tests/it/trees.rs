@@ -83,3 +83,11 @@ fn a_command_that_removes_a_tree_is_held_as_one_folder() {
     // The approval took in the file that was declined by itself.
     client.write("tree/d1/e1/f1", "new").is("ran");
 }
+
+#[test]
+fn a_held_command_on_a_name_that_is_no_text_says_so() {
+    let site = Site::new("");
+    site.write("tree/a", "1").sh(r"touch tree/$(printf 'b\377')");
+    site.client().run("rm -r tree").is("failed").has("not UTF-8");
+    assert!(site.exists("tree/a"));
+}

@@ -1,5 +1,6 @@
 //! Leave for "calls like this", and taking it back.
 
+use std::collections::HashSet;
 use std::io;
 
 use super::Person;
@@ -37,8 +38,10 @@ pub fn draft_grant(approval: &Approval, leave: &Leave) -> io::Result<Grant> {
         }
         other => other.clone(),
     };
-    let all: Vec<(Verb, Resource)> =
+    let mut all: Vec<(Verb, Resource)> =
         approval.effects.iter().map(|effect| (effect.verb, widen(&effect.resource))).collect();
+    let mut seen = HashSet::new();
+    all.retain(|(verb, resource)| resource.file().is_none_or(|path| seen.insert((*verb, path.to_owned()))));
     let places: Nearby<'_, _> = all.iter().enumerate().map(|(index, entry)| (&entry.1, (index, entry))).collect();
     let is_new = |(index, (verb, resource)): &(usize, &(Verb, Resource))| {
         !places.near(resource).any(|(other, wider)| other < index && wider.0 == *verb && within(&wider.1, resource))

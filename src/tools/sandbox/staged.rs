@@ -145,7 +145,9 @@ impl Changes {
             details,
             permanent,
             fingerprint: self.scratch.to_string_lossy().into_owned(),
-            saved: Some(serde_json::value::to_raw_value(self)?),
+            saved: Some(serde_json::value::to_raw_value(self).map_err(|_| {
+                Fault::Invalid("the command touches a name that is not UTF-8, so its changes cannot wait for approval; the user must rename that file first".into())
+            })?),
         })
     }
 

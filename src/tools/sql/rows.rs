@@ -176,6 +176,11 @@ impl RowChange {
                 let Some(child_fate) = reference.passes_on(&fate) else { continue };
                 let parents =
                     format!("({parents}){}", if depth == 0 { self.key_changes(reference) } else { String::new() });
+                let parents = if reference.parent == table {
+                    parents
+                } else {
+                    format!("{parents} AND p.tableoid IN (SELECT relid FROM pg_partition_tree({}))", reference.parent)
+                };
                 let only = |oid| {
                     schema.table(oid).map(|table| {
                         format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.shape.name().sql())
@@ -240,7 +245,12 @@ impl RowChange {
                 {
                     "would get new identities or partitions".into()
                 }
-                _ if table.has_closed_partitions && table.may_change_key(fate) => {
+                // A cascade may come back to it under the name of a partition.
+                _ if table.has_closed_partitions
+                    && self.reach.iter().any(|(other, fate)| {
+                        (other == oid || table.partitions.contains_key(other)) && table.may_change_key(fate)
+                    }) =>
+                {
                     "would get new keys in partitions that this account cannot read".into()
                 }
                 _ => continue,

@@ -28,6 +28,8 @@ pub struct Table {
     pub shape: Shape,
     pub is_partitioned: bool,
     pub partition_key: String,
+    /// Those that store its rows, each with its name in SQL.
+    pub partitions: BTreeMap<u64, String>,
     /// The account can read some of them only through this table.
     pub has_closed_partitions: bool,
     /// Why its rows cannot simply be copied and put back.
@@ -38,9 +40,10 @@ pub struct Table {
     pub references: Vec<Reference>,
 }
 
-/// A foreign key that points at a table.
+/// A foreign key that points at a table, or at one of its partitions.
 #[derive(Clone, Debug)]
 pub struct Reference {
+    pub parent: u64,
     pub child: u64,
     pub columns: Vec<String>,
     pub parent_columns: Vec<String>,
@@ -158,23 +161,36 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
             "(SELECT json_agg(attname ORDER BY place) FROM unnest({numbers}) WITH ORDINALITY u (number, place) JOIN pg_catalog.pg_attribute ON attrelid = {table} AND attnum = number)"
         )
     };
+    let of_types = |types: &str| columns(&format!("atttypid = ANY ('{{{types}}}'::regtype[])"));
+    let (floats, times) =
+        (of_types("float4, float8, _float4, _float8"), of_types("timestamptz, _timestamptz, tstzrange"));
+    let family = format!("SELECT {oid}::oid UNION SELECT relid FROM pg_partition_tree({oid})");
     let sql = format!(
         "SELECT 'table', n.nspname, c.relname, {}, {}, {}, (SELECT {} FROM pg_catalog.pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), c.relkind = 'p', greatest(c.reltuples, 0)::bigint,
            CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'is not a plain table' WHEN EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid) THEN 'has rules'
              WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid) THEN 'has tables that inherit from it' WHEN row_security_active(c.oid) THEN 'has row security'
-             WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'cannot be read by this account' END,
-           (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid)), EXISTS (SELECT FROM pg_partition_tree(c.oid) WHERE NOT has_table_privilege(relid, 'SELECT'))
+             WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'cannot be read by this account'
+             WHEN current_setting('extra_float_digits')::int < 1 AND {floats} IS NOT NULL THEN 'has numbers that extra_float_digits rounds'
+             WHEN current_setting('DateStyle') NOT LIKE 'ISO%' AND now()::text NOT LIKE '% UTC' AND {times} IS NOT NULL THEN 'has times that DateStyle makes ambiguous' END,
+           (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid))
          FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {oid};
          SELECT DISTINCT 'trigger', tgname, tgtype FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND (tgrelid = {oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree({oid}))) ORDER BY 2;
-         SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid = {oid}
-           AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE oid = k.conparentid AND confrelid = k.confrelid) ORDER BY oid",
+         SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype, confrelid FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid IN ({family})
+           AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE oid = k.conparentid AND confrelid IN ({family})) ORDER BY oid;
+         SELECT 'partition', c.oid, format('%I.%I', n.nspname, c.relname), has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
+         FROM pg_partition_tree({oid}) JOIN pg_catalog.pg_class c ON c.oid = relid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE isleaf AND level > 0",
         columns("true"), columns("attgenerated <> ''"), columns("attidentity = 'a'"), named("c.oid", "k.conkey"), named("k.conrelid", "k.conkey"), named("k.confrelid", "k.confkey"),
     );
     let mut table = Table::default();
     for row in lease.rows(&sql).await? {
         match row.text(0) {
             "trigger" => table.triggers.push((row.text(1).into(), row.number(2))),
+            "partition" => {
+                table.partitions.insert(row.number(1), row.text(2).into());
+                table.has_closed_partitions |= !row.is(3);
+            }
             "reference" => table.references.push(Reference {
+                parent: row.number(6),
                 child: row.number(1),
                 columns: row.list(2),
                 parent_columns: row.list(3),
@@ -192,7 +208,6 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
                 };
                 (table.is_partitioned, table.estimate, table.oddity, table.partition_key) =
                     (row.is(7), row.number(8), row.optional(9).map(Into::into), row.text(10).into());
-                table.has_closed_partitions = row.is(11);
             }
         }
     }
