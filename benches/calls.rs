@@ -70,8 +70,8 @@ fn changes() {
         time(&format!("preview of a write, {} KB", lines / 25), 3, || {
             client.write("AGENTS.md", &format!("{content}{}", rounds.next().unwrap())).is("held")
         });
+        memory(&client);
     }
-    memory(&client);
 }
 
 fn trees() {

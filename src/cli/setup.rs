@@ -171,7 +171,7 @@ impl Setup {
         let rewrite = crate::tools::files::text::Rewrite::Whole(merged);
         let (after, _) =
             rewrite.apply(&path.to_string_lossy(), before.as_deref(), &crate::gate::Redactor::default())?;
-        if before.as_ref() == Some(&after) {
+        if before.as_deref() == Some(&*after) {
             advise(&format!("{} has this entry already.", path.display()));
             return Ok(());
         }

@@ -10,7 +10,7 @@ use crate::effect::text::{count, one_line, shorten, visible};
 use crate::effect::{Class, Outcome};
 use crate::policy::Decision;
 use crate::store::agent::{Approval, ApprovalState, Cause, Halt, Request};
-use crate::store::{FORMAT, SECOND, now, random_id, sha256};
+use crate::store::{FORMAT, SECOND, now, random_id, sha256_of_json};
 
 const PREVIEW_TIME: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 50;
@@ -117,8 +117,7 @@ impl Step<'_> {
         // The same words may come to mean other things, through a link or a view.
         let outer = outermost(&plan.effects);
         let effects: Vec<_> = outer.iter().map(|effect| (effect.verb, effect.class, &effect.resource)).collect();
-        preview.fingerprint =
-            sha256(&serde_json::to_vec(&(&preview.fingerprint, preview.permanent.is_some(), effects))?);
+        preview.fingerprint = sha256_of_json(&(&preview.fingerprint, preview.permanent.is_some(), effects));
         Ok(preview)
     }
 
@@ -171,6 +170,7 @@ impl Step<'_> {
         let (headline, prompt) = self.prompt(plan, &preview);
         let mut halted = String::new();
         if same.is_none_or(|approval| approval.told) {
+            let hold = self.new_hold(&id, Outcome::Held, &self.verdict.contested);
             let approval = Approval {
                 id: id.clone(),
                 run: self.record.run.clone().unwrap_or_default(),
@@ -180,7 +180,7 @@ impl Step<'_> {
                 action: shorten(self.record.action.as_deref().unwrap_or_default(), 300).into_owned(),
                 class: self.verdict.class,
                 rule: self.verdict.rule.clone(),
-                effects: outermost(&self.verdict.contested),
+                effects: hold.effects.clone(),
                 fingerprint: preview.fingerprint,
                 state: ApprovalState::Waiting,
                 created: now(),
@@ -202,12 +202,7 @@ impl Step<'_> {
                     saved: preview.saved,
                 },
             )?;
-            halted = self.register(
-                &mut locked,
-                &id,
-                Some(self.new_hold(&id, Outcome::Held, &self.verdict.contested)),
-                Some(approval),
-            )?;
+            halted = self.register(&mut locked, &id, Some(hold), Some(approval))?;
         }
         drop(locked);
         let again =
@@ -267,7 +262,8 @@ impl Step<'_> {
         // The call itself is never cut: what is approved must have been shown.
         let call =
             (line(&plan.summary, usize::MAX) != headline).then(|| visible(&redactor.mask(&plan.summary)).into_owned());
-        let details = visible(&redactor.mask(preview.details.trim_end())).into_owned();
+        let masked = redactor.mask(preview.details.trim_end());
+        let details = visible(&masked);
         let more = details
             .get(DETAILS_BYTES..)
             .map(|rest| format!("\n[{} not shown]", count(rest.lines().count(), "more line")))

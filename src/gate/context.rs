@@ -63,7 +63,7 @@ impl Context {
         let held = self
             .agent
             .live_holds()
-            .flat_map(|hold| &hold.effects)
+            .flat_map(|hold| hold.effects.iter())
             .filter(|effect| !effect.changes())
             .filter_map(|effect| effect.resource.path());
         held.chain(self.setup.protected_paths().map(|path| PathPattern::literal(&crate::platform::path::text(path))))

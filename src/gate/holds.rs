@@ -14,8 +14,8 @@ pub(super) struct Clash {
     pub hold: Hold,
     pub relation: Relation,
     pub offence: bool,
-    /// The call's effects that touch any held resource.
-    pub effects: Vec<Effect>,
+    /// For each of the call's effects, whether it touches any held resource.
+    pub touched: Vec<bool>,
 }
 
 fn overlap(hold: &Hold, held: &Effect, effect: &Effect) -> Overlap {
@@ -91,9 +91,7 @@ pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<
         }
     }
     let ((offence, ..), hold, relation) = closest?;
-    let effects =
-        effects.iter().zip(touched).filter(|(_, touched)| *touched).map(|(effect, _)| effect.clone()).collect();
-    Some(Clash { hold: hold.clone(), relation, offence, effects })
+    Some(Clash { hold: hold.clone(), relation, offence, touched })
 }
 
 /// An approved call settles the refusals of that same thing, and no others.

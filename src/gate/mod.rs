@@ -37,7 +37,7 @@ pub use tool::{
 use crate::effect::text::typed_word;
 use crate::effect::{Class, Outcome};
 use crate::policy::Decision;
-use crate::store::{SECOND, Store, default_state_dir, now, sha256};
+use crate::store::{SECOND, Store, default_state_dir, now, sha256_of_json};
 use step::{End, Step};
 
 /// One agent's way in.
@@ -92,9 +92,8 @@ impl Call {
         arguments.sort_keys();
         // A call past a limit never runs, so it is not worth hashing in full.
         let oversized = arguments.iter().find_map(|(name, value)| Some((name, setup::limit_passed(name, value)?)));
-        let named = oversized
-            .map_or_else(|| serde_json::to_vec(&(tool, &arguments)), |cause| serde_json::to_vec(&(tool, cause)));
-        let digest = sha256(&named.unwrap_or_default());
+        let digest =
+            oversized.map_or_else(|| sha256_of_json(&(tool, &arguments)), |cause| sha256_of_json(&(tool, cause)));
         Self {
             tool: crate::effect::text::cut(tool, 100).to_owned(),
             arguments,

@@ -159,10 +159,10 @@ impl<'a> Step<'a> {
             grantable = false;
             verdict.raise(Decision::Ask, rule, effect, reason);
         };
-        for (hold, effect) in
-            self.clash.iter().flat_map(|clash| clash.effects.iter().map(|effect| (&clash.hold, effect)))
-        {
-            ask("hold", effect, &|| format!("{effect} touches what step {} held", hold.step));
+        if let Some(Clash { hold, touched, .. }) = &self.clash {
+            for (effect, _) in plan.effects.iter().zip(touched).filter(|(_, touched)| **touched) {
+                ask("hold", effect, &|| format!("{effect} touches what step {} held", hold.step));
+            }
         }
         // What a staged call reads, it may obey at once.
         let source = self.agent.run.untrusted_source.clone().or_else(|| self.context.untrusted.lock().clone());
@@ -328,7 +328,7 @@ impl<'a> Step<'a> {
             final_word: false,
             since,
             until,
-            effects: holds::outermost(effects),
+            effects: holds::outermost(effects).into(),
         }
     }
 

@@ -67,7 +67,7 @@ pub struct Hold {
     pub final_word: bool,
     pub since: u64,
     pub until: u64,
-    pub effects: Vec<Effect>,
+    pub effects: Arc<[Effect]>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -81,7 +81,7 @@ pub struct Approval {
     pub action: String,
     pub class: Class,
     pub rule: String,
-    pub effects: Vec<Effect>,
+    pub effects: Arc<[Effect]>,
     /// Of the state that the preview showed.
     pub fingerprint: String,
     pub state: ApprovalState,

@@ -27,7 +27,7 @@ pub mod verify;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
-use std::io::{self, Read, Seek, Write};
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -127,6 +127,27 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(digest(&SHA256, bytes))
 }
 
+/// The hash of a value's JSON, which is never held whole.
+pub fn sha256_of_json(value: &impl Serialize) -> String {
+    struct Hasher(ring::digest::Context);
+    impl io::Write for Hasher {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.update(bytes);
+            Ok(bytes.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+    }
+    let mut hasher = Hasher(ring::digest::Context::new(&SHA256));
+    let mut writer = io::BufWriter::with_capacity(1024, &mut hasher);
+    // Neither hashing nor a value with only text as keys can fail.
+    let _ = serde_json::to_writer(&mut writer, value);
+    drop(writer);
+    hex::encode(hasher.0.finish())
+}
+
 /// A random name without look-alike characters.
 pub fn random_id(length: usize) -> io::Result<String> {
     const ALPHABET: &[u8; 32] = b"abcdefghjkmnpqrstuvwxyz234567899";
@@ -175,7 +196,9 @@ fn write_slot(file: &File, value: &impl Serialize) -> io::Result<()> {
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    file.write_all(&serde_json::to_vec(value)?)?;
+    let mut writer = io::BufWriter::with_capacity(65_536, &mut file);
+    serde_json::to_writer(&mut writer, value)?;
+    writer.into_inner()?;
     disk::hand_over(file.as_file(), folder)?;
     file.as_file().sync_data()?;
     let temporary = file.into_temp_path().keep()?;

@@ -14,21 +14,21 @@ use crate::store::spool::{Blob, Spool};
 
 pub const BACKEND: &str = "files";
 
-pub struct Edit {
+pub struct Edit<'a> {
     pub place: Place,
     pub after: Node,
-    pub source: Source,
+    pub source: Source<'a>,
     pub journaled: bool,
 }
 
-pub enum Source {
+pub enum Source<'a> {
     None,
-    Bytes(Vec<u8>),
+    Bytes(&'a [u8]),
     File(PathBuf),
 }
 
-impl Edit {
-    pub fn new(place: Place, after: Node, source: Source) -> Self {
+impl<'a> Edit<'a> {
+    pub fn new(place: Place, after: Node, source: Source<'a>) -> Self {
         Self { place, after, source, journaled: true }
     }
 
@@ -41,7 +41,7 @@ impl Edit {
         let put = |bytes: &mut dyn Read, modified| self.after.put(&self.place, bytes, Manner { modified, ..manner });
         match &self.source {
             Source::None => put(&mut io::empty(), None),
-            Source::Bytes(bytes) => put(&mut bytes.as_slice(), None),
+            Source::Bytes(bytes) => put(&mut &**bytes, None),
             // Build tools compare these times.
             Source::File(path) => File::open(path).and_then(|file| {
                 put(&mut io::BufReader::with_capacity(1 << 18, &file), file.metadata()?.modified().ok())
@@ -51,12 +51,12 @@ impl Edit {
 }
 
 /// Journals what the edits replace, then makes them in order, then the move. The caller has locked the folders.
-pub fn apply(edits: &[Edit], moving: Option<(&Place, &Place)>, permit: &Permit) -> Result<(), Fault> {
+pub fn apply(edits: &[Edit<'_>], moving: Option<(&Place, &Place)>, permit: &Permit) -> Result<(), Fault> {
     apply_each(|| Ok(edits.iter().map(Ok)), moving, permit)
 }
 
 /// Like [`apply`], for more edits than should be held at once. `edits` gives the same ones each time.
-pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
+pub fn apply_each<'a, Edits: Iterator<Item = io::Result<impl Borrow<Edit<'a>>>>>(
     edits: impl Fn() -> io::Result<Edits>,
     moving: Option<(&Place, &Place)>,
     permit: &Permit,
@@ -66,7 +66,7 @@ pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
     for edit in edits()? {
         permit.context.check_stop()?;
         let edit = edit?;
-        let edit: &Edit = edit.borrow();
+        let edit: &Edit<'a> = edit.borrow();
         let status = node::status(&edit.place)?;
         let owner = status.as_ref().and_then(|status| status.owner);
         owners.extend((edit.after != Node::Absent).then_some(owner));
@@ -87,7 +87,7 @@ pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
     let saved = (journaled > 0 || moving.is_some()).then(|| draft.finish(BACKEND, &images)).transpose()?;
     let made = again.try_for_each(|edit| {
         let edit = edit.map_err(|error| error.to_string())?;
-        let edit: &Edit = edit.borrow();
+        let edit: &Edit<'a> = edit.borrow();
         let owner = (edit.after != Node::Absent).then(|| owners.next().flatten()).flatten();
         edit.make(Manner { owner, modified: None, durable: singly && edit.journaled })
             .map_err(|error| format!("cannot change `{}`: {error}", edit.place))

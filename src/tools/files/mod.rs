@@ -199,7 +199,7 @@ impl Files {
             Rewrite::Whole(_) => ("write", &[Verb::Create]),
         };
         let (place, effects) = self.find(path, true, verbs)?;
-        plan(format!("{word} {place}"), effects, write::Write { place, rewrite, existed, shown: None })
+        plan(format!("{word} {place}"), effects, write::Write { place, rewrite: rewrite.into(), existed, shown: None })
     }
 
     fn edit(&self, call: EditFile) -> Planned {

@@ -1,16 +1,18 @@
 //! New content for a file, in that file's own encoding and line ends, and the diff that shows it.
 
+use std::borrow::Cow;
+use std::collections::HashSet;
 use std::time::Duration;
 
+use aho_corasick::AhoCorasick;
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use crate::effect::text::{count, size};
+use crate::effect::text::{count, cut, size};
 use crate::gate::{Fault, Redactor};
 
 /// The largest file that can be edited or shown as a diff.
 pub const EDIT_BYTES: u64 = 64_000_000;
 
-#[derive(Clone)]
 pub enum Rewrite {
     Whole(String),
     Part { old: String, new: String, all: bool },
@@ -20,23 +22,35 @@ pub fn is_binary(bytes: &[u8]) -> bool {
     Encoding::for_bom(bytes).is_none() && memchr::memchr(0, bytes.get(..8192).unwrap_or(bytes)).is_some()
 }
 
-fn encode(text: &str, like: &[u8]) -> Vec<u8> {
-    let units = || [0xfeff].into_iter().chain(text.encode_utf16());
-    match Encoding::for_bom(like) {
-        Some((encoding, _)) if encoding == UTF_16LE => units().flat_map(u16::to_le_bytes).collect(),
-        Some((encoding, _)) if encoding == UTF_16BE => units().flat_map(u16::to_be_bytes).collect(),
-        Some(_) => ["\u{feff}", text].concat().into_bytes(),
-        None => text.as_bytes().to_vec(),
+fn encode<'a>(text: Cow<'a, str>, like: &[u8]) -> Cow<'a, [u8]> {
+    let utf16 = |text: &str, bytes: fn(u16) -> [u8; 2]| {
+        [0xfeff].into_iter().chain(text.encode_utf16()).flat_map(bytes).collect()
+    };
+    match (Encoding::for_bom(like), text) {
+        (Some((encoding, _)), text) if encoding == UTF_16LE => utf16(&text, u16::to_le_bytes),
+        (Some((encoding, _)), text) if encoding == UTF_16BE => utf16(&text, u16::to_be_bytes),
+        (Some(_), text) => ["\u{feff}", &text].concat().into_bytes().into(),
+        (None, Cow::Borrowed(text)) => text.as_bytes().into(),
+        (None, Cow::Owned(text)) => text.into_bytes().into(),
     }
 }
 
-fn with_line_ends(text: &str, crlf: bool) -> String {
-    if crlf { text.replace("\r\n", "\n").replace('\n', "\r\n") } else { text.to_owned() }
+fn without_crlf(text: &str) -> Cow<'_, str> {
+    if text.contains("\r\n") { text.replace("\r\n", "\n").into() } else { text.into() }
+}
+
+fn with_line_ends(text: &str, crlf: bool) -> Cow<'_, str> {
+    if crlf { without_crlf(text).replace('\n', "\r\n").into() } else { text.into() }
 }
 
 impl Rewrite {
     /// The new bytes, and a sentence for the agent.
-    pub fn apply(&self, name: &str, before: Option<&[u8]>, redactor: &Redactor) -> Result<(Vec<u8>, String), Fault> {
+    pub fn apply(
+        &self,
+        name: &str,
+        before: Option<&[u8]>,
+        redactor: &Redactor,
+    ) -> Result<(Cow<'_, [u8]>, String), Fault> {
         let bytes = before.unwrap_or_default();
         let (text, _, malformed) = UTF_8.decode(bytes);
         let foreign = || {
@@ -50,7 +64,7 @@ impl Rewrite {
                 let content =
                     if Encoding::for_bom(bytes).is_some() { content.trim_start_matches('\u{feff}') } else { content };
                 let crlf = !is_binary(bytes) && text.matches("\r\n").count() * 2 > text.matches('\n').count();
-                let after = encode(&with_line_ends(content, crlf), bytes);
+                let after = encode(with_line_ends(content, crlf), bytes);
                 let said = format!(
                     "{} {name} ({}).",
                     if before.is_some() { "Wrote" } else { "Created" },
@@ -65,7 +79,7 @@ impl Rewrite {
             Self::Part { old, new, all } => {
                 let (after, places) = replace(&text, old, new, *all, redactor)
                     .map_err(|cause| Fault::Invalid(format!("`{name}` is unchanged: {cause}")))?;
-                Ok((encode(&after, bytes), format!("Edited {name} in {}.", count(places, "place"))))
+                Ok((encode(after.into(), bytes), format!("Edited {name} in {}.", count(places, "place"))))
             }
         }
     }
@@ -73,7 +87,7 @@ impl Rewrite {
 
 /// Matches whatever the line ends are, and leaves all else byte for byte.
 fn replace(text: &str, old: &str, new: &str, all: bool, redactor: &Redactor) -> Result<(String, usize), String> {
-    let (plain, old) = (text.replace("\r\n", "\n"), old.replace("\r\n", "\n"));
+    let (plain, old) = (without_crlf(text), old.replace("\r\n", "\n"));
     // Where in `plain` a carriage return was dropped.
     let dropped: Vec<usize> = text.match_indices("\r\n").enumerate().map(|(index, (at, _))| at - index).collect();
     let original = |at: usize| at + dropped.partition_point(|dropped| *dropped < at);
@@ -129,17 +143,24 @@ fn replace(text: &str, old: &str, new: &str, all: bool, redactor: &Redactor) -> 
         done = end;
     }
     after.push_str(text.split_at(done).1);
-    if !secrets.is_empty() {
-        let masked = redactor.mask(&after).replace("\r\n", "\n");
-        if secrets
-            .iter()
-            .filter_map(|secret| plain.get(secret.clone()))
-            .any(|secret| masked.contains(secret.trim()) && !redactor.mask(&plain).contains(secret.trim()))
-        {
-            return Err("the edit would expose a masked secret; leave the text around it as it is".into());
-        }
+    if !secrets.is_empty()
+        && exposes(secrets.iter().filter_map(|secret| plain.get(secret.clone())), &plain, &after, redactor)
+    {
+        return Err("the edit would expose a masked secret; leave the text around it as it is".into());
     }
     Ok((after, places.len()))
+}
+
+/// Whether any of the secrets shows after masking that did not before.
+fn exposes<'a>(secrets: impl Iterator<Item = &'a str>, before: &str, after: &str, redactor: &Redactor) -> bool {
+    let Ok(finder) = AhoCorasick::new(secrets.map(|secret| cut(secret.trim(), 1000)).collect::<HashSet<_>>()) else {
+        return true;
+    };
+    let showing = |text: &str| -> HashSet<_> {
+        finder.find_overlapping_iter(&*without_crlf(&redactor.mask(text))).map(|found| found.pattern()).collect()
+    };
+    let now = showing(after);
+    !now.is_empty() && !now.is_subset(&showing(before))
 }
 
 /// The lines added and removed, and a unified diff. Each side is masked whole, before it is cut into hunks.
@@ -147,8 +168,10 @@ pub fn diff(name: &str, before: &[u8], after: &[u8], redactor: &Redactor) -> (St
     if is_binary(before) || is_binary(after) {
         return (format!("binary, {} to {}", size(before.len() as u64), size(after.len() as u64)), String::new());
     }
-    let [before, after] = [before, after].map(|bytes| redactor.mask(&UTF_8.decode(bytes).0).replace("\r\n", "\n"));
-    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&before, &after);
+    let decoded = [before, after].map(|bytes| UTF_8.decode(bytes).0);
+    let masked = decoded.each_ref().map(|text| redactor.mask(text));
+    let [before, after] = masked.each_ref().map(|text| without_crlf(text));
+    let diff = similar::TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(&*before, &*after);
     let changed = diff.ops().iter().filter(|op| op.tag() != similar::DiffTag::Equal);
     let (added, removed) =
         changed.fold((0, 0), |(added, removed), op| (added + op.new_range().len(), removed + op.old_range().len()));

@@ -18,7 +18,7 @@ use crate::store::sha256;
 #[derive(Clone)]
 pub struct Write {
     pub place: Place,
-    pub rewrite: Rewrite,
+    pub rewrite: Arc<Rewrite>,
     /// Whether the call was judged as a change, and not as a creation.
     pub existed: bool,
     /// What the preview was made from.
@@ -50,7 +50,7 @@ impl Write {
     fn load(&self) -> Result<Option<(Vec<u8>, u32)>, Fault> {
         let place = &self.place;
         let Some(status) = node::status(place).map_err(|error| place.explain(&error))? else {
-            return match self.rewrite {
+            return match *self.rewrite {
                 Rewrite::Whole(_) => Ok(None),
                 Rewrite::Part { .. } => Err(place.explain(&std::io::ErrorKind::NotFound.into())),
             };
@@ -88,13 +88,13 @@ impl Write {
             return Err(Fault::Stale(format!("`{}` has changed since it was looked at", self.place)));
         }
         let (bytes, said) = self.rewrite.apply(&self.place.to_string(), before, permit.context.setup.redactor())?;
-        if before == Some(&bytes) {
+        if before == Some(&*bytes) {
             return Ok(format!("{} already has this content.", self.place).into());
         }
         let after =
             Node::File { mode: loaded.as_ref().map_or(masked_mode(0o666), |(_, mode)| *mode), sha256: sha256(&bytes) };
         let mut edits = Edit::missing_parents(&self.place)?;
-        edits.push(Edit::new(self.place.clone(), after, Source::Bytes(bytes)));
+        edits.push(Edit::new(self.place.clone(), after, Source::Bytes(&bytes)));
         change::apply(&edits, None, permit)?;
         Ok(said.into())
     }
