@@ -151,7 +151,7 @@ impl Locked<'_> {
         if length == self.head.length {
             return Ok(file);
         }
-        let tail = read_range(&file, if length > self.head.length { self.head.length } else { 0 }, length)?;
+        let tail = read_range(&*file, if length > self.head.length { self.head.length } else { 0 }, length)?;
         let mut lines = tail.split(|&byte| byte == b'\n');
         let unfinished = lines.next_back().unwrap_or_default();
         let whole = sealed_hash(unfinished).is_some();

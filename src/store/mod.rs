@@ -180,7 +180,7 @@ fn read_slot<T: DeserializeOwned>(file: &File) -> io::Result<Option<T>> {
     }
 }
 
-fn read_range(mut file: &File, start: u64, end: u64) -> io::Result<Vec<u8>> {
+fn read_range(mut file: impl Read + Seek, start: u64, end: u64) -> io::Result<Vec<u8>> {
     let mut bytes = vec![0; (end - start) as usize];
     file.seek(io::SeekFrom::Start(start))?;
     file.read_exact(&mut bytes).map(|()| bytes)

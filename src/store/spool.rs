@@ -1,6 +1,6 @@
 //! Values that wait in a nameless file, so that a long list takes little memory.
 
-use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::io::{self, Seek, SeekFrom, Write};
 use std::marker::PhantomData;
 use std::path::Path;
 
@@ -20,17 +20,17 @@ pub struct Blob {
 }
 
 /// Bytes to be read back in any order. A few never reach the disk.
-pub struct Scratch(Mutex<SpooledTempFile>);
+pub struct Shelf(Mutex<SpooledTempFile>);
 
 /// A list that is read back a part at a time. A failure to write shows when it is read.
 pub struct Spool<T> {
-    scratch: Scratch,
+    shelf: Shelf,
     parts: io::Result<Vec<Blob>>,
     open: Vec<u8>,
     of: PhantomData<T>,
 }
 
-impl Scratch {
+impl Shelf {
     pub fn new(folder: &Path) -> Self {
         Self(tempfile::spooled_tempfile_in(PART_BYTES, folder).into())
     }
@@ -42,15 +42,13 @@ impl Scratch {
     }
 
     pub fn read(&self, blob: Blob) -> io::Result<Vec<u8>> {
-        let (mut file, mut bytes) = (self.0.lock(), vec![0; blob.length as usize]);
-        file.seek(SeekFrom::Start(blob.offset))?;
-        file.read_exact(&mut bytes).map(|()| bytes)
+        super::read_range(&mut *self.0.lock(), blob.offset, blob.offset + blob.length)
     }
 }
 
 impl<T: Serialize + DeserializeOwned> Spool<T> {
     pub fn new(folder: &Path) -> Self {
-        Self { scratch: Scratch::new(folder), parts: Ok(Vec::new()), open: Vec::new(), of: PhantomData }
+        Self { shelf: Shelf::new(folder), parts: Ok(Vec::new()), open: Vec::new(), of: PhantomData }
     }
 
     pub fn push(&mut self, value: &T) {
@@ -58,7 +56,7 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
         let written = serde_json::to_writer(&mut self.open, value).map_err(io::Error::from).and_then(|()| {
             self.open.push(b'\n');
             if self.open.len() >= PART_BYTES {
-                parts.push(self.scratch.keep(&self.open)?);
+                parts.push(self.shelf.keep(&self.open)?);
                 self.open.clear();
             }
             Ok(())
@@ -71,7 +69,7 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
     /// Each part as lines of JSON.
     pub(super) fn texts(&self) -> io::Result<impl DoubleEndedIterator<Item = io::Result<Vec<u8>>>> {
         let failed = |error| io::Error::other(format!("cannot write to the state folder: {error}"));
-        let closed = self.parts.as_ref().map_err(failed)?.iter().map(|blob| self.scratch.read(*blob));
+        let closed = self.parts.as_ref().map_err(failed)?.iter().map(|blob| self.shelf.read(*blob));
         Ok(closed.chain((!self.open.is_empty()).then(|| Ok(self.open.clone()))))
     }
 

@@ -14,7 +14,7 @@ fn planted(policy: &str) -> Site {
 #[test]
 fn a_large_tree_is_shown_deleted_and_put_back_exactly() {
     let site = planted("");
-    site.write("other", "").sh("ln -s nowhere tree/d3/link; chmod 750 tree/d5; chmod 600 tree/d6/e6/f6");
+    site.sh("ln -s nowhere tree/d3/link; chmod 750 tree/d5; chmod 600 tree/d6/e6/f6");
     let state = || site.sh("find tree -printf '%p %y %m %l\\n' | sort; find tree -type f | sort | xargs cat");
     let (mut client, before) = (site.client(), state());
     let held = client.delete("tree");

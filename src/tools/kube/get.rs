@@ -14,10 +14,10 @@ use super::spooled::Spooled;
 use crate::effect::ALL;
 use crate::effect::text::cut;
 use crate::gate::{Context, Fault, blocking};
-use crate::store::spool::Scratch;
+use crate::store::spool::Shelf;
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
-/// A template needs all objects at once.
+/// A template may reach any object, so all are fetched first.
 const MOST_WHOLE: usize = 10_000;
 const CUT: &str = "[more were cut; narrow it with -n, -l, --field-selector, or -o name or custom-columns]\n";
 
@@ -105,26 +105,21 @@ impl Live {
         let (mut text, is_cut) = match &format {
             Format::Table { wide } => self.tables(*wide, context).await?,
             Format::Name | Format::Columns(_) => {
-                let (mut rows, mut more) = (self.sorted(room)?, false);
-                for scope in &self.scopes {
-                    let listed = self.api.each(scope, context, |object| {
-                        let object = mask(object);
-                        let row = if let Format::Columns(columns) = &format {
-                            cells(columns, &object)
-                        } else {
-                            vec![name_of(&object)]
-                        };
-                        rows.push(rows.key(&object), row.iter().map(|cell| cell.len() + 1).sum(), row)
-                    });
-                    more |= self.tolerate(listed.await)?;
-                }
+                let keep = |object: Value| {
+                    let row = if let Format::Columns(columns) = &format {
+                        cells(columns, &object)
+                    } else {
+                        vec![name_of(&object)]
+                    };
+                    (row.iter().map(|cell| cell.len() + 1).sum(), row)
+                };
+                let (rows, is_cut) = self.objects(room, context, keep).await?;
                 let titles = if let Format::Columns(columns) = &format {
                     Some(columns.iter().map(|(title, _)| title.as_str()).collect::<Vec<_>>().join(","))
                 } else {
                     None
                 };
-                let (rows, is_cut) = rows.finish();
-                (table(titles.as_deref().filter(|_| !self.command().is_on("no-headers")), rows), is_cut || more)
+                (table(titles.as_deref().filter(|_| !self.command().is_on("no-headers")), rows), is_cut)
             }
             Format::Template(template) if !self.names_one() => (self.by_template(template, context).await?, false),
             _ => self.whole(&format, context).await?,
@@ -184,8 +179,8 @@ impl Live {
     }
 
     async fn by_template(&self, template: &Template, context: &Arc<Context>) -> Result<String, Fault> {
-        let mut scratch = Scratch::new(&context.setup.state_dir);
-        let keep = |object: Value| (1, scratch.keep(object.to_string().as_bytes()));
+        let mut shelf = Shelf::new(&context.setup.state_dir);
+        let keep = |object: Value| (1, shelf.keep(object.to_string().as_bytes()));
         let (objects, is_cut) = self.objects(MOST_WHOLE, context, keep).await?;
         if is_cut {
             return Err(Fault::Invalid(
@@ -194,7 +189,7 @@ impl Live {
         }
         let (objects, template, context) =
             (objects.into_iter().collect::<Result<Vec<_>, _>>()?, template.clone(), context.clone());
-        blocking(move || Spooled::render(&template, &scratch, &objects, &context)).await
+        blocking(move || Spooled::render(&template, &shelf, &objects, &context)).await
     }
 
     async fn tables(&self, wide: bool, context: &Context) -> Result<(String, bool), Fault> {

@@ -7,14 +7,14 @@ use serde_json::Value;
 use super::format::list_of;
 use super::jsonpath::{Piece, Printer, Step, Template, find};
 use crate::gate::{Context, Fault};
-use crate::store::spool::{Blob, Scratch};
+use crate::store::spool::{Blob, Shelf};
 
 /// Twenty passes over the longest list.
 const MOST_WORK: usize = 200_000;
 
 /// Works on an outline of the list, in which a number stands for each object.
 pub struct Spooled<'a> {
-    scratch: &'a Scratch,
+    shelf: &'a Shelf,
     objects: &'a [Blob],
     context: &'a Context,
     work: Cell<usize>,
@@ -31,12 +31,11 @@ type Take<'a> = &'a mut dyn FnMut(Found<'_>) -> Result<bool, Fault>;
 impl<'a> Spooled<'a> {
     pub fn render(
         template: &Template,
-        scratch: &'a Scratch,
+        shelf: &'a Shelf,
         objects: &'a [Blob],
         context: &'a Context,
     ) -> Result<String, Fault> {
-        let (list, mut printer) =
-            (Self { scratch, objects, context, work: Cell::new(0) }, Printer::new(context.room()));
+        let (list, mut printer) = (Self { shelf, objects, context, work: Cell::new(0) }, Printer::new(context.room()));
         list.print(&template.0, &list_of((0..objects.len()).map(Value::from).collect()), &mut printer)?;
         Ok(printer.text)
     }
@@ -113,7 +112,7 @@ impl<'a> Spooled<'a> {
     fn load(&self, number: &Value) -> Result<Value, Fault> {
         self.spend()?;
         let blob = number.as_u64().and_then(|number| self.objects.get(number as usize));
-        Ok(serde_json::from_slice(&self.scratch.read(blob.copied().unwrap_or_default())?)?)
+        Ok(serde_json::from_slice(&self.shelf.read(blob.copied().unwrap_or_default())?)?)
     }
 
     fn spend(&self) -> Result<(), Fault> {
