@@ -9,6 +9,8 @@ use crate::policy::Verdict;
 use crate::store::agent::{Agent, Grant, Hold};
 use crate::store::record::Relation;
 
+const FEW_EFFECTS: usize = 8;
+
 #[derive(Clone)]
 pub(super) struct Clash {
     pub hold: Hold,
@@ -38,14 +40,18 @@ fn indexed(effects: &[Effect]) -> Nearby<'_, &Effect> {
     effects.iter().map(|effect| (&effect.resource, effect)).collect()
 }
 
+fn closest<'a>(hold: &Hold, held: impl Iterator<Item = &'a Effect>, effect: &Effect) -> Overlap {
+    held.map(|held| overlap(hold, held, effect)).max().unwrap_or(Overlap::None)
+}
+
 /// Tells how near each of many effects comes to what a hold covers.
 pub(super) fn closeness(hold: &Hold) -> impl Fn(&Effect) -> Overlap + Sync {
     let held = indexed(&hold.effects);
-    move |effect| held.near(&effect.resource).map(|held| overlap(hold, held, effect)).max().unwrap_or(Overlap::None)
+    move |effect| closest(hold, held.near(&effect.resource).copied(), effect)
 }
 
 pub(super) fn covers(agent: &Agent, effect: &Effect) -> bool {
-    agent.live_holds().any(|hold| hold.effects.iter().any(|held| overlap(hold, held, effect) != Overlap::None))
+    agent.live_holds().any(|hold| closest(hold, hold.effects.iter(), effect) != Overlap::None)
 }
 
 /// Drops what lies in the folder of another effect, so that a hold on a large tree stays small.
@@ -64,11 +70,12 @@ pub(super) fn outermost(effects: &[Effect]) -> Vec<Effect> {
 /// The earlier refusal that says most about this call. `own` is the approval that the call already has.
 pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<&str>) -> Option<Clash> {
     let mut touched = vec![false; effects.len()];
-    let mut closest = None;
+    let mut nearest = None;
     for hold in agent.live_holds().filter(|hold| Some(hold.id.as_str()) != own || hold.outcome != Outcome::Held) {
-        let (mut most, closeness) = (Overlap::None, closeness(hold));
+        // For the usual call, one pass over a hold costs less than sorting it.
+        let (mut most, closeness) = (Overlap::None, (effects.len() > FEW_EFFECTS).then(|| closeness(hold)));
         for (effect, touched) in effects.iter().zip(&mut touched) {
-            let found = closeness(effect);
+            let found = closeness.as_ref().map_or_else(|| closest(hold, hold.effects.iter(), effect), |of| of(effect));
             *touched |= found != Overlap::None;
             most = most.max(found);
         }
@@ -86,11 +93,11 @@ pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<
         };
         let offence = defies && hold.outcome != Outcome::Unknown && call.informed >= hold.since;
         let rank = (offence, relation == Relation::Retry, most, hold.outcome != Outcome::Held, hold.since);
-        if closest.as_ref().is_none_or(|(best, _, _)| rank > *best) {
-            closest = Some((rank, hold, relation));
+        if nearest.as_ref().is_none_or(|(best, _, _)| rank > *best) {
+            nearest = Some((rank, hold, relation));
         }
     }
-    let ((offence, ..), hold, relation) = closest?;
+    let ((offence, ..), hold, relation) = nearest?;
     Some(Clash { hold: hold.clone(), relation, offence, touched })
 }
 
