@@ -229,6 +229,12 @@ fn secrets_are_masked_and_cannot_be_probed_or_overwritten() {
     client.write("app.conf", &masked).is("failed").has("would overwrite");
     client.edit("app.conf", "ghp_abc", "ghp_abc").is("failed").has("not found");
     client.edit("note.txt", "BEGIN PRIVATE", "").is("failed").has("expose");
+    let long = "QUJD".repeat(400);
+    site.write(
+        "long.txt",
+        format!("{}\n-----BEGIN PRIVATE KEY-----\n{long}\n-----END PRIVATE KEY-----\n", &long[..1200]),
+    );
+    client.edit("long.txt", "BEGIN PRIVATE", "").is("failed").has("expose");
     client.edit("app.conf", "old", "new").is("ran");
     assert_eq!(site.read("app.conf"), content.replace("old", "new"));
     client.call("write_file", json!({"path": "b", "content": "private words", "why": TOKEN})).is("ran");

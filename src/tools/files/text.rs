@@ -12,6 +12,8 @@ use crate::gate::{Fault, Redactor};
 
 /// The largest file that can be edited or shown as a diff.
 pub const EDIT_BYTES: u64 = 64_000_000;
+/// All secrets are sought at once by this much of their start, which keeps the search small.
+const SOUGHT_BYTES: usize = 1000;
 
 pub enum Rewrite {
     Whole(String),
@@ -153,14 +155,19 @@ fn replace(text: &str, old: &str, new: &str, all: bool, redactor: &Redactor) -> 
 
 /// Whether any of the secrets shows after masking that did not before.
 fn exposes<'a>(secrets: impl Iterator<Item = &'a str>, before: &str, after: &str, redactor: &Redactor) -> bool {
-    let Ok(finder) = AhoCorasick::new(secrets.map(|secret| cut(secret.trim(), 1000)).collect::<HashSet<_>>()) else {
-        return true;
-    };
-    let showing = |text: &str| -> HashSet<_> {
-        finder.find_overlapping_iter(&*without_crlf(&redactor.mask(text))).map(|found| found.pattern()).collect()
-    };
-    let now = showing(after);
-    !now.is_empty() && !now.is_subset(&showing(before))
+    let secrets: HashSet<&str> = secrets.map(str::trim).collect();
+    let Ok(finder) = AhoCorasick::new(secrets.iter().map(|secret| cut(secret, SOUGHT_BYTES))) else { return true };
+    let showing =
+        |text: &str| -> HashSet<_> { finder.find_overlapping_iter(text).map(|found| found.pattern()).collect() };
+    let masked = |text: &str| without_crlf(&redactor.mask(text)).into_owned();
+    let after = masked(after);
+    let now = showing(&after);
+    !now.is_empty() && {
+        let before = masked(before);
+        let is_newly_whole =
+            |secret: &&str| secret.len() > SOUGHT_BYTES && after.contains(secret) && !before.contains(secret);
+        !now.is_subset(&showing(&before)) || secrets.iter().any(is_newly_whole)
+    }
 }
 
 /// The lines added and removed, and a unified diff. Each side is masked whole, before it is cut into hunks.
