@@ -1,6 +1,5 @@
 //! `setup`: a host's entry, printed or merged into its file.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
@@ -10,6 +9,7 @@ use serde_json::{Map, Value, json};
 use super::hosts::Host;
 use super::terminal::{advise, say_raw};
 use super::{Common, Done, FINE, Failure, Folders};
+use crate::store::content::Content;
 
 const NAME: &str = "halfhalt";
 /// Hosts start servers without these.
@@ -169,9 +169,9 @@ impl Setup {
             return Err("its entry names a policy, which would be lost; add --policy FILE, or --policy default".into());
         }
         let rewrite = crate::tools::files::text::Rewrite::Whole(merged);
-        let (after, _) =
-            rewrite.apply(&path.to_string_lossy(), before.as_deref(), &crate::gate::Redactor::default())?;
-        if before.as_deref() == Some(&*after) {
+        let (before, redactor) = (before.as_deref().map(Content::of), crate::gate::Redactor::default());
+        let (after, _) = rewrite.apply(&path.to_string_lossy(), before.as_ref(), &redactor, &std::env::temp_dir())?;
+        if Content::version(before.as_ref())? == after.sha256()? {
             advise(&format!("{} has this entry already.", path.display()));
             return Ok(());
         }
@@ -193,7 +193,7 @@ impl Setup {
             file.as_file().set_permissions(path.metadata()?.permissions())?;
             advise(&format!("Kept the old file as {}.", backup.display()));
         }
-        file.write_all(&after)?;
+        std::io::copy(&mut after.reader(), &mut file)?;
         file.persist(&path)?;
         advise(&format!("Wrote {}. Restart the host.", path.display()));
         Ok(())

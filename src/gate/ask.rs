@@ -14,7 +14,7 @@ use crate::store::{FORMAT, SECOND, now, random_id, sha256_of_json};
 
 const PREVIEW_TIME: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 50;
-const DETAILS_BYTES: usize = 12_000;
+pub const DETAILS_BYTES: usize = 12_000;
 
 impl Gate {
     pub(super) fn how_to_approve(&self, id: &str) -> String {
@@ -265,8 +265,9 @@ impl Step<'_> {
         let masked = redactor.mask(preview.details.trim_end());
         let details = visible(&masked);
         let more = details
-            .get(DETAILS_BYTES..)
-            .map(|rest| format!("\n[{} not shown]", count(rest.lines().count(), "more line")))
+            .get(details.floor_char_boundary(DETAILS_BYTES)..)
+            .filter(|rest| !rest.is_empty() || preview.more_lines > 0)
+            .map(|rest| format!("\n[{} not shown]", count(rest.lines().count() + preview.more_lines, "more line")))
             .unwrap_or_default();
         if let Some(call) = call {
             text += &format!("Call: {}\n", call.replace('\n', "\n      "));

@@ -24,6 +24,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub use admit::halt_of;
+pub use ask::DETAILS_BYTES;
 pub use busy::Busy;
 pub use context::Context;
 pub use redact::{MASK, Redactor};

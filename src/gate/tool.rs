@@ -132,6 +132,8 @@ pub struct Preview {
     /// The most important line. If it is empty, the call's summary stands in.
     pub headline: String,
     pub details: String,
+    /// How many lines were left out of `details`, past what a question shows.
+    pub more_lines: usize,
     /// Why it cannot be undone, if so.
     pub permanent: Option<String>,
     /// Changes whenever the thing shown does.

@@ -20,6 +20,8 @@ use crate::platform::Duplex;
 use crate::store::now;
 
 pub const LONGEST_MESSAGE: usize = 40_000_000;
+/// A longer line is freed before its call runs.
+const LONG_LINE: usize = 1_000_000;
 const PATIENCE: std::time::Duration = std::time::Duration::from_millis(50);
 
 type Writer = Arc<tokio::sync::Mutex<Box<dyn AsyncWrite + Unpin + Send>>>;
@@ -124,10 +126,11 @@ impl Lines {
                 continue;
             }
             self.direct = self.is_initialized.then(|| direct::take(&self.server, line, self.informed)).flatten();
-            if self.direct.is_some() {
-                return None;
+            let (parsed, is_long) = (self.direct.is_none().then(|| parse(line)), line.len() > LONG_LINE);
+            if is_long {
+                (self.buffer, self.start, self.searched) = (self.buffer.split_off(self.start), 0, 0);
             }
-            match parse(line) {
+            match parsed? {
                 Ok(mut message) => {
                     message.insert_extension(Informed(self.informed));
                     return Some(message);

@@ -15,6 +15,7 @@
 
 pub mod agent;
 mod append;
+pub mod content;
 pub mod flight;
 pub mod journal;
 mod prune;
@@ -127,25 +128,40 @@ pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(digest(&SHA256, bytes))
 }
 
+/// Hashes what is written to it.
+pub struct Hasher(ring::digest::Context);
+
+impl Default for Hasher {
+    fn default() -> Self {
+        Self(ring::digest::Context::new(&SHA256))
+    }
+}
+
+impl Hasher {
+    pub fn finish(self) -> String {
+        hex::encode(self.0.finish())
+    }
+}
+
+impl io::Write for Hasher {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.update(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
 /// The hash of a value's JSON, which is never held whole.
 pub fn sha256_of_json(value: &impl Serialize) -> String {
-    struct Hasher(ring::digest::Context);
-    impl io::Write for Hasher {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.update(bytes);
-            Ok(bytes.len())
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            Ok(())
-        }
-    }
-    let mut hasher = Hasher(ring::digest::Context::new(&SHA256));
+    let mut hasher = Hasher::default();
     let mut writer = io::BufWriter::with_capacity(1024, &mut hasher);
     // Neither hashing nor a value with only text as keys can fail.
     let _ = serde_json::to_writer(&mut writer, value);
     drop(writer);
-    hex::encode(hasher.0.finish())
+    hasher.finish()
 }
 
 /// A random name without look-alike characters.

@@ -11,6 +11,7 @@ use crate::classify::kubectl::kinds::guess;
 use crate::classify::sql::Statement;
 use crate::effect::Effect;
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview};
+use crate::store::content::Content;
 use crate::tools::Engines;
 use crate::tools::capture::Capture;
 use crate::tools::kube::{Cluster, Order};
@@ -96,7 +97,12 @@ impl Remote for ScriptedHost {
 
     async fn run(&self, job: &Job, _: &Context) -> Result<Ran, Fault> {
         let (stdout, stderr, status) = super::shell::run(&mut self.0.0.lock(), &job.command);
-        Ok(Ran { stdout: Capture::of(&stdout), stderr: Capture::of(&stderr), ending: Ending::Status(status) })
+        Ok(Ran {
+            stdout: Capture::of(&stdout),
+            stderr: Capture::of(&stderr),
+            all: None,
+            ending: Ending::Status(status),
+        })
     }
 
     async fn locate(&self, path: &str, context: &Context) -> Result<Location, Fault> {
@@ -109,17 +115,13 @@ impl Remote for ScriptedHost {
         Ok(Vec::new())
     }
 
-    async fn load(&self, path: &str, _: &Context) -> Result<Option<Vec<u8>>, Fault> {
-        Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| text.clone().into_bytes()))
+    async fn load(&self, path: &str, _: &Context) -> Result<Option<Content>, Fault> {
+        Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| Content::of(text.as_bytes())))
     }
 
-    async fn store(&self, at: &Location, _: &str, bytes: Option<&[u8]>, _: &Context) -> Result<(), Fault> {
-        self.0
-            .0
-            .lock()
-            .scenery
-            .host_files
-            .insert(at.path.clone(), String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned());
+    async fn store(&self, at: &Location, _: &str, bytes: Option<&Content>, _: &Context) -> Result<(), Fault> {
+        let text = bytes.map(|bytes| std::io::read_to_string(bytes.reader())).transpose()?;
+        self.0.0.lock().scenery.host_files.insert(at.path.clone(), text.unwrap_or_default());
         Ok(())
     }
 }

@@ -17,6 +17,7 @@ mod holds;
 mod http;
 mod kube_changes;
 mod kube_reads;
+mod large_texts;
 mod onboarding;
 mod policy;
 mod properties;

@@ -10,25 +10,26 @@ use super::node::{self, Node};
 use super::workspace::Place;
 use crate::gate::{Fault, Permit};
 use crate::platform::Manner;
+use crate::store::content::Content;
 use crate::store::spool::{Blob, Spool};
 
 pub const BACKEND: &str = "files";
 
-pub struct Edit<'a> {
+pub struct Edit {
     pub place: Place,
     pub after: Node,
-    pub source: Source<'a>,
+    pub source: Source,
     pub journaled: bool,
 }
 
-pub enum Source<'a> {
+pub enum Source {
     None,
-    Bytes(&'a [u8]),
+    Bytes(Content),
     File(PathBuf),
 }
 
-impl<'a> Edit<'a> {
-    pub fn new(place: Place, after: Node, source: Source<'a>) -> Self {
+impl Edit {
+    pub fn new(place: Place, after: Node, source: Source) -> Self {
         Self { place, after, source, journaled: true }
     }
 
@@ -41,7 +42,7 @@ impl<'a> Edit<'a> {
         let put = |bytes: &mut dyn Read, modified| self.after.put(&self.place, bytes, Manner { modified, ..manner });
         match &self.source {
             Source::None => put(&mut io::empty(), None),
-            Source::Bytes(bytes) => put(&mut &**bytes, None),
+            Source::Bytes(bytes) => put(&mut bytes.reader(), None),
             // Build tools compare these times.
             Source::File(path) => File::open(path).and_then(|file| {
                 put(&mut io::BufReader::with_capacity(1 << 18, &file), file.metadata()?.modified().ok())
@@ -51,12 +52,12 @@ impl<'a> Edit<'a> {
 }
 
 /// Journals what the edits replace, then makes them in order, then the move. The caller has locked the folders.
-pub fn apply(edits: &[Edit<'_>], moving: Option<(&Place, &Place)>, permit: &Permit) -> Result<(), Fault> {
+pub fn apply(edits: &[Edit], moving: Option<(&Place, &Place)>, permit: &Permit) -> Result<(), Fault> {
     apply_each(|| Ok(edits.iter().map(Ok)), moving, permit)
 }
 
 /// Like [`apply`], for more edits than should be held at once. `edits` gives the same ones each time.
-pub fn apply_each<'a, Edits: Iterator<Item = io::Result<impl Borrow<Edit<'a>>>>>(
+pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
     edits: impl Fn() -> io::Result<Edits>,
     moving: Option<(&Place, &Place)>,
     permit: &Permit,
@@ -66,7 +67,7 @@ pub fn apply_each<'a, Edits: Iterator<Item = io::Result<impl Borrow<Edit<'a>>>>>
     for edit in edits()? {
         permit.context.check_stop()?;
         let edit = edit?;
-        let edit: &Edit<'a> = edit.borrow();
+        let edit: &Edit = edit.borrow();
         let status = node::status(&edit.place)?;
         let owner = status.as_ref().and_then(|status| status.owner);
         owners.extend((edit.after != Node::Absent).then_some(owner));
@@ -87,7 +88,7 @@ pub fn apply_each<'a, Edits: Iterator<Item = io::Result<impl Borrow<Edit<'a>>>>>
     let saved = (journaled > 0 || moving.is_some()).then(|| draft.finish(BACKEND, &images)).transpose()?;
     let made = again.try_for_each(|edit| {
         let edit = edit.map_err(|error| error.to_string())?;
-        let edit: &Edit<'a> = edit.borrow();
+        let edit: &Edit = edit.borrow();
         let owner = (edit.after != Node::Absent).then(|| owners.next().flatten()).flatten();
         edit.make(Manner { owner, modified: None, durable: singly && edit.journaled })
             .map_err(|error| format!("cannot change `{}`: {error}", edit.place))

@@ -1,12 +1,15 @@
 //! The file tools.
 
 pub mod change;
+pub mod diff;
 mod images;
 mod list;
 pub mod node;
 mod read;
 mod remote;
+mod replace;
 mod search;
+mod stretch;
 pub mod survey;
 pub mod text;
 pub mod tree;

@@ -1,15 +1,15 @@
 //! Looking at, and replacing in one step, a single entry of a folder.
 
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::path::PathBuf;
 
-use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 
 use super::workspace::Place;
 use crate::gate::Fault;
 use crate::platform::folder::masked_mode;
 use crate::platform::{Kind, Manner, Status};
+use crate::store::Hasher;
 
 /// Enough of an entry to tell whether it has changed, and with its bytes, to make it again.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -56,24 +56,23 @@ pub fn rename(from: &Place, to: &Place) -> io::Result<()> {
 }
 
 /// Hashes what is read through it.
-pub struct Hashing<R>(R, Context);
+pub struct Hashing<R>(R, Hasher);
 
 impl<R: Read> Hashing<R> {
     pub fn new(reader: R) -> Self {
-        Self(reader, Context::new(&SHA256))
+        Self(reader, Hasher::default())
     }
 
     pub fn finish(mut self) -> io::Result<String> {
         io::copy(&mut self, &mut io::sink())?;
-        Ok(hex::encode(self.1.finish()))
+        Ok(self.1.finish())
     }
 }
 
 impl<R: Read> Read for Hashing<R> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let length = self.0.read(buffer)?;
-        self.1.update(buffer.split_at(length).0);
-        Ok(length)
+        self.1.write(buffer.split_at(length).0)
     }
 }
 

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::Engine;
 
+use super::stretch::{self, is_binary};
 use super::workspace::Place;
 use crate::effect::text::{count, cut, size};
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
@@ -15,7 +16,7 @@ const IMAGE_BYTES: u64 = 5_000_000;
 const UTF16_BYTES: u64 = 64_000_000;
 const CHUNK: u64 = 262_144;
 /// Read on both sides of a window, so that a secret across its edge is still recognised.
-const MARGIN: u64 = 16_384;
+const MARGIN: u64 = stretch::MARGIN as u64;
 
 #[derive(Clone, Copy)]
 pub struct Window {
@@ -103,7 +104,7 @@ impl Window {
             let text = encoding_rs::UTF_8.decode(&start).0;
             return self.show(name, Cursor::new(text.as_bytes()), text.len() as u64, context);
         }
-        if super::text::is_binary(&start) {
+        if is_binary(&start) {
             return Err(Fault::Invalid(format!(
                 "`{name}` is a binary file of {}, not text or an image; a program run with run_command could read it",
                 size(length)

@@ -1,6 +1,5 @@
 //! `read_file`, `write_file` and `edit_file` on an SSH host.
 
-use std::io::{Cursor, Read};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,10 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use super::read::Window;
 use super::text::Rewrite;
-use super::write::{preview, version};
+use super::write::preview;
 use crate::classify::shell::normal_path;
 use crate::effect::{Effect, Resource, Verb, escape_glob};
 use crate::gate::{Action, Context, Fault, Output, Permit, Plan, Preview};
+use crate::store::content::Content;
 use crate::store::journal::Saved;
 use crate::store::spool::Blob;
 use crate::tools::ssh::Host;
@@ -95,9 +95,8 @@ impl Action for RemoteFile {
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
         let Job::Write(rewrite) = &self.job else { return Ok(Preview::of_read()) };
         let before = self.host.remote.load(&self.at.path, context).await?;
-        let (after, _) = rewrite.apply(&self.name(), before.as_deref(), context.setup.redactor())?;
-        self.shown = Some(version(before.as_deref()));
-        Ok(preview(&self.name(), &Effect::read(self.resource()), before.as_deref(), &after, context))
+        preview(&self.name(), &Effect::read(self.resource()), before.as_ref(), rewrite, context)
+            .inspect(|preview| self.shown = Some(preview.fingerprint.clone()))
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
@@ -108,19 +107,20 @@ impl Action for RemoteFile {
             Job::Read(window) => {
                 let bytes = before
                     .ok_or_else(|| Fault::Invalid(format!("no file `{name}`; ssh_exec with ls shows what there is")))?;
-                return window.show(&name, Cursor::new(&bytes), bytes.len() as u64, context);
+                return window.show(&name, bytes.clone(), bytes.size(), context);
             }
         };
-        let found = version(before.as_deref());
+        let found = Content::version(before.as_ref())?;
         if self.shown.as_ref().is_some_and(|shown| *shown != found) {
             return Err(Fault::Stale(format!("`{name}` has changed since it was looked at")));
         }
-        let (after, said) = rewrite.apply(&name, before.as_deref(), context.setup.redactor())?;
+        let (after, said) =
+            rewrite.apply(&name, before.as_ref(), context.setup.redactor(), &context.setup.state_dir)?;
         let mut draft = permit.journal()?;
         let image = Image {
             at: self.at.clone(),
-            before: before.as_deref().map(|bytes| draft.keep(bytes)).transpose()?,
-            after: version(Some(&after)),
+            before: before.map(|bytes| draft.keep(bytes.reader())).transpose()?,
+            after: Content::version(Some(&after))?,
         };
         let saved = draft.finish(super::change::BACKEND, &image)?;
         match self.host.remote.store(&self.at, &found, Some(&after), context).await {
@@ -143,11 +143,12 @@ pub fn describe(saved: &Saved) -> Result<String, Fault> {
 
 pub async fn undo(host: &Host, saved: &Saved, context: &Context) -> Result<(), Fault> {
     let image = saved.images::<Image>()?;
-    let mut bytes = Vec::new();
     let before =
-        image.before.map(|blob| saved.blobs.read(blob)?.read_to_end(&mut bytes)).transpose()?.map(|_| bytes.as_slice());
-    if host.remote.load(&image.at.path, context).await?.as_deref() == before {
+        image.before.map(|blob| Content::copy_of(saved.blobs.read(blob)?, &context.setup.state_dir)).transpose()?;
+    if Content::version(host.remote.load(&image.at.path, context).await?.as_ref())?
+        == Content::version(before.as_ref())?
+    {
         return Ok(());
     }
-    host.remote.store(&image.at, &image.after, before, context).await
+    host.remote.store(&image.at, &image.after, before.as_ref(), context).await
 }

@@ -1,19 +1,22 @@
 //! `write_file` and `edit_file` in the workspace.
 
 use std::io::Read;
+use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::change::{self, Edit, Source};
+use super::diff::Diff;
 use super::node::{self, Node};
-use super::text::{EDIT_BYTES, Rewrite, diff};
+use super::replace::EDIT_BYTES;
+use super::text::Rewrite;
 use super::workspace::Place;
 use crate::effect::Effect;
 use crate::effect::text::size;
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
+use crate::gate::{Action, Context, DETAILS_BYTES, Fault, Output, Permit, Preview, blocking};
 use crate::platform::folder::masked_mode;
-use crate::store::sha256;
+use crate::store::content::Content;
 
 #[derive(Clone)]
 pub struct Write {
@@ -25,29 +28,33 @@ pub struct Write {
     pub shown: Option<String>,
 }
 
-/// Tells the versions of a file apart, and any from none.
-pub fn version(bytes: Option<&[u8]>) -> String {
-    bytes.map_or("absent".into(), sha256)
-}
-
-pub fn preview(name: &str, read: &Effect, before: Option<&[u8]>, after: &[u8], context: &Context) -> Preview {
-    let (tally, details) = match before.is_none() || context.may_read(read) {
-        true => diff(name, before.unwrap_or_default(), after, context.setup.redactor()),
-        false => (
-            "replaces all of it".into(),
-            format!(
-                "The policy hides the present content. The new content:\n{}",
-                diff(name, b"", after, context.setup.redactor()).1
-            ),
-        ),
-    };
-    let headline = format!("{} {name}: {tally}", if before.is_some() { "changes" } else { "creates" });
-    Preview { headline, details, fingerprint: version(before), ..Preview::default() }
+pub fn preview(
+    name: &str,
+    read: &Effect,
+    before: Option<&Content>,
+    rewrite: &Rewrite,
+    context: &Context,
+) -> Result<Preview, Fault> {
+    let (redactor, is_hidden) = (context.setup.redactor(), before.is_some() && !context.may_read(read));
+    let (after, _) = rewrite.apply(name, before, redactor, &context.setup.state_dir)?;
+    let mut diff =
+        Diff::of(name, before.filter(|_| !is_hidden).unwrap_or(&Content::of(b"")), &after, DETAILS_BYTES, redactor)?;
+    if is_hidden {
+        diff.tally = "replaces all of it".into();
+        diff.text.insert_str(0, "The policy hides the present content. The new content:\n");
+    }
+    Ok(Preview {
+        headline: format!("{} {name}: {}", if before.is_some() { "changes" } else { "creates" }, diff.tally),
+        details: diff.text,
+        more_lines: diff.more_lines,
+        fingerprint: Content::version(before)?,
+        ..Preview::default()
+    })
 }
 
 impl Write {
-    /// The file's bytes and mode, if it exists.
-    fn load(&self) -> Result<Option<(Vec<u8>, u32)>, Fault> {
+    /// A copy of the file, and its mode, if it exists.
+    fn load(&self, folder: &Path) -> Result<Option<(Content, u32)>, Fault> {
         let place = &self.place;
         let Some(status) = node::status(place).map_err(|error| place.explain(&error))? else {
             return match *self.rewrite {
@@ -60,41 +67,37 @@ impl Write {
                 "`{place}` is a folder, link, pipe or device, not a regular file; name a file"
             )));
         }
+        let too_large =
+            || Fault::Invalid(format!("`{place}` is larger than {}; change it with run_command", size(EDIT_BYTES)));
         if status.size > EDIT_BYTES {
-            return Err(Fault::Invalid(format!(
-                "`{place}` is larger than {}; change it with run_command",
-                size(EDIT_BYTES)
-            )));
+            return Err(too_large());
         }
-        let mut bytes = Vec::new();
-        place.open().and_then(|mut file| file.read_to_end(&mut bytes)).map_err(|error| place.explain(&error))?;
-        Ok(Some((bytes, status.mode)))
+        let copy = Content::copy_of(place.open().map_err(|error| place.explain(&error))?.take(EDIT_BYTES + 1), folder)?;
+        if copy.size() > EDIT_BYTES { Err(too_large()) } else { Ok(Some((copy, status.mode))) }
     }
 
     fn write(&self, permit: &Permit) -> Result<Output, Fault> {
         let _locks = super::workspace::lock([&self.place])?;
-        let loaded = self.load()?;
-        let before = loaded.as_ref().map(|(bytes, _)| bytes.as_slice());
+        let setup = &permit.context.setup;
+        let (before, mode) = self.load(&setup.state_dir)?.unzip();
+        let found = Content::version(before.as_ref())?;
         // Two calls may race to create one file, and the second then changes it.
         let unjudged = before.is_some()
             && !self.existed
-            && permit
-                .context
-                .setup
-                .judge("write_file", None, &[self.place.effect(crate::effect::Verb::Change)])
-                .decision
+            && setup.judge("write_file", None, &[self.place.effect(crate::effect::Verb::Change)]).decision
                 != crate::policy::Decision::Allow;
-        if unjudged || self.shown.as_ref().is_some_and(|shown| *shown != version(before)) {
+        if unjudged || self.shown.as_ref().is_some_and(|shown| *shown != found) {
             return Err(Fault::Stale(format!("`{}` has changed since it was looked at", self.place)));
         }
-        let (bytes, said) = self.rewrite.apply(&self.place.to_string(), before, permit.context.setup.redactor())?;
-        if before == Some(&*bytes) {
+        let (bytes, said) =
+            self.rewrite.apply(&self.place.to_string(), before.as_ref(), setup.redactor(), &setup.state_dir)?;
+        let sha256 = bytes.sha256()?;
+        if sha256 == found {
             return Ok(format!("{} already has this content.", self.place).into());
         }
-        let after =
-            Node::File { mode: loaded.as_ref().map_or(masked_mode(0o666), |(_, mode)| *mode), sha256: sha256(&bytes) };
+        let after = Node::File { mode: mode.unwrap_or_else(|| masked_mode(0o666)), sha256 };
         let mut edits = Edit::missing_parents(&self.place)?;
-        edits.push(Edit::new(self.place.clone(), after, Source::Bytes(&bytes)));
+        edits.push(Edit::new(self.place.clone(), after, Source::Bytes(bytes)));
         change::apply(&edits, None, permit)?;
         Ok(said.into())
     }
@@ -105,9 +108,8 @@ impl Action for Write {
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
         let (write, context) = (self.clone(), context.clone());
         let shown = blocking(move || {
-            let (name, before) = (write.place.to_string(), write.load()?.map(|(bytes, _)| bytes));
-            let (after, _) = write.rewrite.apply(&name, before.as_deref(), context.setup.redactor())?;
-            Ok(preview(&name, &write.place.read(), before.as_deref(), &after, &context))
+            let before = write.load(&context.setup.state_dir)?.map(|(bytes, _)| bytes);
+            preview(&write.place.to_string(), &write.place.read(), before.as_ref(), &write.rewrite, &context)
         });
         shown.await.inspect(|preview| self.shown = Some(preview.fingerprint.clone()))
     }

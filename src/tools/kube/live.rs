@@ -191,12 +191,16 @@ impl Action for Live {
                 "rollout history" => Box::pin(self.history(context)).await,
                 _ if self.edits() => {
                     Box::pin(self.dry_run(context)).await?;
-                    let differences = || {
-                        Some(self.changes.iter().map(|change| change.diff(false, context)).collect::<String>())
-                            .filter(|text| !text.is_empty())
-                            .unwrap_or_else(|| "No differences. The values of Secrets are not compared.".into())
-                    };
-                    if name == "diff" { Ok(differences()) } else { self.report(" (server dry run)", context) }
+                    if name != "diff" {
+                        return self.report(" (server dry run)", context);
+                    }
+                    let text: String =
+                        self.changes.iter().map(|change| change.diff(false, context)).collect::<Result<_, _>>()?;
+                    Ok(if text.is_empty() {
+                        "No differences. The values of Secrets are not compared.".into()
+                    } else {
+                        text
+                    })
                 }
                 _ => Box::pin(self.about(context)).await,
             }

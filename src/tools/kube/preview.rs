@@ -9,7 +9,9 @@ use super::object::{essence, is_owned_by, mask, number, remove, text};
 use crate::effect::text::count;
 use crate::effect::{ALL, Verb};
 use crate::gate::{Context, Fault, MASK, Preview};
+use crate::store::content::Content;
 use crate::store::sha256;
+use crate::tools::files::diff::Diff;
 
 /// The kinds that controllers commonly own, parents first.
 const OWNED: [&str; 7] =
@@ -17,7 +19,7 @@ const OWNED: [&str; 7] =
 
 impl Change {
     /// With `mark_secrets`, a masked value that changes says so.
-    pub fn diff(&self, mark_secrets: bool, context: &Context) -> String {
+    pub fn diff(&self, mark_secrets: bool, context: &Context) -> Result<String, Fault> {
         let side = |object: &Option<Value>| object.as_ref().map(|object| mask(essence(object)));
         let (mut before, mut after) = (side(&self.before), side(&self.after));
         let old = |key: &str| self.before.as_ref()?.get("data")?.get(key);
@@ -36,13 +38,8 @@ impl Change {
             remove(object, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"])
         });
         let [before, after] = [before, after].map(|object| object.as_ref().map(super::yaml::write).unwrap_or_default());
-        crate::tools::files::text::diff(
-            &self.scope.label(),
-            before.as_bytes(),
-            after.as_bytes(),
-            context.setup.redactor(),
-        )
-        .1
+        let [before, after] = [before, after].map(|text| Content::of(text.as_bytes()));
+        Ok(Diff::of(&self.scope.label(), &before, &after, usize::MAX, context.setup.redactor())?.text)
     }
 
     fn headline(&self) -> String {
@@ -130,7 +127,7 @@ impl Live {
         for change in &self.changes {
             details += &match change.verb() {
                 Verb::Delete => format!("- {} {}\n", change.scope.namespace, change.scope.label()),
-                _ if self.may_read(&change.scope, context) || change.before.is_none() => change.diff(true, context),
+                _ if self.may_read(&change.scope, context) || change.before.is_none() => change.diff(true, context)?,
                 _ => format!("The policy hides {}.\n", change.scope.label()),
             };
             if change.verb() == Verb::Delete

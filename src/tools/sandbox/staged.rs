@@ -11,9 +11,10 @@ use crate::effect::text::{count, one_line};
 use crate::effect::{Class, Effect, Verb};
 use crate::gate::{Context, Fault, Permit, Preview};
 use crate::platform::Status;
+use crate::store::content::Content;
 use crate::tools::files::change::{self, Edit, Source};
+use crate::tools::files::diff::Diff;
 use crate::tools::files::node::{self, Node};
-use crate::tools::files::text::diff;
 use crate::tools::files::workspace::{Place, Workspace, lock};
 
 const DIFFED: usize = 20;
@@ -132,7 +133,14 @@ impl Changes {
             } else {
                 Vec::new()
             };
-            details += &diff(&place.to_string(), &load(place.open()), &after, context.setup.redactor()).1;
+            details += &Diff::of(
+                &place.to_string(),
+                &Content::of(&load(place.open())),
+                &Content::of(&after),
+                usize::MAX,
+                context.setup.redactor(),
+            )?
+            .text;
         }
         let names: Vec<Place> = shown.iter().take(6).map(|(.., place)| place.clone()).collect();
         let headline =
@@ -141,6 +149,7 @@ impl Changes {
             shown.iter().all(|(_, staged, _)| staged.is_output).then(|| "ignored build output is not journaled".into());
         Ok(Preview {
             rows: 0,
+            more_lines: 0,
             headline,
             details,
             permanent,

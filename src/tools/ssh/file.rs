@@ -1,13 +1,16 @@
 //! Files on a host, through its `sh`. Paths travel as quoted arguments and content as input, never as code.
 
+use std::io::{self, BufRead};
+
 use serde::{Deserialize, Serialize};
 
 use super::{Ending, Job, Ran, Remote};
 use crate::effect::text::{quoted, size};
 use crate::gate::{Context, Fault};
-use crate::store::sha256;
+use crate::store::content::Content;
 
-const LARGEST: usize = 16_000_000;
+const LARGEST: u64 = 16_000_000;
+const MARK: &[u8] = b"halfhalt:";
 const ABSENT: u32 = 44;
 const NOT_A_FILE: u32 = 45;
 const CHANGED: u32 = 46;
@@ -66,15 +69,15 @@ async fn script<R: Remote + ?Sized>(
     arguments: &[&str],
     job: Job,
     context: &Context,
-) -> Result<(u32, Ran), Fault> {
+) -> Result<(u32, Content), Fault> {
     if !remote.account(context).await?.is_posix {
         return Err(Fault::Invalid("files on this host need an account with a POSIX login shell; use ssh_exec".into()));
     }
     let words: Vec<_> = ["sh", "-c", text, "sh"].iter().chain(arguments).map(|word| quoted(word)).collect();
-    let job = Job { command: words.join(" "), seconds: 120, ..job };
+    let job = Job { command: words.join(" "), seconds: 120, keeps_all: !job.changes, ..job };
     let ran = remote.run(&job, context).await?;
-    match &ran.ending {
-        Ending::Status(status @ (0 | ABSENT | NOT_A_FILE | CHANGED)) => Ok((*status, ran)),
+    match ran.ending {
+        Ending::Status(status @ (0 | ABSENT | NOT_A_FILE | CHANGED)) => Ok((status, printed(ran)?)),
         Ending::Status(_) => Err(Fault::Failed(format!(
             "cannot use {}: {}",
             arguments.first().unwrap_or(&""),
@@ -86,14 +89,21 @@ async fn script<R: Remote + ?Sized>(
 }
 
 /// What the script printed, without any chatter of the account's start-up files.
-fn printed(ran: &Ran) -> &[u8] {
-    let all = &ran.stdout.head;
-    memchr::memmem::find(all, b"halfhalt:").and_then(|at| all.get(at + "halfhalt:".len()..)).unwrap_or_default()
+fn printed(ran: Ran) -> io::Result<Content> {
+    let all = ran.all.map_or(Ok(Content::of(b"")), |all| all?.finish())?;
+    match memchr::memmem::find(&ran.stdout.head, MARK) {
+        Some(at) => Ok(all.without_first((at + MARK.len()) as u64)),
+        None if all.size() > ran.stdout.head.len() as u64 => {
+            Err(io::Error::other("the account's start-up files print too much; the user must quieten them"))
+        }
+        None => Ok(Content::of(b"")),
+    }
 }
 
 pub async fn locate<R: Remote + ?Sized>(remote: &R, path: &str, context: &Context) -> Result<Location, Fault> {
-    let (_, ran) = script(remote, LOCATE, &[path], Job::default(), context).await?;
-    let found = std::str::from_utf8(printed(&ran))
+    let printed = io::read_to_string(script(remote, LOCATE, &[path], Job::default(), context).await?.1);
+    let found = printed
+        .as_ref()
         .ok()
         .and_then(|text| text.split_once(':'))
         .filter(|(_, real)| real.starts_with('/') && !real.split('/').any(|name| name == ".."));
@@ -109,25 +119,24 @@ pub async fn links<R: Remote + ?Sized>(
     let words: Vec<_> =
         patterns.iter().map(|(pattern, deep)| format!("{}:{pattern}", if *deep { "deep" } else { "" })).collect();
     let words: Vec<_> = words.iter().map(String::as_str).collect();
-    let (_, ran) = script(remote, LINKS, &words, Job { keep: LARGEST, ..Job::default() }, context).await?;
+    let (_, printed) = script(remote, LINKS, &words, Job::default(), context).await?;
     let (mut links, mut number) = (Vec::new(), 0);
-    for line in String::from_utf8_lossy(printed(&ran)).lines() {
+    for line in printed.reader().split(b'\n') {
+        let line = String::from_utf8_lossy(&line?).into_owned();
         number = line.strip_prefix(':').and_then(|digits| digits.parse().ok()).unwrap_or(number);
-        links.extend(line.starts_with('/').then(|| (number, line.to_owned())));
+        links.extend(line.starts_with('/').then_some((number, line)));
     }
     Ok(links)
 }
 
-pub async fn load<R: Remote + ?Sized>(remote: &R, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
-    match script(remote, LOAD, &[path, &(LARGEST + 1).to_string()], Job { keep: LARGEST, ..Job::default() }, context)
-        .await?
-    {
+pub async fn load<R: Remote + ?Sized>(remote: &R, path: &str, context: &Context) -> Result<Option<Content>, Fault> {
+    match script(remote, LOAD, &[path, &(LARGEST + 1).to_string()], Job::default(), context).await? {
         (ABSENT, _) => Ok(None),
-        (0, ran) if printed(&ran).len() > LARGEST => Err(Fault::Invalid(format!(
+        (0, printed) if printed.size() > LARGEST => Err(Fault::Invalid(format!(
             "`{path}` is larger than {}; use ssh_exec with tail, sed -n or grep",
-            size(LARGEST as u64)
+            size(LARGEST)
         ))),
-        (0, ran) => Ok(Some(printed(&ran).to_vec())),
+        (0, printed) => Ok(Some(printed)),
         _ => Err(Fault::Invalid(format!("`{path}` is not a regular file; for a folder, use ssh_exec with ls"))),
     }
 }
@@ -136,14 +145,14 @@ pub async fn store<R: Remote + ?Sized>(
     remote: &R,
     at: &Location,
     expected: &str,
-    bytes: Option<&[u8]>,
+    bytes: Option<&Content>,
     context: &Context,
 ) -> Result<(), Fault> {
-    let job = Job { input: bytes.unwrap_or_default().to_vec(), changes: true, ..Job::default() };
+    let job = Job { input: bytes.cloned(), changes: true, ..Job::default() };
     match script(
         remote,
         STORE,
-        &[&at.path, expected, &bytes.map_or("absent".into(), sha256), &at.missing_folders.to_string()],
+        &[&at.path, expected, &Content::version(bytes)?, &at.missing_folders.to_string()],
         job,
         context,
     )

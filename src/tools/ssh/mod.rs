@@ -24,6 +24,7 @@ use crate::gate::{
 };
 use crate::policy::file::Operands;
 use crate::policy::{Decision, Policy};
+use crate::store::content::{Content, Filling};
 pub use live::Live;
 
 const USUAL_SECONDS: u64 = 60;
@@ -49,7 +50,7 @@ pub trait Remote: Send + Sync {
         file::links(self, patterns, context).await
     }
 
-    async fn load(&self, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
+    async fn load(&self, path: &str, context: &Context) -> Result<Option<Content>, Fault> {
         file::load(self, path, context).await
     }
 
@@ -58,7 +59,7 @@ pub trait Remote: Send + Sync {
         &self,
         at: &file::Location,
         expected: &str,
-        bytes: Option<&[u8]>,
+        bytes: Option<&Content>,
         context: &Context,
     ) -> Result<(), Fault> {
         file::store(self, at, expected, bytes, context).await
@@ -75,16 +76,18 @@ pub struct Account {
 #[derive(Default)]
 pub struct Job {
     pub command: String,
-    pub input: Vec<u8>,
+    pub input: Option<Content>,
     pub seconds: u64,
     pub changes: bool,
-    /// Bytes of output to keep, if more than a result holds.
-    pub keep: usize,
+    /// Whether all of the output is needed, and not only what a result holds.
+    pub keeps_all: bool,
 }
 
 pub struct Ran {
     pub stdout: Capture,
     pub stderr: Capture,
+    /// All of `stdout`, if the job asks for it.
+    pub all: Option<std::io::Result<Filling>>,
     pub ending: Ending,
 }
 
