@@ -114,8 +114,8 @@ impl Step<'_> {
             other => other?,
         };
         super::check_cap(preview.rows, self.verdict.max_rows)?;
-        // The same words may come to mean other things, through a link or a view.
-        let outer = outermost(&plan.effects);
+        // The same words may come to mean other things, through a link or a view. What was staged cannot.
+        let outer = if preview.saved.is_some() { Vec::new() } else { outermost(&plan.effects) };
         let effects: Vec<_> = outer.iter().map(|effect| (effect.verb, effect.class, &effect.resource)).collect();
         preview.fingerprint = sha256_of_json(&(&preview.fingerprint, preview.permanent.is_some(), effects));
         Ok(preview)

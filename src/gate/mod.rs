@@ -30,6 +30,7 @@ pub use context::Context;
 pub use redact::{MASK, Redactor};
 pub use setup::{Offered, Setup};
 pub use sift::Sifter;
+pub use step::LOGGED_EFFECTS;
 pub use tool::{
     Action, Arguments, Backend, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking,
     check_cap, choose, typed,

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::holds;
 use super::setup::Judge;
-use crate::effect::{Effect, Overlap, Verb};
+use crate::effect::{Class, Effect, Overlap, Verb};
 use crate::policy::Decision;
 
 /// All that the gate makes of one effect. Of those that agree in it, one can stand for the rest.
@@ -15,6 +15,7 @@ use crate::policy::Decision;
 struct Bearing {
     tree: usize,
     verb: Verb,
+    class: Class,
     decision: Decision,
     rule: String,
     operator: bool,
@@ -52,6 +53,7 @@ impl<'a> Sifter<'a> {
         Bearing {
             tree,
             verb: effect.verb,
+            class: effect.class,
             decision: verdict.decision,
             rule: verdict.rule,
             operator: verdict.operator,
@@ -62,7 +64,7 @@ impl<'a> Sifter<'a> {
 
     /// Takes an effect on the top of a tree, before any on what lies in it.
     pub fn enter(&self, tree: usize, effect: Effect) {
-        let is_contested = effect.deep && self.bearing(tree, &effect).decision > Decision::Allow;
+        let is_contested = self.bearing(tree, &effect).decision > Decision::Allow;
         let mut kept = self.kept.lock();
         kept.contested.extend(is_contested.then_some((tree, effect.verb)));
         kept.each.push(effect);

@@ -21,7 +21,7 @@ use crate::store::{Locked, SECOND, now, random_id, sha256};
 const HALT_POLL: Duration = Duration::from_millis(100);
 /// How long stopped work may take to wind up before it is dropped.
 const GRACE: Duration = Duration::from_millis(800);
-const LOGGED_EFFECTS: usize = 50;
+pub const LOGGED_EFFECTS: usize = 50;
 
 pub(super) enum End {
     Ran(Output),

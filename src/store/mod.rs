@@ -14,6 +14,7 @@
 //! ```
 
 pub mod agent;
+pub mod any_path;
 mod append;
 pub mod content;
 pub mod flight;

@@ -85,9 +85,44 @@ fn a_command_that_removes_a_tree_is_held_as_one_folder() {
 }
 
 #[test]
-fn a_held_command_on_a_name_that_is_no_text_says_so() {
+fn names_that_are_no_text_are_removed_and_put_back() {
     let site = Site::new("");
-    site.write("tree/a", "1").sh(r"touch tree/$(printf 'b\377')");
-    site.client().run("rm -r tree").is("failed").has("not UTF-8");
-    assert!(site.exists("tree/a"));
+    site.write("tree/a", "1").sh(r"echo 2 >tree/$(printf 'caf\351'); ln -s $(printf 'caf\351') tree/link");
+    let mut client = site.client();
+    for by_command in [true, false] {
+        let held = if by_command { client.run("rm -r tree") } else { client.delete("tree") }.is("held");
+        site.approve(&mut client, &held).is("ran");
+        assert!(!site.exists("tree"));
+        site.undo().ok();
+        assert_eq!(site.sh("cat tree/link").trim(), "2");
+    }
+}
+
+#[test]
+fn one_file_among_thousands_decides_on_a_command() {
+    let site = planted("[[rule]]\nname = 'books'\npath = '**/*.ledger'\nverb = 'create'\ndecision = 'ask'");
+    let mut client = site.client();
+    client.run("cp -r tree copy").is("ran").has("creates 2,500 files");
+    client.run("mv copy moved").is("ran");
+    client.run("cp -r tree b && ln -s ../d1 b/d6/.hidden").is("held").has("a link among configuration files");
+    let held = client.run("cp -r tree c && touch c/d6/z.ledger").is("held").has("books");
+    // A hold that comes up meanwhile does not make it another question.
+    client.write("c/d5/z.ledger", "").is("held");
+    site.approve(&mut client, &held).is("ran");
+    assert!(site.exists("c/d6/z.ledger") && site.exists("c/d6/e6/f6"));
+}
+
+#[test]
+fn a_command_whose_saved_changes_are_incomplete_runs_again() {
+    let site = Site::new("");
+    let mut client = site.write("tree/a", "1").write("tree/b", "2").client();
+    let mut held = client.run("rm -r tree").is("held");
+    // Version 0.1.0 kept no such list.
+    for damage in ["sed -i '$d'", "truncate -s 20", "rm"] {
+        let request: Value = serde_json::from_str(&site.read(&format!("../state/requests/{}.json", held.id))).unwrap();
+        site.sh(&format!("{damage} {}/changes.jsonl", request["saved"]["scratch"]));
+        held = site.approve(&mut client, &held).is("held").has("saved changes are gone");
+        assert!(site.exists("tree/a") && site.exists("tree/b"));
+    }
+    site.approve(&mut client, &held).is("ran");
 }

@@ -78,11 +78,11 @@ pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
             let before = before.map_err(|error| {
                 Fault::Failed(format!("Nothing was changed: cannot save `{}` to the journal: {error}", edit.place))
             })?;
-            entries.push(&Image { spot: Spot::of(&edit.place)?, before, after: edit.after.clone(), bytes, owner });
+            entries.push(&Image { spot: Spot::of(&edit.place), before, after: edit.after.clone(), bytes, owner });
             journaled += 1;
         }
     }
-    let moved = moving.map(|(from, to)| Ok::<_, Fault>((Spot::of(from)?, Spot::of(to)?))).transpose()?;
+    let moved = moving.map(|(from, to)| (Spot::of(from), Spot::of(to)));
     let mut images = Images { entries: draft.keep_list(&entries)?, moved };
     let (mut again, mut owners, singly) = (edits()?, owners.into_iter(), journaled <= SYNCED_SINGLY);
     let saved = (journaled > 0 || moving.is_some()).then(|| draft.finish(BACKEND, &images)).transpose()?;

@@ -11,6 +11,7 @@ use super::node::{self, Node};
 use super::workspace::{Place, Root, lock};
 use crate::gate::Fault;
 use crate::platform::Manner;
+use crate::store::any_path;
 use crate::store::journal::{Blobs, List};
 use crate::store::spool::{Blob, values};
 
@@ -27,7 +28,9 @@ pub struct Images {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Spot {
+    #[serde(with = "any_path")]
     root: PathBuf,
+    #[serde(with = "any_path")]
     path: PathBuf,
 }
 
@@ -44,13 +47,8 @@ pub struct Image {
 struct Roots(HashMap<PathBuf, Arc<Root>>);
 
 impl Spot {
-    pub fn of(place: &Place) -> Result<Self, Fault> {
-        place.path.to_str().ok_or_else(|| {
-            Fault::Invalid(format!(
-                "the name `{place}` is not UTF-8, so a change to it cannot be journaled; the user must rename it first"
-            ))
-        })?;
-        Ok(Self { root: place.root.path.clone(), path: place.path.clone() })
+    pub fn of(place: &Place) -> Self {
+        Self { root: place.root.path.clone(), path: place.path.clone() }
     }
 
     fn absolute(&self) -> PathBuf {

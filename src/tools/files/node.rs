@@ -21,6 +21,7 @@ pub enum Node {
         sha256: String,
     },
     Link {
+        #[serde(with = "crate::store::any_path")]
         target: PathBuf,
     },
     Folder {

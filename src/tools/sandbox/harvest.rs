@@ -1,6 +1,6 @@
 //! From an overlay's upper folder to the changes that a command made.
 
-use std::collections::{BTreeMap, HashSet};
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
@@ -9,11 +9,13 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::ledger::Ledger;
+use super::moves;
 use super::view::View;
 use crate::effect::Verb;
 use crate::gate::{Context, Fault};
 use crate::platform::Status;
-use crate::store::{FORMAT, read_json, sha256, write_json};
+use crate::store::spool::{Spool, values};
 use crate::tools::files::node::{self, Hashing, Node};
 use crate::tools::files::survey::each_item;
 use crate::tools::files::walk::Ignores;
@@ -25,6 +27,7 @@ const DEEPEST: usize = 100;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Staged {
     pub root: usize,
+    #[serde(with = "crate::store::any_path")]
     pub path: PathBuf,
     pub after: Node,
     /// The stamp of what is there now.
@@ -34,49 +37,37 @@ pub struct Staged {
     pub is_output: bool,
     /// So deep in such output that no other program will take it for its own configuration.
     pub is_buried: bool,
+    /// The number of the folder that is made or removed as a whole, with this in it.
+    pub tree: Option<usize>,
+    /// The folder that holds it stays.
+    pub is_top: bool,
 }
 
-/// The ignored files of one workspace folder that commands made, with their stamps. A file that someone has changed
-/// since is theirs.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Ledger {
-    v: u32,
-    pub stamps: BTreeMap<PathBuf, String>,
-}
-
-impl Ledger {
-    fn path(state_dir: &Path, root: &Root) -> PathBuf {
-        state_dir.join(format!(
-            "sandbox/made-{}.json",
-            crate::effect::text::cut(&sha256(root.path.as_os_str().as_encoded_bytes()), 24)
-        ))
-    }
-
-    pub fn load(state_dir: &Path, root: &Root) -> Self {
-        read_json::<Self>(&Self::path(state_dir, root))
-            .ok()
-            .flatten()
-            .filter(|ledger| ledger.v <= FORMAT)
-            .unwrap_or_default()
-    }
-
-    pub fn save(self, state_dir: &Path, root: &Root) -> io::Result<()> {
-        crate::platform::disk::create_private_dir(&state_dir.join("sandbox"))?;
-        write_json(&Self::path(state_dir, root), &Self { v: FORMAT, ..self })
+impl Staged {
+    pub fn was_folder(&self) -> bool {
+        self.before.as_deref() == Some("folder")
     }
 }
 
-struct Harvest<'a> {
+pub struct Harvest<'a> {
+    pub started: jiff::Timestamp,
+    pub view: &'a View,
+    pub context: &'a Context,
+    /// The copies of hidden files.
+    pub left_out: Vec<String>,
+    pub trees: usize,
+}
+
+/// The harvest of one workspace folder.
+struct Picking<'a, 'b> {
+    harvest: &'b mut Harvest<'a>,
     index: usize,
-    upper: &'a Path,
-    started: jiff::Timestamp,
-    view: &'a View,
-    left_out: &'a mut Vec<String>,
-    context: &'a Context,
+    upper: &'b Path,
     ledger: Ledger,
-    found: Vec<Staged>,
-    /// The content of each deleted file that might have been moved, by its place in `found`.
-    deleted: Vec<(usize, Place)>,
+    found: Spool<Staged>,
+    count: usize,
+    /// The deleted files that might have been moved.
+    deleted: Vec<Place>,
 }
 
 /// Where in the tree a folder is.
@@ -88,75 +79,37 @@ struct Level {
     output_depth: usize,
     /// The command removed it and made it anew, so nothing shows through from below.
     is_opaque: bool,
+    /// Set in a folder that the command made.
+    tree: Option<usize>,
 }
 
-pub fn harvest(
-    index: usize,
-    root: &Arc<Root>,
-    upper: &Path,
-    started: jiff::Timestamp,
-    view: &View,
-    left_out: &mut Vec<String>,
-    context: &Context,
-) -> Result<Vec<Staged>, Fault> {
-    if fs::read_dir(upper)?.next().is_none() {
-        return Ok(Vec::new());
+impl Harvest<'_> {
+    /// Gives `take` the changes to one workspace folder, in the order in which they apply.
+    pub fn pick(
+        &mut self,
+        index: usize,
+        root: &Arc<Root>,
+        upper: &Path,
+        take: impl FnMut(Staged) -> io::Result<()>,
+    ) -> Result<(), Fault> {
+        if fs::read_dir(upper)?.next().is_none() {
+            return Ok(());
+        }
+        let state_dir = &self.context.setup.state_dir;
+        let (ledger, found) = (Ledger::of(state_dir, root), Spool::new(state_dir));
+        let mut picking = Picking { harvest: self, index, upper, ledger, found, count: 0, deleted: Vec::new() };
+        let ignores = Ignores::above(&root.at(""));
+        picking.folder(
+            &root.at(""),
+            Level { ignores, is_ignored: false, output_depth: 0, is_opaque: false, tree: None },
+        )?;
+        Ok(moves::recognise(&picking.found, &picking.deleted, take)?)
     }
-    let mut harvest = Harvest {
-        index,
-        upper,
-        started,
-        view,
-        left_out,
-        context,
-        ledger: Ledger::load(&context.setup.state_dir, root),
-        found: Vec::new(),
-        deleted: Vec::new(),
-    };
-    harvest.folder(
-        &root.at(""),
-        Level { ignores: Ignores::above(&root.at("")), is_ignored: false, output_depth: 0, is_opaque: false },
-    )?;
-    let mut created: Vec<&str> = harvest
-        .found
-        .iter()
-        .filter(|staged| staged.verb == Verb::Create && !staged.is_output)
-        .filter_map(|staged| if let Node::File { sha256, .. } = &staged.after { Some(sha256.as_str()) } else { None })
-        .collect();
-    // A file whose content turns up under a new name was moved, and nothing is lost.
-    let mut moved = Vec::new();
-    for (at, place) in harvest.deleted.iter().filter(|_| harvest.deleted.len() < 5000) {
-        let hash =
-            if created.is_empty() { None } else { place.open().and_then(|file| Hashing::new(file).finish()).ok() };
-        moved.extend(
-            created.iter().position(|new| Some(*new) == hash.as_deref()).map(|twin| (created.swap_remove(twin), *at).1),
-        );
+
+    fn new_tree(&mut self) -> usize {
+        self.trees += 1;
+        self.trees
     }
-    moved
-        .into_iter()
-        .for_each(|at| harvest.found.get_mut(at).into_iter().for_each(|staged| staged.verb = Verb::Change));
-    let lossy: HashSet<&Path> = harvest
-        .found
-        .iter()
-        .filter(|staged| staged.verb == Verb::Delete && staged.before.as_deref() != Some("folder"))
-        .flat_map(|staged| staged.path.ancestors())
-        .collect();
-    let moved_from: HashSet<&Path> = harvest
-        .found
-        .iter()
-        .filter(|staged| staged.verb == Verb::Change && staged.after == Node::Absent)
-        .flat_map(|staged| staged.path.ancestors())
-        .collect();
-    let is_vacated = |staged: &Staged| {
-        staged.verb == Verb::Delete
-            && moved_from.contains(staged.path.as_path())
-            && !lossy.contains(staged.path.as_path())
-    };
-    let vacated: Vec<bool> = harvest.found.iter().map(is_vacated).collect();
-    for (staged, _) in harvest.found.iter_mut().zip(vacated).filter(|(_, is_vacated)| *is_vacated) {
-        staged.verb = Verb::Change;
-    }
-    Ok(harvest.found)
 }
 
 fn is_opaque(folder: &Path) -> bool {
@@ -166,11 +119,21 @@ fn is_opaque(folder: &Path) -> bool {
         .any(|name| rustix::fs::lgetxattr(folder, *name, &mut value[..]).is_ok() && value == *b"y")
 }
 
-impl Harvest<'_> {
+fn too_much() -> Fault {
+    Fault::Failed("Nothing was changed: the command changed more than 200,000 files, or nested folders more than 100 deep. Write such output to /tmp.".into())
+}
+
+impl Picking<'_, '_> {
+    fn note(&mut self, staged: &Staged) -> Result<(), Fault> {
+        self.found.push(staged);
+        self.count += 1;
+        if self.count > MOST_CHANGES { Err(too_much()) } else { Ok(()) }
+    }
+
     fn folder(&mut self, place: &Place, level: Level) -> Result<(), Fault> {
-        self.context.check_stop()?;
-        if self.found.len() > MOST_CHANGES || place.path.iter().count() > DEEPEST {
-            return Err(Fault::Failed("Nothing was changed: the command changed more than 200,000 files, or nested folders more than 100 deep. Write such output to /tmp.".into()));
+        self.harvest.context.check_stop()?;
+        if place.path.iter().count() > DEEPEST {
+            return Err(too_much());
         }
         let upper = self.upper.join(&place.path);
         // The rules from before the command, so that it cannot hide a file by ignoring it first. A new folder has its own.
@@ -197,8 +160,8 @@ impl Harvest<'_> {
     fn entry(&mut self, place: &Place, upper: &Path, level: &Level) -> Result<(), Fault> {
         let (new, mut old) = (upper.symlink_metadata()?, node::status(place)?);
         let (kind, mode) = (new.file_type(), new.mode() & 0o777);
-        if kind.is_file() && self.view.is_stand_in(upper, new.len()) {
-            self.left_out.push(place.to_string());
+        if kind.is_file() && self.harvest.view.is_stand_in(upper, new.len()) {
+            self.harvest.left_out.push(place.to_string());
             return Ok(());
         }
         let is_gone = kind.is_char_device() || kind.is_fifo() || kind.is_socket();
@@ -214,7 +177,8 @@ impl Harvest<'_> {
         }
         let before = old.as_ref().map(Status::stamp);
         let is_ignored = level.is_ignored || level.ignores.hides(&place.path, kind.is_dir());
-        let is_output = is_ignored && (before.is_none() || self.ledger.stamps.get(&place.path) == before.as_ref());
+        let is_output = is_ignored && before.is_none_or(|stamp| self.ledger.has(&place.path, &stamp));
+        let tree = level.tree.or_else(|| (kind.is_dir() && old.is_none()).then(|| self.harvest.new_tree()));
         let after = match () {
             // A folder that its owner cannot write could not be filled.
             () if kind.is_dir() => Node::Folder {
@@ -234,7 +198,7 @@ impl Harvest<'_> {
         if !may_be_same || Node::at(place, old.as_ref(), |_| Ok(()))? != after {
             old.filter(|_| !kind.is_dir()).map_or(Ok(()), |old| self.check_untouched(place, &old))?;
             let verb = if old.is_some() { Verb::Change } else { Verb::Create };
-            self.found.push(Staged {
+            self.note(&Staged {
                 root: self.index,
                 path: place.path.clone(),
                 after,
@@ -242,7 +206,9 @@ impl Harvest<'_> {
                 verb,
                 is_output,
                 is_buried: is_output && level.output_depth > 1,
-            });
+                tree,
+                is_top: level.tree.is_none(),
+            })?;
         }
         if kind.is_dir() {
             let output_depth = if is_output { level.output_depth + 1 } else { 0 };
@@ -253,6 +219,7 @@ impl Harvest<'_> {
                     is_ignored,
                     output_depth,
                     is_opaque: level.is_opaque || is_opaque(upper),
+                    tree,
                 },
             )?;
         }
@@ -261,7 +228,7 @@ impl Harvest<'_> {
 
     fn check_untouched(&self, place: &Place, old: &Status) -> Result<(), Fault> {
         match jiff::Timestamp::new(old.changed.0, old.changed.1 as i32)
-            .is_ok_and(|changed| changed > self.started && changed <= jiff::Timestamp::now())
+            .is_ok_and(|changed| changed > self.harvest.started && changed <= jiff::Timestamp::now())
         {
             true => Err(Fault::Failed(format!(
                 "Nothing was changed: someone else changed `{place}` while the command ran. Run it again."
@@ -271,37 +238,38 @@ impl Harvest<'_> {
     }
 
     fn delete(&mut self, top: &Place, level: &Level) -> Result<(), Fault> {
-        let found = parking_lot::Mutex::new(Vec::new());
-        each_item(top, self.context, |item| found.lock().push(item))?;
-        let mut items = found.into_inner();
-        items.sort_unstable_by(|a, b| b.place.path.cmp(&a.place.path));
-        for item in items {
-            node::status(&item.place)?
-                .filter(|_| !item.kind.is_dir())
-                .map_or(Ok(()), |old| self.check_untouched(&item.place, &old))?;
-            let is_output = self.ledger.stamps.get(&item.place.path) == Some(&item.stamp);
+        let (context, tree) = (self.harvest.context, self.harvest.new_tree());
+        let found = parking_lot::Mutex::new(Spool::<OsString>::new(&context.setup.state_dir));
+        each_item(top, context, |item| found.lock().push(&item.place.path.into_os_string()))?;
+        for path in values(found.into_inner().parts()?).rev() {
+            let place = top.root.at(path?);
+            let Some(old) = node::status(&place)? else { continue };
+            if !old.kind.is_dir() {
+                self.check_untouched(&place, &old)?;
+            }
+            let is_output = self.ledger.has(&place.path, &old.stamp());
             // git removes its own markers, such as MERGE_HEAD, as part of a commit.
-            let is_marker = item.kind.is_file()
-                && item.place.path.parent().is_some_and(|parent| parent.ends_with(".git"))
-                && item.place.path.file_name().is_some_and(|name| {
+            let is_marker = old.kind.is_file()
+                && place.path.parent().is_some_and(|parent| parent.ends_with(".git"))
+                && place.path.file_name().is_some_and(|name| {
                     ["MERGE_", "AUTO_MERGE", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD"]
                         .iter()
                         .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
                 });
-            self.deleted.extend(
-                (item.kind.is_file() && item.bytes > 0 && !is_output).then(|| (self.found.len(), item.place.clone())),
-            );
-            let is_buried =
-                is_output && level.output_depth + item.place.path.iter().count() - top.path.iter().count() > 1;
-            self.found.push(Staged {
+            let may_have_moved = old.kind.is_file() && old.size > 0 && !is_output;
+            self.deleted.extend((may_have_moved && self.deleted.len() < moves::MOST_COMPARED).then(|| place.clone()));
+            let is_buried = is_output && level.output_depth + place.path.iter().count() - top.path.iter().count() > 1;
+            self.note(&Staged {
                 root: self.index,
-                path: item.place.path,
+                is_top: place.path == top.path,
+                path: place.path,
                 after: Node::Absent,
-                before: Some(item.stamp),
+                before: Some(old.stamp()),
                 verb: if is_output || is_marker { Verb::Change } else { Verb::Delete },
                 is_output,
                 is_buried,
-            });
+                tree: Some(tree),
+            })?;
         }
         Ok(())
     }

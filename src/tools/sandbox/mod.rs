@@ -2,6 +2,9 @@
 
 mod harvest;
 mod launch;
+mod ledger;
+mod moves;
+mod preview;
 pub mod proxy;
 mod scratch;
 #[cfg(target_os = "linux")]
@@ -27,9 +30,10 @@ use crate::gate::{
 };
 use crate::policy::file::Engine;
 use crate::policy::{Decision, Policy};
+use harvest::Harvest;
 use launch::Launch;
 use scratch::Scratch;
-use staged::Changes;
+use staged::{Changes, Listing};
 use view::View;
 
 const USUAL_SECONDS: u64 = 120;
@@ -193,12 +197,24 @@ struct Run {
 }
 
 impl Run {
-    fn effects(&self, changes: &Changes) -> Vec<Effect> {
-        let ran = Effect::read(Resource::Program {
+    /// Takes up a command's changes, and gives their effects.
+    async fn adopt(
+        &mut self,
+        changes: Changes,
+        scratch: Scratch,
+        context: &Arc<Context>,
+    ) -> Result<Vec<Effect>, Fault> {
+        let (changes, workspace, context) = (Arc::new(changes), self.sandbox.workspace.clone(), context.clone());
+        self.done = Some((changes.clone(), scratch));
+        let mut effects = match changes.count {
+            0 => Vec::new(),
+            _ => blocking(move || Ok(changes.effects(&workspace, &context)?)).await?,
+        };
+        effects.push(Effect::read(Resource::Program {
             target: String::new(),
             words: vec![crate::effect::text::shorten(&self.command, 200).into_owned()],
-        });
-        changes.effects(&self.sandbox.workspace).chain([ran]).collect()
+        }));
+        Ok(effects)
     }
 }
 
@@ -209,7 +225,7 @@ impl Action for Run {
     }
 
     async fn stage(&mut self, permit: Permit) -> Result<Vec<Effect>, Fault> {
-        let (Sandbox { workspace, policy, .. }, context) = (self.sandbox.clone(), permit.context);
+        let (Sandbox { workspace, policy, .. }, context) = (self.sandbox.clone(), permit.context.clone());
         let (ability, settings) = (self.sandbox.ability(&context).await?, &policy.sandbox);
         let (base, age, shared) = (
             ability.base.clone(),
@@ -254,44 +270,33 @@ impl Action for Run {
             }
         };
         let (changes, scratch) = blocking(move || {
-            let mut left_out = Vec::new();
-            let staged = workspace
-                .roots
-                .iter()
-                .enumerate()
-                .map(|(index, root)| {
-                    harvest::harvest(index, root, &scratch.upper(index), started, &view, &mut left_out, &context)
-                })
-                .collect::<Result<Vec<_>, _>>();
-            let staged =
-                staged.map_err(|fault| Fault::Failed(format!("{fault}\n{output}")))?.into_iter().flatten().collect();
-            for name in left_out.iter().take(20) {
+            let mut harvest = Harvest { started, view: &view, context: &context, left_out: Vec::new(), trees: 0 };
+            let mut listing = Listing::new(&scratch.path);
+            for (index, root) in workspace.roots.iter().enumerate() {
+                harvest
+                    .pick(index, root, &scratch.upper(index), |staged| listing.add(&staged))
+                    .map_err(|fault| Fault::Failed(format!("{fault}\n{output}")))?;
+            }
+            for name in harvest.left_out.iter().take(20) {
                 output +=
                     &format!("\n[{name} is left out: it would be a copy of a hidden file, which stays where it is]");
             }
-            Ok((
-                Changes {
-                    scratch: scratch.path.clone(),
-                    roots: workspace.roots.iter().map(|root| root.path.clone()).collect(),
-                    staged,
-                    output,
-                },
-                scratch,
-            ))
+            Ok((listing.finish(&workspace, output)?, scratch))
         })
         .await?;
-        let effects = self.effects(&changes);
-        self.done = Some((Arc::new(changes), scratch));
-        Ok(effects)
+        self.adopt(changes, scratch, &permit.context).await
     }
 
-    async fn restore(&mut self, saved: &serde_json::value::RawValue, _: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
-        let (changes, workspace) =
-            (Arc::new(serde_json::from_str::<Changes>(saved.get())?), self.sandbox.workspace.clone());
+    async fn restore(
+        &mut self,
+        saved: &serde_json::value::RawValue,
+        context: &Arc<Context>,
+    ) -> Result<Vec<Effect>, Fault> {
+        let (changes, workspace) = (serde_json::from_str::<Changes>(saved.get())?, self.sandbox.workspace.clone());
         let checked = changes.clone();
         blocking(move || checked.check_unchanged(&workspace).inspect_err(|_| scratch::wipe(&checked.scratch))).await?;
-        self.done = Some((changes.clone(), Scratch { path: changes.scratch.clone(), kept: true }));
-        Ok(self.effects(&changes))
+        let scratch = Scratch { path: changes.scratch.clone(), kept: true };
+        self.adopt(changes, scratch, context).await
     }
 
     fn aside(&self) -> String {
@@ -327,12 +332,12 @@ impl Action for Run {
         blocking(move || {
             scratch.kept = false;
             let _wiped_last = scratch;
-            if changes.staged.is_empty() {
+            if changes.count == 0 {
                 return Ok(Output { text: changes.output.clone(), masked: true, ..Output::default() });
             }
             changes.apply(&workspace, &permit)?;
             Ok(Output {
-                text: format!("{}\n[applied: it {}]", changes.output, changes.tally()),
+                text: format!("{}\n[applied: it {}]", changes.output, changes.tally),
                 masked: true,
                 ..Output::default()
             })

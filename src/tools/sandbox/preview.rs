@@ -1,0 +1,67 @@
+//! What a person is shown of a command's changes.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, Read};
+
+use super::staged::Changes;
+use crate::effect::text::{grouped, one_line};
+use crate::gate::{Context, DETAILS_BYTES, Fault, Preview};
+use crate::policy::Decision;
+use crate::store::content::Content;
+use crate::tools::files::diff::Diff;
+use crate::tools::files::node::Node;
+use crate::tools::files::tree::names;
+use crate::tools::files::workspace::{Place, Workspace};
+
+const LISTED: usize = 60;
+const DIFFED: usize = 20;
+const DIFF_BYTES: u64 = 1_000_000;
+
+impl Changes {
+    pub fn preview(&self, workspace: &Workspace, context: &Context) -> Result<Preview, Fault> {
+        let (judge, mut first, mut shown, mut is_journaled) = (context.setup.judge_many(), BTreeMap::new(), 0, false);
+        for (index, change) in self.each(workspace)?.enumerate() {
+            let (staged, place) = change?;
+            let is_allowed = staged.is_buried
+                || judge.verdict("run_command", None, &[place.effect(staged.verb)]).decision == Decision::Allow;
+            if !is_allowed || !staged.is_output {
+                (shown, is_journaled) = (shown + 1, is_journaled || !staged.is_output);
+                first
+                    .insert((is_allowed, staged.path.starts_with(".git"), staged.path.clone(), index), (staged, place));
+                if first.len() > LISTED {
+                    first.pop_last();
+                }
+            }
+        }
+        let mut preview = Preview::default();
+        for ((is_allowed, ..), (staged, place)) in &first {
+            let mark = if *is_allowed { "" } else { "  <- asks" };
+            preview.details += &format!("- {} {}{mark}\n", staged.verb, one_line(&place.to_string()));
+        }
+        let more = (shown > LISTED).then(|| format!("and {} more\n", grouped((shown - LISTED) as u64)));
+        preview.details.extend(more);
+        let load = |file: io::Result<File>| {
+            file.and_then(|file| Content::copy_of(file.take(DIFF_BYTES), &context.setup.state_dir))
+                .unwrap_or_else(|_| Content::of(b""))
+        };
+        for (staged, place) in first.values().filter(|(_, place)| context.may_read(&place.read())).take(DIFFED) {
+            let after = match staged.after {
+                Node::File { .. } => load(File::open(self.source(staged))),
+                _ => Content::of(b""),
+            };
+            let diff =
+                Diff::of(&place.to_string(), &load(place.open()), &after, DETAILS_BYTES, context.setup.redactor())?;
+            preview.details += &diff.text;
+            preview.more_lines += diff.more_lines;
+        }
+        let named: Vec<Place> = first.values().take(6).map(|(_, place)| place.clone()).collect();
+        Ok(Preview {
+            headline: format!("{}: {}", self.tally, names(&named).replace("and 1 more", "…")),
+            permanent: (!is_journaled).then(|| "ignored build output is not journaled".into()),
+            fingerprint: self.scratch.to_string_lossy().into_owned(),
+            saved: Some(serde_json::value::to_raw_value(self)?),
+            ..preview
+        })
+    }
+}
