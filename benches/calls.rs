@@ -58,18 +58,32 @@ fn fill(site: &Site, folder: &str, files: usize, per_folder: usize) {
     });
 }
 
+fn lines_of(kilobytes: usize) -> String {
+    (0..kilobytes * 25).map(|number| format!("line {number:>8} of forty characters total\n")).collect()
+}
+
 fn changes() {
-    let site = Site::new(UNLIMITED);
-    let (mut client, mut rounds) = (site.client(), 0..);
-    for lines in [50, 25_000, 250_000] {
-        let content = "a line of about forty characters in all\n".repeat(lines);
-        time(&format!("write_file, {} KB", lines / 25), 9, || {
-            client.write("f", &format!("{content}version {}", rounds.next().unwrap())).is("ran")
-        });
-        time(&format!("edit_file, {} KB", lines / 25), 9, || client.edit("f", "version", "version ").is("ran"));
-        time(&format!("preview of a write, {} KB", lines / 25), 3, || {
-            client.write("AGENTS.md", &format!("{content}{}", rounds.next().unwrap())).is("held")
-        });
+    let (site, mut rounds) = (Site::new(UNLIMITED), 0..);
+    for kilobytes in [2, 6000, 60_000] {
+        let (content, mut client) = (lines_of(kilobytes) + "version", site.client());
+        site.write("f", &content).write("AGENTS.md", &content);
+        time(&format!("edit_file, {kilobytes} KB"), 9, || client.edit("f", "version", "version ").is("ran"));
+        for (what, old, all) in [("one place", "version", false), ("every tenth line", "0 of", true)] {
+            time(&format!("preview of an edit in {what}, {kilobytes} KB"), 3, || {
+                let new = rounds.next().unwrap().to_string();
+                client.call("edit_file", json!({"path": "AGENTS.md", "old": old, "new": new, "all": all})).is("held")
+            });
+        }
+        time(&format!("undo of an edit, {kilobytes} KB"), 1, || peak_memory_of(site.command(&["undo", "--yes"])));
+        memory(&client);
+    }
+    for kilobytes in [2, 1000, 10_000] {
+        let (content, mut client) = (lines_of(kilobytes), site.client());
+        for (name, path, outcome) in [("write_file", "f", "ran"), ("preview of a write", "CLAUDE.md", "held")] {
+            time(&format!("{name}, {kilobytes} KB"), 5, || {
+                client.write(path, &format!("{content}{}", rounds.next().unwrap())).is(outcome)
+            });
+        }
         memory(&client);
     }
 }
@@ -121,13 +135,16 @@ fn sandbox() {
     time("run_command true, 100000 files", 11, || client.run("cat app/.env").lacks("hidden"));
     time("one walk of those (find)", 11, || site.sh("exec find . -name nothing"));
     for files in [5000, 50_000] {
-        let (site, mut held) = (Site::new(UNLIMITED), None);
-        let mut client = site.client();
+        let site = Site::new(UNLIMITED);
         fill(&site, "tree", files, 100);
-        time(&format!("a held command that deletes {files} files"), 1, || client.run("rm tree/*/*").is("held"));
-        time("another on the same files", 1, || held = Some(client.run("rm -r tree").is("held")));
-        time("approve and apply it", 1, || site.approve(&mut client, held.as_ref().unwrap()).is("ran"));
-        memory(&client);
+        let mut client = site.client();
+        time(&format!("a command that copies {files} files"), 1, || client.run("cp -r tree copy").is("ran"));
+        for command in ["rm -r copy", "rm tree/*/*"] {
+            let mut held = None;
+            time(&format!("`{command}` held, {files} files"), 1, || held = Some(client.run(command).is("held")));
+            time("approve and apply it", 1, || site.approve(&mut client, held.as_ref().unwrap()).is("ran"));
+            memory(&client);
+        }
     }
 }
 
@@ -210,6 +227,16 @@ fn remote() {
     let site = namespace.site(&format!("{UNLIMITED}{}", sshd.policy()));
     let mut client = site.client();
     time("ssh_exec, endless output", 3, || client.ssh("yes").is("failed"));
+    for kilobytes in [1500, 15_000] {
+        let (path, mut held) = (sshd.data("f"), None);
+        std::fs::write(&path, lines_of(kilobytes) + "version").unwrap();
+        let edit = json!({"target": "box", "path": path, "old": "version", "new": "edition"});
+        time(&format!("preview of an edit on a host, {kilobytes} KB"), 1, || {
+            held = Some(client.call("edit_file", edit.clone()).is("held"))
+        });
+        time("approve and edit", 1, || site.approve(&mut client, held.as_ref().unwrap()).is("ran"));
+        memory(&client);
+    }
     for (pods, numbers) in [(500, 0..500), (5000, 500..5000)] {
         namespace.feed("create -f -", &numbers.map(|number| format!("---\n{{apiVersion: v1, kind: Pod, metadata: {{name: p{number}}}, spec: {{containers: [{{name: a, image: a}}]}}}}\n")).collect::<String>());
         for line in [

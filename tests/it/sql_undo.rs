@@ -109,7 +109,35 @@ fn shifted_unique_values_are_shifted_back() {
     let held = client.sql("update t set down = 7 where id = 7");
     site.approve(client, &held).is("ran");
     database.psql("update t set down = -7 where id = 8");
-    site.undo().fails().has("other rows have changed since").lacks("..");
+    site.undo().fails().has("do not fit the table as it is now").lacks("..");
+}
+
+#[test]
+fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
+    let (database, site, mut client) = connected(
+        "create table t (id int primary key, n int, note text); insert into t select n, n from generate_series(1, 50) n;
+         create table child (id int primary key, t int references t on update cascade); insert into child select id, id from t;
+         create unique index doubled on t ((n * 2)) where note is distinct from 'gone';
+         create table old (id int primary key, n int); insert into old values (1, -1), (2, 2);
+         alter table old add constraint positive check (n > 0) not valid",
+        "",
+    );
+    for (sql, undo) in [
+        ("update t set id = id - 1", "cannot be undone (it shifts a key that cascades"),
+        ("update t set id = id + 100", "can be undone"),
+        ("update t set n = n - 1", "cannot be undone (the old values may clash in doubled"),
+        ("update t set n = 0 where id = 1", "can be undone"),
+        ("update t set note = 'gone'", "can be undone"),
+        ("insert into old values (3, 3)", "can be undone"),
+        ("delete from old where id = 1", "cannot be undone (the old rows may break positive"),
+    ] {
+        site.prompt(&client.sql(sql)).has(&format!("Undo: {undo}"));
+    }
+    // It is journaled all the same.
+    let held = client.sql("delete from old where id = 2");
+    site.approve(&mut client, &held).is("ran");
+    site.undo().ok();
+    assert_eq!(database.psql("select count(*) from old"), "2");
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod catalog;
 mod conninfo;
 mod describe;
+mod doubt;
 mod grid;
 mod pairs;
 mod pool;

@@ -191,10 +191,14 @@ impl Query {
                     .map(|trigger| format!("Fires the trigger {trigger} on {}.\n", table.shape.short_name())),
             );
         }
+        let permanent = match change.obstacle(&self.schema, &census)? {
+            None => change.doubt(lease, &self.schema, &census).await?,
+            obstacle => obstacle,
+        };
         Ok(Shown {
             headline,
             details,
-            permanent: change.obstacle(&self.schema, &census)?,
+            permanent,
             rows: if change.clauses.may_conflict { 0 } else { census.own() },
             fingerprint: census.fingerprint,
         })

@@ -171,9 +171,10 @@ impl Images {
         lease.rows(&format!("{}; SET LOCAL statement_timeout = '10min'", pool.begin_on_one_snapshot(""))).await?;
         for tables in self.0.iter().rev() {
             reverse(&lease, tables, blobs).await.map_err(|fault| match fault {
-                Fault::Failed(cause) if cause.starts_with("ERROR 23") => {
-                    Fault::Stale(format!("other rows have changed since: {}", cause.trim_end_matches('.')))
-                }
+                Fault::Failed(cause) if cause.starts_with("ERROR 23") => Fault::Stale(format!(
+                    "the old rows do not fit the table as it is now: {}",
+                    cause.trim_end_matches('.')
+                )),
                 other => other,
             })?;
         }
