@@ -113,11 +113,49 @@ fn shifted_unique_values_are_shifted_back() {
 }
 
 #[test]
+fn unique_values_go_back_in_whatever_order_they_need() {
+    let rows = "insert into t select n, n, n, n from generate_series(1, 2000) n";
+    let plain = "create table t (id int primary key, a int, b int, c int)";
+    let parted = format!(
+        "{plain} partition by hash (id); create table p partition of t for values with (modulus 1, remainder 0)"
+    );
+    // Each row takes the value of the row before it, and those values are in no order.
+    let scatter = "update t set a = id * 7919 % 2003 + 10000, b = id * 541 % 2003 + 10000";
+    let pass_on = "a = (id - 1) * 7919 % 2003 + 10000";
+    for (table, indexes, change) in [
+        (plain, "create unique index on t (a)", pass_on),
+        (&parted, "create unique index on p (a desc) include (b)", pass_on),
+        (plain, "create unique index on t (lower(a::text), (b > 0))", pass_on),
+        (plain, "create unique index on t ((a % 2 = id % 2), a) where id > 0; create unique index on t (a)", pass_on),
+        (plain, "create unique index on t (c) where b > 0; update t set b = 0, c = 5 where id > 1000", "c = c - 1"),
+        (
+            plain,
+            "create unique index on t (c); update t set c = null where id = 2000",
+            "c = case when id > 1 then id - 1 end",
+        ),
+        (
+            plain,
+            "create unique index on t (c) nulls not distinct; update t set c = null where id = 1",
+            "c = nullif(id - 1, 1)",
+        ),
+        (
+            plain,
+            "create unique index on t (a); create unique index on t (b)",
+            "a = case when id <= 1000 then (id - 1) * 7919 % 2003 + 10000 else a end, b = case when id > 1 then (id - 1) * 541 % 2003 + 10000 end",
+        ),
+    ] {
+        let in_order = "create temp table s as table t; truncate t; insert into t select * from s order by id";
+        let mut lab = with_few_rights(&format!("{table}; {rows}; {scatter}; {indexes}; {in_order}"));
+        change_and_undo(&mut lab, &format!("update t set {change}")).has("2,000 changed");
+    }
+}
+
+#[test]
 fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
     let (database, site, mut client) = connected(
         "create table t (id int primary key, n int, note text); insert into t select n, n from generate_series(1, 50) n;
          create table child (id int primary key, t int references t on update cascade); insert into child select id, id from t;
-         create unique index doubled on t ((n * 2)) where note is distinct from 'gone';
+         alter table t add constraint apart exclude using gist (int4range(n, n + 1) with &&);
          create table old (id int primary key, n int); insert into old values (1, -1), (2, 2);
          alter table old add constraint positive check (n > 0) not valid",
         "",
@@ -125,7 +163,7 @@ fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
     for (sql, undo) in [
         ("update t set id = id - 1", "cannot be undone (it shifts a key that cascades"),
         ("update t set id = id + 100", "can be undone"),
-        ("update t set n = n - 1", "cannot be undone (the old values may clash in doubled"),
+        ("update t set n = n - 1", "cannot be undone (the old values may clash in apart"),
         ("update t set n = 0 where id = 1", "can be undone"),
         ("update t set note = 'gone'", "can be undone"),
         ("insert into old values (3, 3)", "can be undone"),

@@ -17,14 +17,13 @@ impl RowChange {
             stores.extend(schema.table(*oid)?.partitions.keys().chain([oid]));
         }
         let own: Vec<_> = schema.table(self.table)?.partitions.keys().chain([&self.table]).collect();
-        // Undo knows an order for the plain columns of a unique index, and for nothing else.
+        // Undo knows an order for a unique index, but none for an exclusion constraint.
         let sql = format!(
             "SELECT format('the old rows may break %I, which is NOT VALID', conname) FROM pg_catalog.pg_constraint
                WHERE conrelid = ANY (ARRAY{stores:?}::oid[]) AND NOT convalidated
              UNION ALL SELECT format('the old values may clash in %s on their way back', indexrelid::regclass)
                FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attname = ANY ({})
-               WHERE {is_several} AND indrelid = ANY (ARRAY{own:?}::oid[]) AND indimmediate
-                 AND (indisexclusion OR indisunique AND indexprs IS NOT NULL)
+               WHERE {is_several} AND indrelid = ANY (ARRAY{own:?}::oid[]) AND indimmediate AND indisexclusion
                  AND (attnum = ANY (indkey) OR indexprs::text LIKE '%:varattno ' || attnum || ' %')
              LIMIT 1",
             text_array(self.clauses.set.iter().map(|(column, _)| column))

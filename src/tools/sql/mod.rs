@@ -5,6 +5,7 @@ mod conninfo;
 mod describe;
 mod doubt;
 mod grid;
+mod order;
 mod pairs;
 mod pool;
 mod preview;

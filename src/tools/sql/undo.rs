@@ -1,11 +1,13 @@
 //! Putting rows back from their images.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio_postgres::error::SqlState;
 
 use super::catalog::text_array;
+use super::order::Order;
 use super::pool::{Lease, Pool, explain};
 use super::rows::columns_of;
 use super::schema::Shape;
@@ -32,7 +34,9 @@ pub type Pair = (Option<String>, Option<String>);
 
 /// A table's images, once the server has them.
 struct Sent<'a> {
+    oid: u64,
     shape: &'a Shape,
+    order: Order,
     inserted: Stash,
     changed: Stash,
     deleted: Stash,
@@ -51,20 +55,13 @@ pub async fn rows_written(lease: &Lease) -> Result<u64, Fault> {
     Ok(lease.rows(sql).await?.first().map_or(0, |row| row.number(0)))
 }
 
-/// The order in which changed rows are put back.
-#[derive(Default)]
-struct Order {
-    columns: Vec<String>,
-    direction: &'static str,
-}
-
 fn sides(pair: &Pair) -> (bool, bool) {
     (pair.0.is_some(), pair.1.is_some())
 }
 
 impl TableImage {
     /// `name` is unique within the statement.
-    async fn send(&self, name: usize, lease: &Lease, blobs: &Blobs) -> Result<Sent<'_>, Fault> {
+    async fn send(&self, name: usize, oid: u64, lease: &Lease, blobs: &Blobs) -> Result<Sent<'_>, Fault> {
         let mut stashes = [(false, true), (true, true), (true, false)].map(|kind| (kind, Stash::default()));
         for (number, part) in blobs.parts(&self.pairs).enumerate() {
             let part = part?;
@@ -80,15 +77,15 @@ impl TableImage {
             }
         }
         let [inserted, changed, deleted] = stashes.map(|(_, stash)| stash);
-        Ok(Sent { shape: &self.shape, inserted, changed, deleted })
+        Ok(Sent { oid, shape: &self.shape, order: Order::default(), inserted, changed, deleted })
     }
 }
 
 impl Sent<'_> {
-    /// The pairs as a table `x` of `before` and `after`, and their number.
+    /// The pairs as a table `x` of `number`, `before` and `after`, and how many they are.
     fn pairs(&self, stash: &Stash) -> (String, usize) {
         let table = format!(
-            "(SELECT (pair ->> 0)::{0} AS before, (pair ->> 1)::{0} AS after FROM unnest({1}) setting, json_array_elements(current_setting(setting)::json) pair OFFSET 0) x",
+            "(SELECT row_number() OVER () AS number, (pair ->> 0)::{0} AS before, (pair ->> 1)::{0} AS after FROM unnest({1}) setting, json_array_elements(current_setting(setting)::json) pair OFFSET 0) x",
             self.shape.name().sql(),
             text_array(&stash.settings)
         );
@@ -104,7 +101,7 @@ impl Sent<'_> {
     }
 
     /// Statements that each must touch exactly so many rows.
-    fn reversal(&self, order: &Order) -> Vec<(String, usize)> {
+    fn reversal(&self) -> Vec<(String, usize)> {
         let (shape, table) = (&self.shape, self.shape.name().sql());
         let stored: Vec<String> =
             shape.columns.iter().filter(|column| !shape.generated.contains(column)).cloned().collect();
@@ -116,16 +113,7 @@ impl Sent<'_> {
         let names: Vec<String> = stored.iter().map(|column| quote_name(column)).collect();
         let ((inserted, new), (changed, kept), (deleted, gone)) =
             (self.pairs(&self.inserted), self.pairs(&self.changed), self.pairs(&self.deleted));
-        let changed = if !order.columns.is_empty() && order.columns.iter().all(|column| shape.columns.contains(column))
-        {
-            format!(
-                "(SELECT * FROM {changed} ORDER BY ROW({}) {}) x",
-                columns_of("(x.before)", &order.columns),
-                order.direction
-            )
-        } else {
-            changed
-        };
+        let changed = self.order.sort(changed, kept);
         let statements = [
             (format!("DELETE FROM {table} t USING {inserted} WHERE {}", self.is("after")), new),
             (
@@ -185,14 +173,13 @@ impl Images {
     }
 }
 
-/// Where unique values were shifted, as by `SET position = position - 1`, each row must wait for its neighbour. So after a
-/// clash in an index, both of its orders are tried.
-async fn put_back(lease: &Lease, tables: &[Sent<'_>]) -> Result<(), Fault> {
-    let (mut order, mut directions) = (Order::default(), ["DESC", "ASC"].into_iter());
+/// After a clash in a unique index, it tries again in an order that suits that index too.
+async fn put_back(lease: &Lease, tables: &mut [Sent<'_>]) -> Result<(), Fault> {
+    let mut heeded = HashSet::new();
     lease.rows("SAVEPOINT halfhalt").await?;
     loop {
         // As one statement, so that foreign keys are checked only when all is back.
-        let statements: Vec<_> = tables.iter().flat_map(|table| table.reversal(&order)).collect();
+        let statements: Vec<_> = tables.iter().flat_map(Sent::reversal).collect();
         let step = |(index, (sql, rows)): (usize, &(String, usize))| {
             (format!("s{index} AS ({sql} RETURNING 1)"), format!("(SELECT count(*) FROM s{index}) = {rows}"))
         };
@@ -215,15 +202,13 @@ async fn put_back(lease: &Lease, tables: &[Sent<'_>]) -> Result<(), Fault> {
         let clash = error.as_db_error().filter(|error| *error.code() == SqlState::UNIQUE_VIOLATION);
         let index = clash
             .and_then(|error| Some(format!("{}.{}", quote_name(error.schema()?), quote_name(error.constraint()?))));
-        let (Some(index), Some(direction)) = (index, directions.next()) else { return Err(explain(&error, None)) };
+        let Some(index) = index.filter(|index| heeded.insert(index.clone())) else { return Err(explain(&error, None)) };
         // Only a nested loop over the images keeps their order.
-        let sql = format!(
-            "ROLLBACK TO halfhalt; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_material = off;
-             SELECT attname FROM pg_catalog.pg_index, unnest(indkey) WITH ORDINALITY u (number, place), pg_catalog.pg_attribute
-             WHERE indexrelid = to_regclass({}) AND attrelid = indrelid AND attnum = number ORDER BY place",
-            quote_text(&index)
-        );
-        order = Order { columns: lease.rows(&sql).await?.iter().map(|row| row.text(0).into()).collect(), direction };
+        lease.rows("ROLLBACK TO halfhalt; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_material = off").await?;
+        for table in tables.iter_mut() {
+            let (pairs, _) = table.pairs(&table.changed);
+            table.order.learn(&index, table.oid, &pairs, lease).await?;
+        }
     }
 }
 
@@ -241,9 +226,9 @@ async fn reverse(lease: &Lease, images: &[TableImage], blobs: &Blobs) -> Result<
                 table.shape.short_name()
             )));
         }
-        tables.push(table.send(tables.len(), lease, blobs).await?);
+        tables.push(table.send(tables.len(), oid, lease, blobs).await?);
     }
-    put_back(lease, &tables).await?;
+    put_back(lease, &mut tables).await?;
     for (table, stash) in tables.iter().flat_map(|table| [(table, &table.changed), (table, &table.deleted)]) {
         let (pairs, rows) = table.pairs(stash);
         if rows > 0
