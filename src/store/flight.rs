@@ -48,6 +48,7 @@ impl Locked<'_> {
             }
             // A marker is complete before its intent is written, so a torn one stands for no change.
             if let Ok(Orphan { record, hold }) = serde_json::from_reader(io::BufReader::new(&file)) {
+                self.store.discard_draft(record.run.as_deref().unwrap_or_default(), hold.step);
                 self.update(record.agent.as_deref().unwrap_or_default(), |agent| agent.holds.push(hold))?;
                 self.append(record)?;
             }

@@ -15,6 +15,7 @@ use super::{Store, check_format_up_to, create_private_dir, now, private_file, re
 use crate::platform::disk::sync_folder;
 
 const FORMAT: u32 = 2;
+const DRAFT: &str = ".draft";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry<Images = Box<RawValue>> {
@@ -69,12 +70,14 @@ impl Store {
             create_private_dir(&folder)?;
             sync_folder(&journal)?;
         }
-        Ok(Draft {
-            path: folder.join(format!("{:08}", entry.step)),
-            file: BufWriter::new(tempfile::NamedTempFile::new_in(folder)?),
-            entry,
-            length: 0,
-        })
+        let name = format!("{:08}", entry.step);
+        let file = tempfile::Builder::new().prefix(&name).rand_bytes(0).suffix(DRAFT).tempfile_in(&folder)?;
+        Ok(Draft { path: folder.join(name), file: BufWriter::new(file), entry, length: 0 })
+    }
+
+    /// Removes what a process that died had begun to write.
+    pub(super) fn discard_draft(&self, run: &str, step: u64) {
+        let _ = fs::remove_file(self.root.join("journal").join(run).join(format!("{step:08}{DRAFT}")));
     }
 
     /// The runs that have a journal, each with the steps that are not undone yet, in order.

@@ -6,7 +6,7 @@
 //! agents/KEY.meter     an agent's counters, rewritten in place on every call
 //! agents/KEY.json      its run, holds, approvals and grants, replaced when they change
 //! requests/ID.json     the full call behind an approval
-//! flight/RUN.STEP      a change that has started, locked by the process that makes it
+//! flight/ID            a change that has started, locked by the process that makes it
 //! journal/RUN/STEP     what a change replaced
 //! tokens.json          the hashes of the agents' bearer tokens
 //! console.key          the operator's credential for the console

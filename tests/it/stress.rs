@@ -116,6 +116,7 @@ fn a_kill_at_any_point_tears_no_file_and_hides_no_change() {
         .unwrap_or_else(|| panic!("none of the kills hit a change: {unknown}"));
     site.prompt(&site.client().write(&lost["action"].as_str().unwrap()[6..], "again")).has("unknown outcome");
     site.cli(&["verify"]).ok();
+    assert_eq!(site.sh("find ../state/journal -type f -name '*.*'"), "");
 }
 
 #[test]
