@@ -151,13 +151,45 @@ fn unique_values_go_back_in_whatever_order_they_need() {
 }
 
 #[test]
+fn the_order_heeds_each_partitions_own_index_and_its_collation() {
+    let mut lab = with_few_rights(
+        "create table t (list int, id int, n int, word text, primary key (list, id)) partition by list (list);
+         create table p1 partition of t for values in (1); create table p2 partition of t for values in (2);
+         create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
+         create unique index on p1 (n); create unique index on p2 (n); create unique index on p2 (word collate blind);
+         insert into t select list, n, n, chr(97 + n) from generate_series(1, 2) list, generate_series(3 - list, 3 * list) n",
+    );
+    change_and_undo(&mut lab, "update t set n = n - 1, word = chr(64 + id) where id > 0").has("8 changed");
+}
+
+#[test]
+fn a_cascade_from_a_generated_key_is_shown_and_undone() {
+    let mut lab = connected(
+        "create table parent (id int primary key, n int, note text, k int generated always as (n * 2) stored unique);
+         create table t (id int primary key, k int references parent (k) on update set null);
+         insert into parent values (1, 1), (2, 2); insert into t select id, k from parent",
+        "",
+    );
+    let (_, site, client) = &mut lab;
+    site.prompt(&client.sql("update parent set note = 'x' where id = 2")).lacks("cascade");
+    site.prompt(&client.sql("update parent set n = n - 1 where id > 0")).has("it shifts a key that cascades");
+    change_and_undo(&mut lab, "update parent set n = 9 where id = 1").has("1 changed row in t");
+}
+
+#[test]
 fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
     let (database, site, mut client) = connected(
         "create table t (id int primary key, n int, note text); insert into t select n, n from generate_series(1, 50) n;
          create table child (id int primary key, t int references t on update cascade); insert into child select id, id from t;
          alter table t add constraint apart exclude using gist (int4range(n, n + 1) with &&);
          create table old (id int primary key, n int); insert into old values (1, -1), (2, 2);
-         alter table old add constraint positive check (n > 0) not valid",
+         alter table old add constraint positive check (n > 0) not valid;
+         create domain amount as int; create table sums (id int primary key, n amount[]); insert into sums values (1, '{-1}');
+         create table slots (id int primary key, n int, live bool, r int4range generated always as (int4range(n, n + 1)) stored,
+           exclude using gist (r with &&) where (live)); insert into slots values (1, 1, true), (2, 1, false);
+         create table duo (a int, b int, primary key (a, b)); insert into duo values (1, 1), (2, 2);
+         create table duo_child (id int primary key, a int, b int, foreign key (a, b) references duo on update cascade);
+         insert into duo_child values (1, 1, 1); alter domain amount add constraint owed check (value > 0) not valid",
         "",
     );
     for (sql, undo) in [
@@ -166,6 +198,11 @@ fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
         ("update t set n = n - 1", "cannot be undone (the old values may clash in apart"),
         ("update t set n = 0 where id = 1", "can be undone"),
         ("update t set note = 'gone'", "can be undone"),
+        ("update slots set live = not live", "cannot be undone (the old values may clash"),
+        ("update slots set n = n - 1", "cannot be undone (the old values may clash"),
+        ("update duo set b = b + 1", "can be undone"),
+        ("update duo set a = a - 1, b = b - 1", "cannot be undone (it shifts a key that cascades"),
+        ("delete from sums where id = 1", "cannot be undone (the old rows may break owed"),
         ("insert into old values (3, 3)", "can be undone"),
         ("delete from old where id = 1", "cannot be undone (the old rows may break positive"),
     ] {

@@ -2,8 +2,8 @@
 
 use super::catalog::text_array;
 use super::pool::Lease;
-use super::rows::{Census, RowChange};
-use super::schema::{Fate, Schema};
+use super::rows::{Census, RowChange, columns_of};
+use super::schema::{AFFECTED, Fate, Schema};
 use crate::classify::sql::lex::quote_name;
 use crate::gate::Fault;
 
@@ -19,12 +19,14 @@ impl RowChange {
         let own: Vec<_> = schema.table(self.table)?.partitions.keys().chain([&self.table]).collect();
         // Undo knows an order for a unique index, but none for an exclusion constraint.
         let sql = format!(
-            "SELECT format('the old rows may break %I, which is NOT VALID', conname) FROM pg_catalog.pg_constraint
-               WHERE conrelid = ANY (ARRAY{stores:?}::oid[]) AND NOT convalidated
+            "WITH RECURSIVE types (oid) AS (SELECT reltype FROM pg_catalog.pg_class WHERE oid = ANY (ARRAY{stores:?}::oid[])
+               UNION SELECT unnest(ARRAY(SELECT atttypid FROM pg_catalog.pg_attribute WHERE attrelid = typrelid) || typbasetype || typelem) FROM types JOIN pg_catalog.pg_type USING (oid))
+             SELECT format('the old rows may break %I, which is NOT VALID', conname) FROM pg_catalog.pg_constraint
+               WHERE NOT convalidated AND (conrelid = ANY (ARRAY{stores:?}::oid[]) OR contypid <> 0 AND contypid IN (TABLE types))
              UNION ALL SELECT format('the old values may clash in %s on their way back', indexrelid::regclass)
-               FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attname = ANY ({})
+               FROM pg_catalog.pg_index JOIN pg_catalog.pg_attribute ON attrelid = indrelid AND attname = ANY ({}), unnest({AFFECTED}) changed
                WHERE {is_several} AND indrelid = ANY (ARRAY{own:?}::oid[]) AND indimmediate AND indisexclusion
-                 AND (attnum = ANY (indkey) OR indexprs::text LIKE '%:varattno ' || attnum || ' %')
+                 AND (changed = ANY (indkey) OR concat(indexprs, indpred) LIKE '%:varattno ' || changed || ' %')
              LIMIT 1",
             text_array(self.clauses.set.iter().map(|(column, _)| column))
         );
@@ -37,15 +39,27 @@ impl RowChange {
 
     /// Whether one row gets a referenced value that another gives up.
     async fn shifts_a_key(&self, lease: &Lease, schema: &Schema) -> Result<bool, Fault> {
-        let (clauses, references) = (&self.clauses, &schema.table(self.table)?.references);
-        let is_key = |column: &String| references.iter().any(|reference| reference.parent_columns.contains(column));
-        for (column, value) in clauses.set.iter().filter(|(column, _)| is_key(column)) {
-            let Some(value) = value else { return Ok(true) };
-            let old = format!("{}.{}", clauses.alias, quote_name(column));
-            // CASE gives both values one type.
-            let pairs = clauses.select(&format!("{old}, CASE WHEN false THEN {old} ELSE ({value}) END"));
+        let clauses = &self.clauses;
+        for reference in &schema.table(self.table)?.references {
+            let set: Vec<_> = clauses.set.iter().filter(|(column, _)| reference.sources.contains(column)).collect();
+            if set.is_empty() || reference.passes_on(&self.fate).is_none() {
+                continue;
+            }
+            // What a generated column or a default will be is not known.
+            if set.iter().any(|(column, value)| value.is_none() || !reference.parent_columns.contains(column)) {
+                return Ok(true);
+            }
+            let new = |column: &String| {
+                let old = format!("{}.{}", clauses.alias, quote_name(column));
+                let value = set.iter().find(|(name, _)| name == column).and_then(|(_, value)| value.as_ref());
+                // CASE gives both values one type.
+                value.map(|value| format!("CASE WHEN false THEN {old} ELSE ({value}) END")).unwrap_or(old)
+            };
+            let new: Vec<String> = reference.parent_columns.iter().map(new).collect();
+            let old = columns_of(&clauses.alias, &reference.parent_columns);
+            let pairs = clauses.select(&format!("ROW({old}), ROW({})", new.join(", ")));
             let sql = format!(
-                "WITH moved AS (SELECT * FROM ({pairs}) s (a, b) WHERE a <> b) SELECT FROM moved x JOIN moved y ON x.a = y.b LIMIT 1"
+                "WITH moved AS MATERIALIZED (SELECT * FROM ({pairs}) s (a, b)) SELECT a FROM moved WHERE a <> b INTERSECT SELECT b FROM moved WHERE a <> b LIMIT 1"
             );
             if !lease.checked_rows(&sql).await?.is_empty() {
                 return Ok(true);

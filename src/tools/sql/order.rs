@@ -17,8 +17,10 @@ impl Order {
     /// `before` and `after`.
     pub async fn learn(&mut self, index: &str, table: u64, pairs: &str, lease: &Lease) -> Result<(), Fault> {
         let sql = format!(
-            "SELECT (SELECT string_agg(pg_get_indexdef(indexrelid, n, false), ', ') FROM generate_series(1, indnkeyatts) n),
-               coalesce(pg_get_expr(indpred, indrelid), 'true'), coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::text, 'false')
+            "SELECT (SELECT string_agg(pg_get_indexdef(indexrelid, n, false) || coalesce(' COLLATE ' || collnamespace::regnamespace || '.' || quote_ident(collname), ''), ', ')
+                 FROM generate_series(1, indnkeyatts) n LEFT JOIN pg_catalog.pg_collation c ON c.oid = indcollation[n - 1]),
+               concat_ws(' AND ', 'true', pg_get_expr(indpred, indrelid), pg_get_partition_constraintdef(indrelid)),
+               coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::text, 'false')
              FROM pg_catalog.pg_index i WHERE indexrelid = to_regclass({})
                AND (indrelid = {table} OR {table} IN (SELECT relid::oid FROM pg_partition_ancestors(indrelid)))",
             quote_text(index)

@@ -208,7 +208,7 @@ impl RowChange {
     /// Setting a key to the value that it has cascades nowhere.
     fn key_changes(&self, reference: &Reference) -> String {
         let (clauses, alias) = (&self.clauses, &self.clauses.alias);
-        let set = clauses.set.iter().filter(|(column, _)| reference.parent_columns.contains(column));
+        let set = clauses.set.iter().filter(|(column, _)| reference.sources.contains(column));
         let differences: Option<Vec<String>> = set
             .map(|(column, value)| {
                 Some(format!("{alias}.{} IS DISTINCT FROM ({})", quote_name(column), value.as_ref()?))

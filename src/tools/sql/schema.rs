@@ -10,6 +10,8 @@ use crate::effect::Verb;
 use crate::gate::Fault;
 
 const MOST_TABLES: usize = 300;
+/// For a row of `pg_attribute`, the numbers of that column and of those that are generated from it.
+pub const AFFECTED: &str = "(ARRAY(SELECT adnum FROM pg_catalog.pg_attrdef WHERE adrelid = attrelid AND adbin::text LIKE '%:varattno ' || attnum || ' %') || attnum)";
 
 /// What undo must know of a table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,6 +49,8 @@ pub struct Reference {
     pub child: u64,
     pub columns: Vec<String>,
     pub parent_columns: Vec<String>,
+    /// Those, and the columns that they are generated from.
+    pub sources: Vec<String>,
     on_delete: String,
     on_update: String,
 }
@@ -106,9 +110,7 @@ impl Reference {
     pub fn passes_on(&self, fate: &Fate) -> Option<Fate> {
         let action = match fate {
             Fate::Deleted => &self.on_delete,
-            Fate::Changed(columns) if columns.iter().any(|column| self.parent_columns.contains(column)) => {
-                &self.on_update
-            }
+            Fate::Changed(columns) if columns.iter().any(|column| self.sources.contains(column)) => &self.on_update,
             _ => return None,
         };
         match (action.as_str(), fate) {
@@ -165,6 +167,9 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
     let (floats, times) =
         (of_types("float4, float8, _float4, _float8"), of_types("timestamptz, _timestamptz, tstzrange"));
     let family = format!("SELECT {oid}::oid UNION SELECT relid FROM pg_partition_tree({oid})");
+    let sources = format!(
+        "(SELECT json_agg(attname) FROM pg_catalog.pg_attribute WHERE attrelid = k.confrelid AND {AFFECTED} && k.confkey)"
+    );
     let sql = format!(
         "SELECT 'table', n.nspname, c.relname, {}, {}, {}, (SELECT {} FROM pg_catalog.pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), c.relkind = 'p', greatest(c.reltuples, 0)::bigint,
            CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'is not a plain table' WHEN EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid) THEN 'has rules'
@@ -175,7 +180,7 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
            (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid))
          FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {oid};
          SELECT DISTINCT 'trigger', tgname, tgtype FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND (tgrelid = {oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree({oid}))) ORDER BY 2;
-         SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype, confrelid FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid IN ({family})
+         SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype, confrelid, {sources} FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid IN ({family})
            AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE oid = k.conparentid AND confrelid IN ({family})) ORDER BY oid;
          SELECT 'partition', c.oid, format('%I.%I', n.nspname, c.relname), has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
          FROM pg_partition_tree({oid}) JOIN pg_catalog.pg_class c ON c.oid = relid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE isleaf AND level > 0",
@@ -194,6 +199,7 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
                 child: row.number(1),
                 columns: row.list(2),
                 parent_columns: row.list(3),
+                sources: row.list(7),
                 on_delete: row.text(4).into(),
                 on_update: row.text(5).into(),
             }),
