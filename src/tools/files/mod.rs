@@ -2,6 +2,7 @@
 
 pub mod change;
 pub mod diff;
+mod exposure;
 mod images;
 mod list;
 pub mod node;

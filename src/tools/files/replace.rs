@@ -1,19 +1,16 @@
 //! Replacing a text, stretch by stretch, without touching or exposing a secret.
 
 use std::borrow::Cow;
-use std::collections::HashSet;
 
-use aho_corasick::AhoCorasick;
 use memchr::memmem::Finder;
 
+use super::exposure::Watch;
 use super::stretch::{line_ends, without_crlf};
-use crate::effect::text::{count, cut, size};
+use crate::effect::text::{count, size};
 use crate::gate::Redactor;
 
 /// The largest file that can be edited or shown as a diff.
 pub const EDIT_BYTES: u64 = 64_000_000;
-/// All secrets are sought at once by this much of their start, which keeps the search small.
-const SOUGHT_BYTES: usize = 1000;
 const LISTED_PLACES: usize = 10;
 
 /// Matches whatever the line ends are, and leaves all else byte for byte.
@@ -30,7 +27,7 @@ pub struct Replacement<'a> {
     lines: Vec<String>,
     /// The first line that holds the first line of `old`.
     near: Option<usize>,
-    exposes: bool,
+    watch: Watch,
 }
 
 pub fn with_line_ends(text: &str, crlf: bool) -> Cow<'_, str> {
@@ -38,9 +35,10 @@ pub fn with_line_ends(text: &str, crlf: bool) -> Cow<'_, str> {
 }
 
 impl<'a> Replacement<'a> {
-    pub fn new(old: &'a str, new: &'a str, all: bool, redactor: &'a Redactor) -> Self {
-        let (lines, near) = (Vec::new(), None);
-        Self { old, new, all, redactor, lines_before: 0, has_crlf: false, places: 0, lines, near, exposes: false }
+    /// `has_crlf` tells of the first line, whose end may lie beyond the first stretch.
+    pub fn new(old: &'a str, new: &'a str, all: bool, has_crlf: bool, redactor: &'a Redactor) -> Self {
+        let (lines, near, watch) = (Vec::new(), None, Watch::default());
+        Self { old, new, all, redactor, lines_before: 0, has_crlf, places: 0, lines, near, watch }
     }
 
     /// What the next stretch becomes. It counts only if [`Self::finish`] agrees.
@@ -60,13 +58,10 @@ impl<'a> Replacement<'a> {
         }
         self.note(&plain, &places);
         self.has_crlf |= plain.len() < text.len();
-        if places.is_empty() || self.excess().is_some() {
-            return text.into();
-        }
-        let after = self.splice(text, &plain, &places);
-        self.exposes |= !secrets.is_empty()
-            && exposes(secrets.iter().filter_map(|secret| plain.get(secret.clone())), &plain, &after, self.redactor);
-        after.into()
+        let after = (!places.is_empty() && self.excess().is_none()).then(|| self.splice(text, &plain, &places));
+        let secrets = secrets.iter().filter_map(|secret| plain.get(secret.clone()));
+        self.watch.pass(secrets, &plain, after.as_deref(), self.redactor);
+        after.map_or(text.into(), Cow::Owned)
     }
 
     /// Keeps what a complaint would name.
@@ -121,23 +116,6 @@ impl<'a> Replacement<'a> {
             return Err(format!("`old` was not found.{hint} Read the file and copy the text exactly"));
         }
         let exposure = || "the edit would expose a masked secret; leave the text around it as it is".into();
-        self.excess().or(self.exposes.then(exposure)).map_or(Ok(self.places), Err)
-    }
-}
-
-/// Whether any of the secrets shows after masking that did not before.
-fn exposes<'a>(secrets: impl Iterator<Item = &'a str>, before: &str, after: &str, redactor: &Redactor) -> bool {
-    let secrets: HashSet<&str> = secrets.map(str::trim).collect();
-    let Ok(finder) = AhoCorasick::new(secrets.iter().map(|secret| cut(secret, SOUGHT_BYTES))) else { return true };
-    let showing =
-        |text: &str| -> HashSet<_> { finder.find_overlapping_iter(text).map(|found| found.pattern()).collect() };
-    let masked = |text: &str| without_crlf(&redactor.mask(text)).into_owned();
-    let after = masked(after);
-    let now = showing(&after);
-    !now.is_empty() && {
-        let before = masked(before);
-        let is_newly_whole =
-            |secret: &&str| secret.len() > SOUGHT_BYTES && after.contains(secret) && !before.contains(secret);
-        !now.is_subset(&showing(&before)) || secrets.iter().any(is_newly_whole)
+        self.excess().or(self.watch.has_exposed.then(exposure)).map_or(Ok(self.places), Err)
     }
 }

@@ -25,6 +25,16 @@ fn encode<'a>(text: &'a str, encoding: Option<&Encoding>) -> Cow<'a, [u8]> {
     }
 }
 
+fn first_line_has_crlf(content: &Content, redactor: &Redactor) -> std::io::Result<bool> {
+    let mut text = Stretches::new(content, "", redactor)?;
+    while let Some(stretch) = text.take()? {
+        if let Some((line, _)) = stretch.split_once('\n') {
+            return Ok(line.ends_with('\r'));
+        }
+    }
+    Ok(false)
+}
+
 impl Rewrite {
     /// The new bytes, which may wait in `folder`, and a sentence for the agent.
     pub fn apply(
@@ -59,11 +69,11 @@ impl Rewrite {
                 content.split_inclusive('\n').try_for_each(|line| put(&with_line_ends(line, crlf)))?;
                 None
             }
-            Self::Part { .. } if before.is_none() => {
-                return Err(Fault::Invalid(format!("no file `{name}`; write_file creates one")));
-            }
             Self::Part { new, all, .. } => {
-                let mut replacement = Replacement::new(&sought, new, *all, redactor);
+                let before =
+                    before.ok_or_else(|| Fault::Invalid(format!("no file `{name}`; write_file creates one")))?;
+                let has_crlf = new.contains('\n') && first_line_has_crlf(before, redactor)?;
+                let mut replacement = Replacement::new(&sought, new, *all, has_crlf, redactor);
                 while let Some(stretch) = text.take()? {
                     if text.is_malformed || text.is_binary {
                         return Err(foreign());

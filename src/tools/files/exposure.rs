@@ -1,0 +1,66 @@
+//! Noticing an edit after which a secret is no longer masked.
+
+use std::collections::HashSet;
+
+use aho_corasick::AhoCorasick;
+
+use super::stretch::{MARGIN, without_crlf};
+use crate::effect::text::cut;
+use crate::gate::Redactor;
+
+/// All secrets are sought at once by this much of their start, which keeps the search small.
+const SOUGHT_BYTES: usize = 1000;
+
+/// The latest stretches. An edit in one can expose a secret in its neighbour.
+#[derive(Default)]
+pub struct Watch {
+    secrets: Vec<String>,
+    before: String,
+    after: String,
+    is_edited: bool,
+    pub has_exposed: bool,
+}
+
+impl Watch {
+    /// Takes the next stretch: its secrets, its text, and its new text if it has one.
+    pub fn pass<'a>(
+        &mut self,
+        secrets: impl Iterator<Item = &'a str>,
+        before: &str,
+        after: Option<&str>,
+        redactor: &Redactor,
+    ) {
+        let (earlier, is_edited, after) =
+            ((self.secrets.len(), self.before.len(), self.after.len()), after.is_some(), after.unwrap_or(before));
+        self.secrets.extend(secrets.map(|secret| secret.trim().to_owned()));
+        self.before += before;
+        self.after += after;
+        self.is_edited |= is_edited;
+        self.has_exposed =
+            self.has_exposed || (self.is_edited && !self.secrets.is_empty() && self.shows_more(redactor));
+        // A stretch that has shrunk to little no longer keeps its neighbours apart.
+        if after.len() >= MARGIN || self.has_exposed {
+            self.secrets.drain(..earlier.0);
+            self.before.drain(..earlier.1);
+            self.after.drain(..earlier.2);
+            self.is_edited = is_edited;
+        }
+    }
+
+    /// Whether any of the secrets shows after masking that did not before.
+    fn shows_more(&self, redactor: &Redactor) -> bool {
+        let secrets: HashSet<&str> = self.secrets.iter().map(String::as_str).collect();
+        let Ok(finder) = AhoCorasick::new(secrets.iter().map(|secret| cut(secret, SOUGHT_BYTES))) else { return true };
+        let showing =
+            |text: &str| -> HashSet<_> { finder.find_overlapping_iter(text).map(|found| found.pattern()).collect() };
+        let masked = |text: &str| without_crlf(&redactor.mask(text)).into_owned();
+        let after = masked(&self.after);
+        let now = showing(&after);
+        !now.is_empty() && {
+            let before = masked(&self.before);
+            let is_newly_whole =
+                |secret: &&str| secret.len() > SOUGHT_BYTES && after.contains(secret) && !before.contains(secret);
+            !now.is_subset(&showing(&before)) || secrets.iter().any(is_newly_whole)
+        }
+    }
+}
