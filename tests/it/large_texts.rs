@@ -94,3 +94,36 @@ fn a_preview_counts_and_numbers_lines_as_one_diff_would() {
         assert!(site.read(&name) == *after);
     }
 }
+
+#[test]
+fn an_edit_exposes_no_secret_in_another_stretch() {
+    let site = Site::new("");
+    let (mut client, token) = (site.client(), format!("ghp_{}", "A1b2".repeat(9)));
+    let (start, end) = (".\n".repeat(FIRST_CUT / 2 - 6), ".\n".repeat(20_000));
+    site.write("a", format!("{start}token\n{token}\n{end}"));
+    client.edit("a", "token\n", "token").is("failed").has("would expose");
+    client.edit("a", "token\n", "key\n").is("ran");
+    // Here the stretches between the two vanish.
+    site.write("b", format!("token{}{token}\n{end}", "\n".repeat(4 * FIRST_CUT)).replace(".\n", ". "));
+    client
+        .call("edit_file", json!({"path": "b", "old": "\n", "new": "", "all": true}))
+        .is("failed")
+        .has("would expose");
+}
+
+#[test]
+fn a_first_line_longer_than_a_stretch_gives_its_line_end() {
+    let (site, rest) = (Site::new(""), "x".repeat(600_000) + "\r\nb\r\n");
+    site.write("a", format!("mark{rest}")).client().edit("a", "mark", "a\nb").is("ran");
+    assert!(site.read("a") == format!("a\r\nb{rest}"));
+}
+
+#[test]
+fn a_commands_diff_covers_the_whole_file_or_says_that_it_is_missing() {
+    let site = Site::new(ASKING);
+    let mut client = site.client();
+    site.sh("seq 300000 >a; cp a b; truncate -s 40M c");
+    site.prompt(&client.run("sed -i s/^290000$/changed/ a")).has("-290000\n+changed");
+    site.prompt(&client.run("sed -i '1i first' b")).has("+first").lacks("\n-1");
+    site.prompt(&client.run("echo more >>c")).has("c is too large for a diff");
+}

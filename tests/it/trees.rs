@@ -126,3 +126,45 @@ fn a_command_whose_saved_changes_are_incomplete_runs_again() {
     }
     site.approve(&mut client, &held).is("ran");
 }
+
+#[test]
+fn a_file_a_link_and_a_folder_that_take_each_others_place_are_put_back() {
+    let site = Site::new("");
+    site.write("d/a", "1").write("e/a", "2").write("f", "3").write(".gitignore", "f/\n*.o").sh("ln -s e link");
+    let state = || site.sh("find . -printf '%p %y %m %l\\n' | sort; find . -type f | sort | xargs cat");
+    let (mut client, before) = (site.client(), state());
+    for (command, tally) in [
+        ("rm f; mkdir f; touch f/a f/b.o", "deletes 1 file, creates 2 files"),
+        ("rm -r d; echo z >d", "deletes 1 file, creates 1 file"),
+        ("rm -r d; ln -s f d", "deletes 1 file, creates 1 file"),
+        ("rm -r d; ln -s ./e d", "deletes 1 file, creates 1 file"),
+        ("rm link; mkdir link; echo n >link/a", "deletes 1 file, creates 1 file"),
+    ] {
+        let held = client.run(command).is("held");
+        site.prompt(&held).has(tally).has("Undo: can be undone");
+        site.approve(&mut client, &held).is("ran");
+        assert_ne!(state(), before, "{command}");
+        site.undo().ok();
+        assert_eq!(state(), before, "{command}");
+    }
+}
+
+#[test]
+fn a_folder_moves_unasked_with_its_links_and_empty_entries() {
+    let site = Site::new("");
+    site.write("n/a.py", "1").write("n/__init__.py", "").write("lock", "").sh("mkdir n/empty; ln -s a.py n/link");
+    let mut client = site.client();
+    client.run("mv n m").is("ran");
+    site.sh("test -L m/link -a -d m/empty -a -f m/__init__.py -a ! -e n");
+    client.run("rm lock; touch other").is("held");
+    client.run("mv m k; rmdir k/empty").is("held");
+}
+
+#[test]
+fn build_output_with_a_name_that_is_no_text_goes_unasked() {
+    let site = Site::new("");
+    let mut client = site.write(".gitignore", "out/").client();
+    client.run(r"mkdir out; echo 1 >out/$(printf 'caf\351')").is("ran");
+    client.run("rm -r out").is("ran");
+    assert!(!site.exists("out"));
+}

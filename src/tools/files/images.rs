@@ -99,9 +99,14 @@ impl Images {
 
     /// For each entry, the latest first, whether it must be put back. Fails if any is neither as before nor as after.
     fn due(&self, blobs: &Blobs, roots: &mut Roots) -> Result<Vec<bool>, Fault> {
-        let (mut due, mut ours) = (Vec::new(), HashSet::new());
+        let (mut due, mut ours, mut later) = (Vec::new(), HashSet::new(), None);
         for image in self.latest_first(blobs) {
             let Image { spot, before, after, .. } = image?;
+            // Where a folder and a file change places, the entry after the removal puts back the same.
+            if later.replace(spot.absolute()).is_some_and(|later| later == spot.absolute()) {
+                due.push(false);
+                continue;
+            }
             let place = roots.place(&spot)?;
             let now = Node::at(&place, node::status(&place)?.as_ref(), |_| Ok(()))?;
             // A folder that has come back by another way can be filled again.

@@ -66,7 +66,7 @@ struct Picking<'a, 'b> {
     ledger: Ledger,
     found: Spool<Staged>,
     count: usize,
-    /// The deleted files that might have been moved.
+    /// The deleted files, links and empty folders that might have been moved.
     deleted: Vec<Place>,
 }
 
@@ -79,6 +79,8 @@ struct Level {
     output_depth: usize,
     /// The command removed it and made it anew, so nothing shows through from below.
     is_opaque: bool,
+    /// It takes the place of something that is journaled, so undo must be able to remove all of it.
+    is_replacement: bool,
     /// Set in a folder that the command made.
     tree: Option<usize>,
 }
@@ -101,7 +103,7 @@ impl Harvest<'_> {
         let ignores = Ignores::above(&root.at(""));
         picking.folder(
             &root.at(""),
-            Level { ignores, is_ignored: false, output_depth: 0, is_opaque: false, tree: None },
+            Level { ignores, is_ignored: false, output_depth: 0, is_opaque: false, is_replacement: false, tree: None },
         )?;
         Ok(moves::recognise(&picking.found, &picking.deleted, take)?)
     }
@@ -165,9 +167,10 @@ impl Picking<'_, '_> {
             return Ok(());
         }
         let is_gone = kind.is_char_device() || kind.is_fifo() || kind.is_socket();
-        if old.is_some_and(|old| is_gone || old.kind.is_dir() != kind.is_dir()) {
+        let mut is_replacement = level.is_replacement;
+        if let Some(gone) = old.take_if(|old| is_gone || old.kind.is_dir() != kind.is_dir()) {
+            is_replacement |= !self.ledger.has(&place.path, &gone.stamp());
             self.delete(place, level)?;
-            old = None;
         }
         if is_gone {
             return Ok(());
@@ -177,7 +180,8 @@ impl Picking<'_, '_> {
         }
         let before = old.as_ref().map(Status::stamp);
         let is_ignored = level.is_ignored || level.ignores.hides(&place.path, kind.is_dir());
-        let is_output = is_ignored && before.is_none_or(|stamp| self.ledger.has(&place.path, &stamp));
+        let is_output =
+            is_ignored && !is_replacement && before.is_none_or(|stamp| self.ledger.has(&place.path, &stamp));
         let tree = level.tree.or_else(|| (kind.is_dir() && old.is_none()).then(|| self.harvest.new_tree()));
         let after = match () {
             // A folder that its owner cannot write could not be filled.
@@ -219,6 +223,7 @@ impl Picking<'_, '_> {
                     is_ignored,
                     output_depth,
                     is_opaque: level.is_opaque || is_opaque(upper),
+                    is_replacement,
                     tree,
                 },
             )?;
@@ -256,7 +261,7 @@ impl Picking<'_, '_> {
                         .iter()
                         .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
                 });
-            let may_have_moved = old.kind.is_file() && old.size > 0 && !is_output;
+            let may_have_moved = !is_output && (!old.kind.is_dir() || fs::read_dir(place.absolute())?.next().is_none());
             self.deleted.extend((may_have_moved && self.deleted.len() < moves::MOST_COMPARED).then(|| place.clone()));
             let is_buried = is_output && level.output_depth + place.path.iter().count() - top.path.iter().count() > 1;
             self.note(&Staged {

@@ -59,7 +59,8 @@ impl Ledger {
             known
         });
         let known = self.known.insert(known);
-        path.to_str().is_some_and(|path| known.binary_search(&self.secret.hash_one((path, stamp))).is_ok())
+        // Names that are no text can look alike, but the stamps of two files differ.
+        known.binary_search(&self.secret.hash_one((path.to_string_lossy(), stamp))).is_ok()
     }
 
     /// Takes the new stamp of each path, or none for one that is gone.
@@ -69,9 +70,9 @@ impl Ledger {
         let (mut stamps, mut changed) = (Spool::new(folder), Vec::new());
         for change in changes {
             let (path, stamp) = change?;
-            let Some(path) = path.to_str() else { continue };
-            changed.push(self.secret.hash_one(path));
-            stamp.into_iter().for_each(|stamp| stamps.push(&(path.to_owned(), stamp)));
+            let path = path.to_string_lossy();
+            changed.push(self.secret.hash_one(&path));
+            stamp.into_iter().for_each(|stamp| stamps.push(&(path.to_string(), stamp)));
         }
         if changed.is_empty() {
             return Ok(());

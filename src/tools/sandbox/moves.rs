@@ -1,13 +1,15 @@
 //! Telling a move from a loss: a file whose content turns up under a new name is not deleted.
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::harvest::Staged;
 use crate::effect::Verb;
+use crate::store::sha256;
 use crate::store::spool::{Spool, values};
-use crate::tools::files::node::{Hashing, Node};
+use crate::tools::files::node::{self, Node};
 use crate::tools::files::workspace::Place;
 
 /// With more deleted files than this, none is compared.
@@ -20,23 +22,44 @@ struct Fates {
     some_lost: bool,
 }
 
-/// The `deleted` files whose content was created anew.
+/// What a move keeps of an entry. One without content is known by its name.
+#[derive(PartialEq, Eq, Hash)]
+enum Likeness {
+    Content(String),
+    Link(PathBuf),
+    Empty { name: OsString, is_folder: bool },
+}
+
+impl Likeness {
+    fn of(node: Node, path: &Path) -> Option<Self> {
+        let empty = |is_folder| Some(Self::Empty { name: path.file_name()?.into(), is_folder });
+        match node {
+            Node::File { sha256: content, .. } if content == sha256(b"") => empty(false),
+            Node::File { sha256, .. } => Some(Self::Content(sha256)),
+            Node::Link { target } => Some(Self::Link(target)),
+            Node::Folder { .. } => empty(true),
+            Node::Absent | Node::Special => None,
+        }
+    }
+}
+
+/// Those of the `deleted` whose like was created anew.
 fn moved(found: &Spool<Staged>, deleted: &[Place]) -> io::Result<HashSet<PathBuf>> {
-    let (mut moved, mut by_content) = (HashSet::new(), None);
+    let (mut moved, mut by_likeness) = (HashSet::new(), None);
     for staged in values(found.parts()?).take_while(|_| (1..MOST_COMPARED).contains(&deleted.len())) {
-        let Staged { verb: Verb::Create, is_output: false, after: Node::File { sha256, .. }, .. } = staged? else {
-            continue;
-        };
-        let by_content = by_content.get_or_insert_with(|| {
-            let mut by_content: HashMap<String, Vec<&Place>> = HashMap::new();
+        let Staged { verb: Verb::Create, is_output: false, after, path, .. } = staged? else { continue };
+        let by_likeness = by_likeness.get_or_insert_with(|| {
+            let mut by_likeness: HashMap<Likeness, Vec<&Place>> = HashMap::new();
             for place in deleted {
-                if let Ok(hash) = place.open().and_then(|file| Hashing::new(file).finish()) {
-                    by_content.entry(hash).or_default().push(place);
+                let node = node::status(place).and_then(|status| Node::at(place, status.as_ref(), |_| Ok(())));
+                if let Some(likeness) = node.ok().and_then(|node| Likeness::of(node, &place.path)) {
+                    by_likeness.entry(likeness).or_default().push(place);
                 }
             }
-            by_content
+            by_likeness
         });
-        moved.extend(by_content.get_mut(&sha256).and_then(Vec::pop).map(|place| place.path.clone()));
+        let origin = Likeness::of(after, &path).and_then(|likeness| by_likeness.get_mut(&likeness)?.pop());
+        moved.extend(origin.map(|place| place.path.clone()));
     }
     Ok(moved)
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 
 use super::staged::Changes;
 use crate::effect::text::{grouped, one_line};
@@ -10,13 +10,14 @@ use crate::gate::{Context, DETAILS_BYTES, Fault, Preview};
 use crate::policy::Decision;
 use crate::store::content::Content;
 use crate::tools::files::diff::Diff;
-use crate::tools::files::node::Node;
+use crate::tools::files::node::{self, Node};
 use crate::tools::files::tree::names;
 use crate::tools::files::workspace::{Place, Workspace};
 
 const LISTED: usize = 60;
 const DIFFED: usize = 20;
-const DIFF_BYTES: u64 = 1_000_000;
+/// Of all the files that are compared, old and new.
+const DIFFED_BYTES: u64 = 32_000_000;
 
 impl Changes {
     pub fn preview(&self, workspace: &Workspace, context: &Context) -> Result<Preview, Fault> {
@@ -41,17 +42,22 @@ impl Changes {
         }
         let more = (shown > LISTED).then(|| format!("and {} more\n", grouped((shown - LISTED) as u64)));
         preview.details.extend(more);
-        let load = |file: io::Result<File>| {
-            file.and_then(|file| Content::copy_of(file.take(DIFF_BYTES), &context.setup.state_dir))
-                .unwrap_or_else(|_| Content::of(b""))
-        };
+        let mut room = DIFFED_BYTES;
         for (staged, place) in first.values().filter(|(_, place)| context.may_read(&place.read())).take(DIFFED) {
-            let after = match staged.after {
-                Node::File { .. } => load(File::open(self.source(staged))),
-                _ => Content::of(b""),
+            let after =
+                matches!(staged.after, Node::File { .. }).then(|| File::open(self.source(staged))).transpose()?;
+            let before = node::status(place)?.filter(|status| status.kind.is_file()).and_then(|_| place.open().ok());
+            let (name, versions) = (place.to_string(), [before, after]);
+            let size = versions.iter().flatten().map(|file| Ok(file.metadata()?.len())).sum::<io::Result<u64>>()?;
+            // A diff of a part would show changes that are none, and could cut a secret.
+            let Some(left) = room.checked_sub(size) else {
+                preview.details += &format!("{} is too large for a diff\n", one_line(&name));
+                continue;
             };
-            let diff =
-                Diff::of(&place.to_string(), &load(place.open()), &after, DETAILS_BYTES, context.setup.redactor())?;
+            room = left;
+            let [before, after] = versions
+                .map(|file| file.map_or(Ok(Content::of(b"")), |file| Content::copy_of(file, &context.setup.state_dir)));
+            let diff = Diff::of(&name, &before?, &after?, DETAILS_BYTES, context.setup.redactor())?;
             preview.details += &diff.text;
             preview.more_lines += diff.more_lines;
         }

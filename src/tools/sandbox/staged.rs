@@ -54,8 +54,8 @@ impl Listing {
         serde_json::to_writer(&mut *file, staged)?;
         self.count += 1;
         self.deletions += usize::from(staged.verb == Verb::Delete);
-        *self.files.entry(staged.verb).or_default() +=
-            usize::from(!staged.is_output && !staged.after.is_folder() && !staged.was_folder());
+        let is_folder = if staged.after == Node::Absent { staged.was_folder() } else { staged.after.is_folder() };
+        *self.files.entry(staged.verb).or_default() += usize::from(!staged.is_output && !is_folder);
         file.write_all(b"\n")
     }
 
