@@ -177,6 +177,58 @@ fn a_cascade_from_a_generated_key_is_shown_and_undone() {
 }
 
 #[test]
+fn the_order_holds_in_a_tiny_table_and_under_a_constant_index() {
+    let mut lab = with_few_rights(
+        "create table t (id int primary key, n int unique, live bool); insert into t values (1, 1, true), (2, 2, false);
+         create unique index on t ((true)) where live; create unique index on t ((1)) where live; analyze t",
+    );
+    for change in ["n = n - 1", "live = (id = 2)"] {
+        lab.0.psql("cluster t using t_pkey");
+        change_and_undo(&mut lab, &format!("update t set {change} where id > 0")).has("2 changed");
+    }
+}
+
+#[test]
+fn a_key_is_compared_as_its_column_stores_it() {
+    for (kind, value, told) in [
+        ("numeric", "k * 1.0", "and 2 in child by cascade|cannot be undone (it shifts"),
+        ("citext", "upper(k)", "and 2 in child by cascade|cannot be undone (it shifts"),
+        ("numeric(5, 1)", "k * 1.000", "updates 2 of 2 rows in t\n|can be undone"),
+        ("varchar(9)", "'x' || k", "and 2 in child by cascade|can be undone"),
+        ("text", "length(k) + id + 10", "and 2 in child by cascade|can be undone"),
+        ("small", "k + 10", "and 2 in child by cascade|can be undone"),
+        ("int", "k * 0.6", "and 2 in child by cascade|cannot be undone (it shifts"),
+    ] {
+        let lead = if kind == "citext" { "'a' || " } else { "" };
+        let (_database, site, mut client) = connected(
+            &format!(
+                "create extension citext; create domain small as smallint;
+                 create table t (id int primary key, k {kind} unique); insert into t values (1, {lead}2), (2, {lead}3);
+                 create table child (id int primary key, k {kind} references t (k) on update set null); insert into child table t"
+            ),
+            "",
+        );
+        let prompt = site.prompt(&client.sql(&format!("update t set k = {value} where id > 0")));
+        told.split('|').for_each(|part| assert!(prompt.contains(part), "{kind}: {prompt}"));
+    }
+}
+
+#[test]
+fn cascades_within_a_table_and_from_an_upsert_are_told() {
+    let (_database, site, mut client) = connected(
+        "create table t (id int primary key, k int unique, parent int references t (k) on update cascade);
+         insert into t values (1, 1, null), (2, 2, 1), (3, 3, 2);
+         create table u (id int primary key, k int unique); create table child (id int primary key, k int references u (k) on update cascade)",
+        "",
+    );
+    site.prompt(&client.sql("update t set k = k - 1 where id > 0")).has("cannot be undone (it shifts");
+    for (table, told) in [("t", "the upsert changes keys"), ("u", "and may update child by cascade")] {
+        let upsert = format!("insert into {table} values (1, 9) on conflict (id) do update set k = excluded.k");
+        site.prompt(&client.sql(&upsert)).has(told).has("cannot be undone");
+    }
+}
+
+#[test]
 fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
     let (database, site, mut client) = connected(
         "create table t (id int primary key, n int, note text); insert into t select n, n from generate_series(1, 50) n;

@@ -2,7 +2,7 @@
 
 use super::catalog::text_array;
 use super::pool::Lease;
-use super::rows::{Census, RowChange, columns_of};
+use super::rows::{Census, RowChange, differ};
 use super::schema::{AFFECTED, Fate, Schema};
 use crate::classify::sql::lex::quote_name;
 use crate::gate::Fault;
@@ -33,33 +33,38 @@ impl RowChange {
         if let Some(row) = lease.rows(&sql).await?.first() {
             return Ok(Some(row.text(0).into()));
         }
-        let may_shift = is_several && self.clauses.source.is_none() && census.total() > census.own();
-        Ok((may_shift && self.shifts_a_key(lease, schema).await?).then(|| "it shifts a key that cascades".into()))
+        let refers_to_itself = self.reach.iter().skip(1).any(|(table, _)| own.contains(&table));
+        let may_shift = self.clauses.source.is_none() && (census.total() > census.own() || refers_to_itself);
+        Ok((may_shift && self.shifts_a_key(lease, schema, is_several).await?)
+            .then(|| "it shifts a key that cascades".into()))
     }
 
-    /// Whether one row gets a referenced value that another gives up.
-    async fn shifts_a_key(&self, lease: &Lease, schema: &Schema) -> Result<bool, Fault> {
-        let clauses = &self.clauses;
-        for reference in &schema.table(self.table)?.references {
+    /// Whether a row gets a referenced value that equals one which is given up.
+    async fn shifts_a_key(&self, lease: &Lease, schema: &Schema, is_several: bool) -> Result<bool, Fault> {
+        let (clauses, table) = (&self.clauses, schema.table(self.table)?);
+        for reference in &table.references {
             let set: Vec<_> = clauses.set.iter().filter(|(column, _)| reference.sources.contains(column)).collect();
             if set.is_empty() || reference.passes_on(&self.fate).is_none() {
                 continue;
             }
             // What a generated column or a default will be is not known.
             if set.iter().any(|(column, value)| value.is_none() || !reference.parent_columns.contains(column)) {
-                return Ok(true);
+                match is_several {
+                    true => return Ok(true),
+                    false => continue,
+                }
             }
-            let new = |column: &String| {
-                let old = format!("{}.{}", clauses.alias, quote_name(column));
-                let value = set.iter().find(|(name, _)| name == column).and_then(|(_, value)| value.as_ref());
-                // CASE gives both values one type.
-                value.map(|value| format!("CASE WHEN false THEN {old} ELSE ({value}) END")).unwrap_or(old)
+            let row = |set: &[&(String, Option<String>)]| {
+                let field = |column: &String| {
+                    let old = format!("{}.{}", clauses.alias, quote_name(column));
+                    let value = set.iter().find(|(name, _)| name == column).and_then(|(_, value)| value.as_ref());
+                    table.stored(column, &old, value.unwrap_or(&old))
+                };
+                format!("ROW({})", reference.parent_columns.iter().map(field).collect::<Vec<_>>().join(", "))
             };
-            let new: Vec<String> = reference.parent_columns.iter().map(new).collect();
-            let old = columns_of(&clauses.alias, &reference.parent_columns);
-            let pairs = clauses.select(&format!("ROW({old}), ROW({})", new.join(", ")));
+            let (pairs, moves) = (clauses.select(&format!("{}, {}", row(&[]), row(&set))), differ("a", "b"));
             let sql = format!(
-                "WITH moved AS MATERIALIZED (SELECT * FROM ({pairs}) s (a, b)) SELECT a FROM moved WHERE a <> b INTERSECT SELECT b FROM moved WHERE a <> b LIMIT 1"
+                "WITH moved AS MATERIALIZED (SELECT * FROM ({pairs}) s (a, b) WHERE {moves}) SELECT a FROM moved INTERSECT SELECT b FROM moved LIMIT 1"
             );
             if !lease.checked_rows(&sql).await?.is_empty() {
                 return Ok(true);

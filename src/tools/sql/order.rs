@@ -16,8 +16,9 @@ impl Order {
     /// Learns who waits for whom in an index, if that is one of the table's. `pairs` is a table `x` of `number`,
     /// `before` and `after`.
     pub async fn learn(&mut self, index: &str, table: u64, pairs: &str, lease: &Lease) -> Result<(), Fault> {
+        // GROUP BY takes no bare constant, hence the COALESCE.
         let sql = format!(
-            "SELECT (SELECT string_agg(pg_get_indexdef(indexrelid, n, false) || coalesce(' COLLATE ' || collnamespace::regnamespace || '.' || quote_ident(collname), ''), ', ')
+            "SELECT (SELECT string_agg(concat('COALESCE(', pg_get_indexdef(indexrelid, n, false), ')', ' COLLATE ' || collnamespace::regnamespace || '.' || quote_ident(collname)), ', ')
                  FROM generate_series(1, indnkeyatts) n LEFT JOIN pg_catalog.pg_collation c ON c.oid = indcollation[n - 1]),
                concat_ws(' AND ', 'true', pg_get_expr(indpred, indrelid), pg_get_partition_constraintdef(indrelid)),
                coalesce((to_jsonb(i) -> 'indnullsnotdistinct')::text, 'false')

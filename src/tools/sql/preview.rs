@@ -175,6 +175,11 @@ impl Query {
                 self.schema.table(*oid)?.shape.short_name()
             );
         }
+        // The rows that an upsert replaces are not known beforehand.
+        let uncounted = change.reach.iter().filter(|(oid, _)| change.clauses.source.is_some() && *oid != change.table);
+        for oid in uncounted.map(|(oid, _)| *oid).collect::<std::collections::BTreeSet<_>>() {
+            headline += &format!(", and may update {} by cascade", self.schema.table(oid)?.shape.short_name());
+        }
         let may_show = context.may_read(&Effect::read(self.resource(&table.shape.name())));
         let mut details = if may_show {
             self.samples(lease, change, &census).await?

@@ -6,7 +6,7 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use super::pool::{Lease, Row};
-use super::schema::{Fate, Reference, Schema};
+use super::schema::{Fate, Reference, Schema, Table};
 use crate::classify::sql::clauses::Clauses;
 use crate::classify::sql::lex::quote_name;
 use crate::gate::Fault;
@@ -58,6 +58,11 @@ pub struct Census {
 
 pub fn columns_of(alias: &str, columns: &[String]) -> String {
     columns.iter().map(|column| format!("{alias}.{}", quote_name(column))).collect::<Vec<_>>().join(", ")
+}
+
+/// A condition on two rows. A foreign key acts even where they are equal but spelled differently, as 1.0 and 1.00 are.
+pub fn differ(old: &str, new: &str) -> String {
+    format!("{old}::text <> {new}::text COLLATE \"C\"")
 }
 
 impl Address {
@@ -174,8 +179,10 @@ impl RowChange {
             };
             for (reference, parents) in schema.table(table)?.references.iter().zip(parents.iter().cycle()) {
                 let Some(child_fate) = reference.passes_on(&fate) else { continue };
-                let parents =
-                    format!("({parents}){}", if depth == 0 { self.key_changes(reference) } else { String::new() });
+                let parents = format!(
+                    "({parents}){}",
+                    if depth == 0 { self.key_changes(schema.table(table)?, reference) } else { String::new() }
+                );
                 let parents = if reference.parent == table {
                     parents
                 } else {
@@ -206,12 +213,13 @@ impl RowChange {
     }
 
     /// Setting a key to the value that it has cascades nowhere.
-    fn key_changes(&self, reference: &Reference) -> String {
+    fn key_changes(&self, table: &Table, reference: &Reference) -> String {
         let (clauses, alias) = (&self.clauses, &self.clauses.alias);
         let set = clauses.set.iter().filter(|(column, _)| reference.sources.contains(column));
         let differences: Option<Vec<String>> = set
             .map(|(column, value)| {
-                Some(format!("{alias}.{} IS DISTINCT FROM ({})", quote_name(column), value.as_ref()?))
+                let old = format!("{alias}.{}", quote_name(column));
+                Some(differ(&format!("ROW({old})"), &format!("ROW({})", table.stored(column, &old, value.as_ref()?))))
             })
             .collect();
         let differences = differences.filter(|list| !list.is_empty());
@@ -228,7 +236,6 @@ impl RowChange {
 
     /// Why its rows could not be put back.
     pub fn obstacle(&self, schema: &Schema, census: &Census) -> Result<Option<String>, Fault> {
-        let set = |columns: &[String]| self.clauses.set.iter().any(|(column, _)| columns.contains(column));
         let own = schema.table(self.table)?;
         for (oid, fate) in &self.reach {
             let table = schema.table(*oid)?;
@@ -257,8 +264,10 @@ impl RowChange {
             };
             return Ok(Some(format!("{} {cause}", table.shape.short_name())));
         }
+        let changed = Fate::Changed(self.clauses.set.iter().map(|(column, _)| column.clone()).collect());
         let upsert_moves_keys = self.clauses.source.is_some()
-            && (set(&own.shape.key) || self.reach.iter().any(|(table, _)| *table != self.table));
+            && !self.clauses.set.is_empty()
+            && (own.may_change_key(&changed) || own.references.iter().any(|key| key.passes_on(&changed).is_some()));
         Ok(census
             .is_too_large
             .then(|| "it touches more than 100,000 rows or 50 MB".into())

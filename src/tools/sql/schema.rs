@@ -40,6 +40,8 @@ pub struct Table {
     /// Each with the events that fire it, as in `pg_trigger.tgtype`.
     pub triggers: Vec<(String, u64)>,
     pub references: Vec<Reference>,
+    /// Of the columns that hold a single value; for a domain, the type beneath it.
+    types: BTreeMap<String, String>,
 }
 
 /// A foreign key that points at a table, or at one of its partitions.
@@ -87,6 +89,14 @@ impl Fate {
 }
 
 impl Table {
+    /// The value as the column would store it. `old` is the column in the same query.
+    pub fn stored(&self, column: &str, old: &str, value: &str) -> String {
+        match self.types.get(column) {
+            Some(stored) => format!("({value})::{stored}"),
+            None => format!("CASE WHEN false THEN {old} ELSE ({value}) END"),
+        }
+    }
+
     pub fn may_change_key(&self, fate: &Fate) -> bool {
         let Shape { key, generated, .. } = &self.shape;
         matches!(fate, Fate::Changed(columns) if columns.iter().chain(generated).any(|column| key.contains(column)))
@@ -182,6 +192,9 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
          SELECT DISTINCT 'trigger', tgname, tgtype FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND (tgrelid = {oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree({oid}))) ORDER BY 2;
          SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype, confrelid, {sources} FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid IN ({family})
            AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE oid = k.conparentid AND confrelid IN ({family})) ORDER BY oid;
+         SELECT 'type', attname, format_type(base.oid, greatest(atttypmod, own.typtypmod)) FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type own ON own.oid = atttypid
+           JOIN pg_catalog.pg_type base ON base.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
+           WHERE attrelid = {oid} AND attnum > 0 AND base.typtype IN ('b', 'e') AND base.typcategory <> 'A' AND has_schema_privilege(base.typnamespace, 'USAGE');
          SELECT 'partition', c.oid, format('%I.%I', n.nspname, c.relname), has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
          FROM pg_partition_tree({oid}) JOIN pg_catalog.pg_class c ON c.oid = relid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE isleaf AND level > 0",
         columns("true"), columns("attgenerated <> ''"), columns("attidentity = 'a'"), named("c.oid", "k.conkey"), named("k.conrelid", "k.conkey"), named("k.confrelid", "k.confkey"),
@@ -190,6 +203,7 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
     for row in lease.rows(&sql).await? {
         match row.text(0) {
             "trigger" => table.triggers.push((row.text(1).into(), row.number(2))),
+            "type" => drop(table.types.insert(row.text(1).into(), row.text(2).into())),
             "partition" => {
                 table.partitions.insert(row.number(1), row.text(2).into());
                 table.has_closed_partitions |= !row.is(3);

@@ -203,8 +203,8 @@ async fn put_back(lease: &Lease, tables: &mut [Sent<'_>]) -> Result<(), Fault> {
         let index = clash
             .and_then(|error| Some(format!("{}.{}", quote_name(error.schema()?), quote_name(error.constraint()?))));
         let Some(index) = index.filter(|index| heeded.insert(index.clone())) else { return Err(explain(&error, None)) };
-        // Only a nested loop over the images keeps their order.
-        lease.rows("ROLLBACK TO halfhalt; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_material = off").await?;
+        // Only a nested loop over the images keeps their order, and only that can use a bitmap scan.
+        lease.rows("ROLLBACK TO halfhalt; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; SET LOCAL enable_material = off").await?;
         for table in tables.iter_mut() {
             let (pairs, _) = table.pairs(&table.changed);
             table.order.learn(&index, table.oid, &pairs, lease).await?;
