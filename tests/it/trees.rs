@@ -150,6 +150,18 @@ fn a_file_a_link_and_a_folder_that_take_each_others_place_are_put_back() {
 }
 
 #[test]
+fn a_users_file_comes_back_in_build_output_that_a_link_replaced() {
+    let site = Site::new("");
+    let mut client = site.write(".gitignore", "out").client();
+    client.run("mkdir out; echo 1 >out/a").is("ran");
+    site.write("out/notes", "mine");
+    let held = client.run("rm -r out; ln -s elsewhere out").is("held");
+    site.approve(&mut client, &held).is("ran");
+    site.undo().ok();
+    assert_eq!(site.read("out/notes"), "mine");
+}
+
+#[test]
 fn a_folder_moves_unasked_with_its_links_and_empty_entries() {
     let site = Site::new("");
     site.write("n/a.py", "1").write("n/__init__.py", "").write("lock", "").sh("mkdir n/empty; ln -s a.py n/link");

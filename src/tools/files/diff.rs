@@ -14,7 +14,7 @@ use crate::store::content::Content;
 
 const CONTEXT_LINES: usize = 3;
 /// After this, the rest of the diff is still true, but may be longer than need be.
-const SEARCH_TIME: Duration = Duration::from_secs(3);
+pub const SEARCH_TIME: Duration = Duration::from_secs(3);
 
 #[derive(Default)]
 pub struct Diff {
@@ -77,13 +77,15 @@ impl Diff {
             let same = if is_last { "" } else { same_start(&old.window, &new.window) };
             let mut passed = [(line_ends(same), same.len()); 2];
             if same.is_empty() {
+                // Once time is up, each pair of windows is compared only once.
+                let is_late = Instant::now() > deadline;
                 // Lines that occur once align windows whose ends are unrelated.
-                let algorithm = if is_last { Algorithm::Myers } else { Algorithm::Patience };
+                let algorithm = if is_last || is_late { Algorithm::Myers } else { Algorithm::Patience };
                 let lines = TextDiff::configure()
                     .algorithm(algorithm)
                     .deadline(deadline)
                     .diff_lines(&*old.window, &*new.window);
-                let (ops, ends) = settled(&lines, is_last, old.left() > new.left());
+                let (ops, ends) = settled(&lines, is_last || is_late, old.left() > new.left());
                 for op in ops.iter().filter(|op| op.tag() != DiffTag::Equal) {
                     (added, removed) = (added + op.new_range().len(), removed + op.old_range().len());
                 }
@@ -138,9 +140,9 @@ fn same_start<'a>(old: &'a str, new: &str) -> &'a str {
 }
 
 /// What later windows will not change of a diff, and how many old and new lines that uses up.
-fn settled(lines: &TextDiff<'_, '_, str>, is_last: bool, old_is_longer: bool) -> (Vec<DiffOp>, (usize, usize)) {
+fn settled(lines: &TextDiff<'_, '_, str>, is_final: bool, old_is_longer: bool) -> (Vec<DiffOp>, (usize, usize)) {
     let (ops, old_len, new_len) = (lines.ops(), lines.old_len(), lines.new_len());
-    if is_last {
+    if is_final {
         return (ops.to_vec(), (old_len, new_len));
     }
     let is_equal = |op: &DiffOp| op.tag() == DiffTag::Equal;

@@ -15,8 +15,8 @@ const SOUGHT_BYTES: usize = 1000;
 #[derive(Default)]
 pub struct Watch {
     secrets: Vec<String>,
-    before: String,
-    after: String,
+    /// As they are after the edit.
+    text: String,
     is_edited: bool,
     pub has_exposed: bool,
 }
@@ -30,34 +30,33 @@ impl Watch {
         after: Option<&str>,
         redactor: &Redactor,
     ) {
-        let (earlier, is_edited, after) =
-            ((self.secrets.len(), self.before.len(), self.after.len()), after.is_some(), after.unwrap_or(before));
+        let (earlier_secrets, earlier_text) = (self.secrets.len(), self.text.len());
         self.secrets.extend(secrets.map(|secret| secret.trim().to_owned()));
-        self.before += before;
-        self.after += after;
-        self.is_edited |= is_edited;
-        self.has_exposed =
-            self.has_exposed || (self.is_edited && !self.secrets.is_empty() && self.shows_more(redactor));
+        self.text += after.unwrap_or(before);
+        self.is_edited |= after.is_some();
+        if self.is_edited && !self.secrets.is_empty() && !self.has_exposed {
+            // The earlier text has been checked already.
+            self.has_exposed = self.shows_more([self.text.split_at(earlier_text).0, before], redactor);
+        }
         // A stretch that has shrunk to little no longer keeps its neighbours apart.
-        if after.len() >= MARGIN || self.has_exposed {
-            self.secrets.drain(..earlier.0);
-            self.before.drain(..earlier.1);
-            self.after.drain(..earlier.2);
-            self.is_edited = is_edited;
+        if self.text.len() - earlier_text >= MARGIN {
+            self.secrets.drain(..earlier_secrets);
+            self.text.drain(..earlier_text);
+            self.is_edited = after.is_some();
         }
     }
 
-    /// Whether any of the secrets shows after masking that did not before.
-    fn shows_more(&self, redactor: &Redactor) -> bool {
+    /// Whether any of the secrets shows after masking that did in neither of the texts `before`.
+    fn shows_more(&self, before: [&str; 2], redactor: &Redactor) -> bool {
         let secrets: HashSet<&str> = self.secrets.iter().map(String::as_str).collect();
         let Ok(finder) = AhoCorasick::new(secrets.iter().map(|secret| cut(secret, SOUGHT_BYTES))) else { return true };
         let showing =
             |text: &str| -> HashSet<_> { finder.find_overlapping_iter(text).map(|found| found.pattern()).collect() };
         let masked = |text: &str| without_crlf(&redactor.mask(text)).into_owned();
-        let after = masked(&self.after);
+        let after = masked(&self.text);
         let now = showing(&after);
         !now.is_empty() && {
-            let before = masked(&self.before);
+            let before = before.map(masked).join("\n");
             let is_newly_whole =
                 |secret: &&str| secret.len() > SOUGHT_BYTES && after.contains(secret) && !before.contains(secret);
             !now.is_subset(&showing(&before)) || secrets.iter().any(is_newly_whole)

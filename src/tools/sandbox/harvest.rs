@@ -168,9 +168,8 @@ impl Picking<'_, '_> {
         }
         let is_gone = kind.is_char_device() || kind.is_fifo() || kind.is_socket();
         let mut is_replacement = level.is_replacement;
-        if let Some(gone) = old.take_if(|old| is_gone || old.kind.is_dir() != kind.is_dir()) {
-            is_replacement |= !self.ledger.has(&place.path, &gone.stamp());
-            self.delete(place, level)?;
+        if old.take_if(|old| is_gone || old.kind.is_dir() != kind.is_dir()).is_some() {
+            is_replacement |= self.delete(place, level)?;
         }
         if is_gone {
             return Ok(());
@@ -242,8 +241,9 @@ impl Picking<'_, '_> {
         }
     }
 
-    fn delete(&mut self, top: &Place, level: &Level) -> Result<(), Fault> {
-        let (context, tree) = (self.harvest.context, self.harvest.new_tree());
+    /// Returns whether any of it is journaled.
+    fn delete(&mut self, top: &Place, level: &Level) -> Result<bool, Fault> {
+        let (context, tree, mut is_journaled) = (self.harvest.context, self.harvest.new_tree(), false);
         let found = parking_lot::Mutex::new(Spool::<OsString>::new(&context.setup.state_dir));
         each_item(top, context, |item| found.lock().push(&item.place.path.into_os_string()))?;
         for path in values(found.into_inner().parts()?).rev() {
@@ -253,6 +253,7 @@ impl Picking<'_, '_> {
                 self.check_untouched(&place, &old)?;
             }
             let is_output = self.ledger.has(&place.path, &old.stamp());
+            is_journaled |= !is_output;
             // git removes its own markers, such as MERGE_HEAD, as part of a commit.
             let is_marker = old.kind.is_file()
                 && place.path.parent().is_some_and(|parent| parent.ends_with(".git"))
@@ -276,6 +277,6 @@ impl Picking<'_, '_> {
                 tree: Some(tree),
             })?;
         }
-        Ok(())
+        Ok(is_journaled)
     }
 }

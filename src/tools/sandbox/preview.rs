@@ -1,15 +1,16 @@
 //! What a person is shown of a command's changes.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io;
+use std::time::Instant;
 
 use super::staged::Changes;
 use crate::effect::text::{grouped, one_line};
 use crate::gate::{Context, DETAILS_BYTES, Fault, Preview};
 use crate::policy::Decision;
 use crate::store::content::Content;
-use crate::tools::files::diff::Diff;
+use crate::tools::files::diff::{Diff, SEARCH_TIME};
 use crate::tools::files::node::{self, Node};
 use crate::tools::files::tree::names;
 use crate::tools::files::workspace::{Place, Workspace};
@@ -42,7 +43,7 @@ impl Changes {
         }
         let more = (shown > LISTED).then(|| format!("and {} more\n", grouped((shown - LISTED) as u64)));
         preview.details.extend(more);
-        let mut room = DIFFED_BYTES;
+        let (mut room, started) = (DIFFED_BYTES, Instant::now());
         for (staged, place) in first.values().filter(|(_, place)| context.may_read(&place.read())).take(DIFFED) {
             let after =
                 matches!(staged.after, Node::File { .. }).then(|| File::open(self.source(staged))).transpose()?;
@@ -50,7 +51,7 @@ impl Changes {
             let (name, versions) = (place.to_string(), [before, after]);
             let size = versions.iter().flatten().map(|file| Ok(file.metadata()?.len())).sum::<io::Result<u64>>()?;
             // A diff of a part would show changes that are none, and could cut a secret.
-            let Some(left) = room.checked_sub(size) else {
+            let Some(left) = room.checked_sub(size).filter(|_| started.elapsed() < SEARCH_TIME) else {
                 preview.details += &format!("{} is too large for a diff\n", one_line(&name));
                 continue;
             };
@@ -61,7 +62,9 @@ impl Changes {
             preview.details += &diff.text;
             preview.more_lines += diff.more_lines;
         }
-        let named: Vec<Place> = first.values().take(6).map(|(_, place)| place.clone()).collect();
+        let mut seen = HashSet::new();
+        let places = first.values().map(|(_, place)| place).filter(|place| seen.insert(place.absolute()));
+        let named: Vec<Place> = places.take(6).cloned().collect();
         Ok(Preview {
             headline: format!("{}: {}", self.tally, names(&named).replace("and 1 more", "…")),
             permanent: (!is_journaled).then(|| "ignored build output is not journaled".into()),
