@@ -38,7 +38,7 @@ impl Token {
     }
 
     pub fn is_any(&self, words: &str) -> bool {
-        words.split(' ').any(|word| self.is(word))
+        words.contains(&self.value) && words.split(' ').any(|word| self.is(word))
     }
 
     pub fn is_name(&self) -> bool {

@@ -19,14 +19,15 @@ pub struct Grid {
     lone: Option<String>,
 }
 
+/// Most values are too short for memchr to pay, and have no control character at all.
+fn has_break(value: &str) -> bool {
+    value.bytes().fold(u8::MAX, u8::min) <= b'\r' && value.contains(['\t', '\n', '\r'])
+}
+
 fn push_value(text: &mut String, value: Option<&str>) {
     match value {
         None => text.push_str("NULL"),
-        Some(value)
-            if value.is_empty()
-                || value == "NULL"
-                || memchr::memchr3(b'\t', b'\n', b'\r', value.as_bytes()).is_some() =>
-        {
+        Some(value) if value.is_empty() || value == "NULL" || has_break(value) => {
             text.extend(["\"", &value.replace('"', "\"\""), "\""])
         }
         Some(value) => text.push_str(value),
