@@ -62,6 +62,10 @@ pub struct Saved {
 #[derive(Clone, Debug)]
 pub struct Blobs(PathBuf);
 
+fn entry_name(step: u64) -> String {
+    format!("{step:08}")
+}
+
 impl Store {
     pub fn draft(&self, entry: Entry) -> io::Result<Draft> {
         let journal = self.root.join("journal");
@@ -70,14 +74,14 @@ impl Store {
             create_private_dir(&folder)?;
             sync_folder(&journal)?;
         }
-        let name = format!("{:08}", entry.step);
+        let name = entry_name(entry.step);
         let file = tempfile::Builder::new().prefix(&name).rand_bytes(0).suffix(DRAFT).tempfile_in(&folder)?;
         Ok(Draft { path: folder.join(name), file: BufWriter::new(file), entry, length: 0 })
     }
 
     /// Removes what a process that died had begun to write.
     pub(super) fn discard_draft(&self, run: &str, step: u64) {
-        let _ = fs::remove_file(self.root.join("journal").join(run).join(format!("{step:08}{DRAFT}")));
+        let _ = fs::remove_file(self.root.join("journal").join(run).join(entry_name(step) + DRAFT));
     }
 
     /// The runs that have a journal, each with the steps that are not undone yet, in order.
@@ -99,7 +103,7 @@ impl Store {
     }
 
     pub fn saved(&self, run: &str, step: u64) -> io::Result<Saved> {
-        let path = self.root.join("journal").join(run).join(format!("{step:08}"));
+        let path = self.root.join("journal").join(run).join(entry_name(step));
         let file = File::open(&path)?;
         let damaged = || io::Error::other(format!("the journal entry {} is damaged", path.display()));
         let end = file.metadata()?.len().checked_sub(8).ok_or_else(damaged)?;

@@ -38,6 +38,7 @@ impl Token {
     }
 
     pub fn is_any(&self, words: &str) -> bool {
+        // Searching is cheaper than splitting, and rules out most tokens.
         words.contains(&self.value) && words.split(' ').any(|word| self.is(word))
     }
 

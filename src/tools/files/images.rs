@@ -103,7 +103,7 @@ impl Images {
         for image in self.latest_first(blobs) {
             let Image { spot, before, after, .. } = image?;
             // Where a folder and a file change places, the entry after the removal puts back the same.
-            if later.replace(spot.absolute()).is_some_and(|later| later == spot.absolute()) {
+            if later.replace(spot.absolute()) == later {
                 due.push(false);
                 continue;
             }

@@ -262,8 +262,10 @@ impl Picking<'_, '_> {
                         .iter()
                         .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
                 });
-            let may_have_moved = !is_output && (!old.kind.is_dir() || fs::read_dir(place.absolute())?.next().is_none());
-            self.deleted.extend((may_have_moved && self.deleted.len() < moves::MOST_COMPARED).then(|| place.clone()));
+            let is_compared = !is_output
+                && self.deleted.len() < moves::MOST_COMPARED
+                && (!old.kind.is_dir() || fs::read_dir(place.absolute())?.next().is_none());
+            self.deleted.extend(is_compared.then(|| place.clone()));
             let is_buried = is_output && level.output_depth + place.path.iter().count() - top.path.iter().count() > 1;
             self.note(&Staged {
                 root: self.index,

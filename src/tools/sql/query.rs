@@ -105,9 +105,7 @@ impl Query {
                 };
                 let fate = match (change.verb, &clauses) {
                     (Verb::Create, _) => Fate::Inserted,
-                    (Verb::Change, Some(clauses)) => {
-                        Fate::Changed(clauses.set.iter().map(|(column, _)| column.clone()).collect())
-                    }
+                    (Verb::Change, Some(clauses)) => Fate::set_by(clauses),
                     (Verb::Change, None) if statement.word != "merge" => {
                         Fate::Changed(super::schema::load(lease, relation.oid).await?.shape.columns)
                     }

@@ -264,7 +264,7 @@ impl RowChange {
             };
             return Ok(Some(format!("{} {cause}", table.shape.short_name())));
         }
-        let changed = Fate::Changed(self.clauses.set.iter().map(|(column, _)| column.clone()).collect());
+        let changed = Fate::set_by(&self.clauses);
         let upsert_moves_keys = self.clauses.source.is_some()
             && !self.clauses.set.is_empty()
             && (own.may_change_key(&changed) || own.references.iter().any(|key| key.passes_on(&changed).is_some()));

@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::pool::Lease;
+use crate::classify::sql::clauses::Clauses;
 use crate::classify::sql::names::Name;
 use crate::effect::Verb;
 use crate::gate::Fault;
@@ -79,6 +80,10 @@ impl Shape {
 }
 
 impl Fate {
+    pub fn set_by(clauses: &Clauses) -> Self {
+        Self::Changed(clauses.set.iter().map(|(column, _)| column.clone()).collect())
+    }
+
     pub fn verb(&self) -> Verb {
         match self {
             Self::Inserted => Verb::Create,
