@@ -49,7 +49,7 @@ fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
         return if VOCABULARY.tools.contains(&tool.as_str()) {
             refused
         } else {
-            invalid(setup.parse(tool, &arguments).err().map(|fault| fault.to_string()).unwrap_or_default())
+            invalid(setup.parse(tool, &arguments.into()).err().map(|fault| fault.to_string()).unwrap_or_default())
         };
     };
     if ["status", "run_approved"].contains(&tool.as_str()) {
@@ -58,7 +58,7 @@ fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
     if offered.spec.targets.contains(&Some(ASSUMED.into())) {
         arguments.get_mut("target").filter(|name| name.is_string()).into_iter().for_each(|name| *name = ASSUMED.into());
     }
-    let call = Call::new(tool, arguments);
+    let call = Call::new(tool, arguments.into());
     match setup.parse(tool, &call.arguments).map(|plan| setup.judge(tool, plan.target.as_deref(), &plan.effects)) {
         Ok(verdict) => {
             json!({"decision": verdict.decision, "class": verdict.class, "rule": verdict.rule, "reason": verdict.reason})

@@ -168,7 +168,7 @@ impl Setup {
         if merged.matches("--policy").count() < text.matches("--policy").count() {
             return Err("its entry names a policy, which would be lost; add --policy FILE, or --policy default".into());
         }
-        let rewrite = crate::tools::files::text::Rewrite::Whole(merged);
+        let rewrite = crate::tools::files::text::Rewrite::Whole(Content::of(merged.as_bytes()));
         let (before, redactor) = (before.as_deref().map(Content::of), crate::gate::Redactor::default());
         let (after, _) = rewrite.apply(&path.to_string_lossy(), before.as_ref(), &redactor, &std::env::temp_dir())?;
         if Content::version(before.as_ref())? == after.sha256()? {

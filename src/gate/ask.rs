@@ -9,8 +9,8 @@ use super::{Fault, Gate, Plan, Preview, Question, desk};
 use crate::effect::text::{count, one_line, shorten, visible};
 use crate::effect::{Class, Outcome};
 use crate::policy::Decision;
-use crate::store::agent::{Approval, ApprovalState, Cause, Halt, Request};
-use crate::store::{FORMAT, SECOND, now, random_id, sha256_of_json};
+use crate::store::agent::{Approval, ApprovalState, Cause, FORMAT, Halt, Request};
+use crate::store::{SECOND, now, random_id, sha256_of_json};
 
 const PREVIEW_TIME: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 50;
@@ -192,15 +192,18 @@ impl Step<'_> {
                 told: false,
                 note: None,
             };
+            let long = self.call.arguments.long_content();
             gate.store.save_request(
                 &id,
                 &Request {
                     v: FORMAT,
                     why: self.call.why.clone(),
-                    arguments: self.call.arguments.clone(),
+                    arguments: self.call.arguments.values().clone(),
+                    has_long_content: long.is_some(),
                     prompt: prompt.clone(),
                     saved: preview.saved,
                 },
+                long,
             )?;
             halted = self.register(&mut locked, &id, Some(hold), Some(approval))?;
         }

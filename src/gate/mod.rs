@@ -1,6 +1,7 @@
 //! The one path that every call takes.
 
 mod admit;
+mod arguments;
 mod ask;
 mod busy;
 mod context;
@@ -24,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub use admit::halt_of;
+pub use arguments::{Arguments, CONTENT, Inflow, typed};
 pub use ask::DETAILS_BYTES;
 pub use busy::Busy;
 pub use context::Context;
@@ -32,14 +34,14 @@ pub use setup::{Offered, Setup};
 pub use sift::Sifter;
 pub use step::LOGGED_EFFECTS;
 pub use tool::{
-    Action, Arguments, Backend, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking,
-    check_cap, choose, typed,
+    Action, Backend, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking, check_cap,
+    choose,
 };
 
 use crate::effect::text::typed_word;
 use crate::effect::{Class, Outcome};
 use crate::policy::Decision;
-use crate::store::{SECOND, Store, default_state_dir, now, sha256_of_json};
+use crate::store::{SECOND, Store, default_state_dir, now};
 use step::{End, Step};
 
 /// One agent's way in.
@@ -50,7 +52,7 @@ pub struct Gate {
     pub agent: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct Call {
     pub tool: String,
     /// All but `why`.
@@ -84,23 +86,16 @@ pub struct Question {
 
 impl Call {
     pub fn new(tool: &str, mut arguments: Arguments) -> Self {
-        let why = arguments.shift_remove("why").and_then(|why| match why {
+        let why = arguments.tidy().and_then(|why| match why {
             Value::Null => None,
             Value::String(text) => Some(text).filter(|text| !text.trim().is_empty()),
             other => Some(other.to_string()),
         });
-        // Some hosts send null for what the model left out.
-        arguments.retain(|_, value| !value.is_null());
-        arguments.sort_keys();
-        // A call past a limit never runs, so it is not worth hashing in full.
-        let oversized = arguments.iter().find_map(|(name, value)| Some((name, setup::limit_passed(name, value)?)));
-        let digest =
-            oversized.map_or_else(|| sha256_of_json(&(tool, &arguments)), |cause| sha256_of_json(&(tool, cause)));
         Self {
             tool: crate::effect::text::cut(tool, 100).to_owned(),
+            digest: arguments.digest(tool),
             arguments,
             why,
-            digest,
             informed: now(),
             cancel: CancellationToken::new(),
         }

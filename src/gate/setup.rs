@@ -4,10 +4,11 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use super::arguments::Arguments;
 use super::protected::Protected;
 use super::redact::{MASK, Redactor};
-use super::tool::{Arguments, Backend, Credentials, Fault, Plan, Spec};
-use crate::effect::text::{size, suggestion};
+use super::tool::{Backend, Credentials, Fault, Plan, Spec};
+use crate::effect::text::suggestion;
 use crate::effect::{Class, Effect, Resource};
 use crate::policy::{Decision, Policy, Verdict};
 
@@ -124,16 +125,9 @@ impl Setup {
                 names.join(", ")
             )));
         };
-        for (name, value) in arguments {
-            if let Some(limit) = limit_passed(name, value) {
-                return Err(Fault::Invalid(format!(
-                    "`{name}` is longer than {}; split the work into smaller calls",
-                    size(limit as u64)
-                )));
-            }
-        }
+        arguments.check()?;
         let plan = backend.parse(tool, arguments)?;
-        if plan.effects.iter().any(Effect::changes) && arguments.values().any(holds_mask) {
+        if plan.effects.iter().any(Effect::changes) && arguments.holds_mask()? {
             return Err(Fault::Invalid(format!(
                 "the call contains `{MASK}`, which stands for a hidden secret and would overwrite it; change only the text around it, with edit_file for a file"
             )));
@@ -164,19 +158,5 @@ impl Setup {
             let own = self.policy.own_files.iter().chain([&self.state_dir]).flat_map(|path| Protected::all(path, true));
             own.chain(found.files.iter().flat_map(|path| Protected::all(path, false))).collect()
         })
-    }
-}
-
-pub(super) fn limit_passed(argument: &str, value: &serde_json::Value) -> Option<usize> {
-    let limit = if ["content", "old", "new"].contains(&argument) { 16_000_000 } else { 2_000_000 };
-    (value.as_str()?.len() > limit).then_some(limit)
-}
-
-fn holds_mask(value: &serde_json::Value) -> bool {
-    match value {
-        serde_json::Value::String(text) => text.contains(MASK),
-        serde_json::Value::Array(items) => items.iter().any(holds_mask),
-        serde_json::Value::Object(fields) => fields.values().any(holds_mask),
-        _ => false,
     }
 }

@@ -7,10 +7,11 @@ use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
 use super::step::{End, Step};
-use super::{Call, Fault, Gate, Reply, Spec, halt_of, typed};
+use super::{Arguments, Call, Fault, Gate, Reply, Spec, halt_of, typed};
 use crate::effect::Class;
 use crate::effect::text::{count, one_line, shorten};
 use crate::store::agent::ApprovalState;
+use crate::store::content::Content;
 
 /// How long `run_approved` waits for an answer.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -125,13 +126,19 @@ impl Gate {
                 || tokio::time::Instant::now() >= deadline
                 || call.cancel.is_cancelled()
             {
+                let arguments = match request.has_long_content.then(|| self.store.long_content(&id)) {
+                    Some(long) => {
+                        Arguments::with_content(request.arguments, long.as_ref().map_or(0, Content::size), long)
+                    }
+                    None => request.arguments.into(),
+                };
                 let why = call.why.clone().or(request.why);
                 let reply = self
                     .pass(&Call {
                         why,
                         informed: call.informed,
                         cancel: call.cancel.clone(),
-                        ..Call::new(&approval.tool, request.arguments)
+                        ..Call::new(&approval.tool, arguments)
                     })
                     .await?;
                 // A question that was already put is not put again.

@@ -4,19 +4,17 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
-
 use super::holds::{self, Clash};
 use super::signal::Directive;
 use super::{Call, Context, Fault, Gate, Output, Permit, Plan, Question, blocking, desk, halt_of};
-use crate::effect::text::{count, cut, one_line, shorten, size};
+use crate::effect::text::{count, shorten};
 use crate::effect::{Class, Effect, Outcome};
 use crate::policy::{Decision, Verdict};
 use crate::store::agent::{Agent, Approval, ApprovalState, Cause, Halt, Hold};
 use crate::store::flight::{Flight, Orphan};
 use crate::store::journal::Entry;
 use crate::store::record::{Event, LoggedEffect, Record};
-use crate::store::{Locked, SECOND, now, random_id, sha256};
+use crate::store::{Locked, SECOND, now, random_id};
 
 const HALT_POLL: Duration = Duration::from_millis(100);
 /// How long stopped work may take to wind up before it is dropped.
@@ -79,7 +77,7 @@ impl<'a> Step<'a> {
             step: admission.step,
             tool: Some(call.tool.clone()),
             why: call.why.as_ref().map(|why| redactor.for_log(why, 500)),
-            arguments: Some(redactor.for_log(&logged_arguments(call), 4000)),
+            arguments: Some(redactor.for_log(&call.arguments.for_log(), 4000)),
             ..Record::default()
         };
         let context = Context::new(gate.setup.clone(), &call.tool, admission.agent.clone(), call.cancel.child_token());
@@ -419,24 +417,4 @@ impl<'a> Step<'a> {
 
 fn stops_all(halt: &Halt) -> bool {
     !matches!(halt.cause, Cause::Budget | Cause::Offences)
-}
-
-/// Contents may be anything, secrets included, so the log keeps only their length and hash.
-fn logged_arguments(call: &Call) -> String {
-    let brief = |(name, value): (&String, &Value)| {
-        let logged = match (name.as_str(), value) {
-            (_, Value::String(text)) if super::setup::limit_passed(name, value).is_some() => {
-                size(text.len() as u64).into()
-            }
-            ("content" | "old" | "new" | "stdin" | "params", _) => {
-                let text: std::borrow::Cow<'_, str> =
-                    value.as_str().map_or_else(|| value.to_string().into(), Into::into);
-                format!("{}, sha256 {}", size(text.len() as u64), cut(&sha256(text.as_bytes()), 12)).into()
-            }
-            (_, Value::String(text)) => cut(text, 8000).into(),
-            _ => value.clone(),
-        };
-        (one_line(cut(name, 100)), logged)
-    };
-    Value::Object(call.arguments.iter().take(50).map(brief).collect()).to_string()
 }

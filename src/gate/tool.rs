@@ -5,18 +5,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use serde::de::DeserializeOwned;
 use serde_json::value::RawValue;
-use serde_json::{Map, Value};
 
+use super::arguments::Arguments;
 use super::context::Context;
 use super::signal::Signal;
-use crate::effect::text::suggestion;
 use crate::effect::{Class, Effect};
 use crate::store::Store;
 use crate::store::journal::{Draft, Entry, Saved};
-
-pub type Arguments = Map<String, Value>;
 
 /// One tool as a back end describes it.
 pub struct Spec {
@@ -227,27 +223,6 @@ impl From<serde_json::Error> for Fault {
     fn from(error: serde_json::Error) -> Self {
         Self::Failed(error.to_string())
     }
-}
-
-/// A tool's arguments as its own type.
-pub fn typed<T: DeserializeOwned + schemars::JsonSchema>(arguments: &Arguments) -> Result<T, Fault> {
-    T::deserialize(arguments).map_err(|error| {
-        let schema = schemars::schema_for!(T);
-        let known = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-        let required = |name: &str| {
-            schema.get("required").and_then(Value::as_array).is_some_and(|names| names.contains(&name.into()))
-        };
-        let shape = |(name, field): (&String, &Value)| {
-            let kind = field.pointer("/type/0").or(field.get("type")).and_then(Value::as_str).unwrap_or("value");
-            format!("{name}{} ({kind})", if required(name) { "" } else { "?" })
-        };
-        let cause = match arguments.keys().find(|name| !known.contains_key(*name)) {
-            Some(name) => format!("unknown argument `{name}`{}", suggestion(name, known.keys())),
-            None => crate::effect::text::shorten(&error.to_string(), 200).replace("field", "argument"),
-        };
-        let list: Vec<String> = known.iter().map(shape).chain(["why? (string)".into()]).collect();
-        Fault::Invalid(format!("{cause}\nThe arguments are: {}", list.join(", ")))
-    })
 }
 
 /// The target that a call names, or the only one.

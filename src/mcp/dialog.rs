@@ -100,7 +100,7 @@ impl Server {
             // `run_approved` names the approval, which is a new one if the question was asked again.
             let renamed = answered.as_ref().filter(|_| call.tool == "run_approved").map(|(id, _)| Call {
                 cancel: call.cancel.clone(),
-                ..Call::new(&call.tool, [("id".to_owned(), id.as_str().into())].into_iter().collect())
+                ..Call::new(&call.tool, serde_json::Map::from_iter([("id".to_owned(), id.as_str().into())]).into())
             });
             let mut reply = match begun.take() {
                 Some(reply) => reply.await,

@@ -11,6 +11,7 @@ use rmcp::service::RxJsonRpcMessage;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+use super::skim::{Skimmed, restore};
 use super::{Server, Verdict};
 use crate::effect::Outcome;
 use crate::gate::{Call, Gate, Reply};
@@ -58,14 +59,14 @@ pub(super) enum Settled {
 }
 
 /// `None` leaves the line to rmcp. Only for a session that `initialize` has opened.
-pub(super) fn take(server: &Server, line: &[u8], informed: u64) -> Option<Direct> {
+pub(super) fn take(server: &Server, line: &[u8], skimmed: Option<&Skimmed>, informed: u64) -> Option<Direct> {
     let Ok(PlainCall { jsonrpc: "2.0", id, method: "tools/call", params }) = serde_json::from_slice(line) else {
         return None;
     };
     if params.meta.iter().flat_map(Map::keys).any(|key| key.starts_with("io.modelcontextprotocol/")) {
         return None;
     }
-    let begun = server.begin(Call { informed, ..Call::new(&params.name, params.arguments) });
+    let begun = server.begin(Call { informed, ..Call::new(&params.name, restore(params.arguments, skimmed)) });
     let (gate, call) = (begun.gate.clone(), begun.call.clone());
     Some(Direct { id, meta: params.meta, begun, reply: maybe_done(async move { gate.call(&call).await }.boxed()) })
 }

@@ -1,6 +1,7 @@
 //! Streamable HTTP: one server for each bearer token.
 
 use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -9,12 +10,15 @@ use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
+use futures_util::StreamExt;
 use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
 use tokio_util::sync::CancellationToken;
 
 pub use super::notify::CONSOLE_ADDRESS;
+use super::skim::Skimmer;
+use super::stdio::LONGEST_MESSAGE;
 use super::{Server, Underway};
 use crate::effect::{Class, Outcome};
 use crate::store::Store;
@@ -22,6 +26,8 @@ use crate::store::token::Token;
 
 /// How long calls get to finish at a stop, and then to wind up once they are cancelled.
 pub(super) const GRACE: Duration = Duration::from_secs(4);
+const TOO_LONG: (StatusCode, &str) =
+    (StatusCode::PAYLOAD_TOO_LARGE, "The body is longer than 40 MB; split the work into smaller calls.\n");
 
 type Service = StreamableHttpService<Server, LocalSessionManager>;
 /// Makes a token's server, or says why its policy cannot be used.
@@ -68,7 +74,7 @@ impl Agents {
         server.underway = self.underway.clone();
         let mut config = StreamableHttpServerConfig::default().disable_allowed_hosts();
         (config.cancellation_token, config.max_request_body_bytes, config.json_response, config.sse_retry) =
-            (self.closed.child_token(), super::stdio::LONGEST_MESSAGE, true, None);
+            (self.closed.child_token(), LONGEST_MESSAGE, true, None);
         let service = StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config);
         services.insert(token.name.clone(), (token, service.clone()));
         Ok(service)
@@ -84,16 +90,33 @@ fn unauthorised() -> Response {
         .into_response()
 }
 
+/// The request with all of its body, but for long content, which goes to `folder`.
+async fn receive(request: Request, folder: &Path) -> Result<Request, (StatusCode, &'static str)> {
+    let (mut parts, body) = request.into_parts();
+    let (mut body, mut message, mut skimmer) = (body.into_data_stream(), Vec::new(), Skimmer::default());
+    while let Some(bytes) = body.next().await {
+        message.extend_from_slice(&bytes.or(Err((StatusCode::BAD_REQUEST, "The body broke off; send it again.\n")))?);
+        if skimmer.sent(message.len()) > LONGEST_MESSAGE {
+            return Err(TOO_LONG);
+        }
+        skimmer.skim(&mut message, folder);
+    }
+    if let Some(skimmed) = skimmer.finish() {
+        parts.extensions.insert(skimmed);
+    }
+    Ok(Request::from_parts(parts, message.into()))
+}
+
 async fn mcp(State(agents): State<Arc<Agents>>, request: Request) -> Response {
     let length =
         request.headers().get("content-length").and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
     match agents.token(request.headers()).map(|token| agents.service(token)) {
         None => unauthorised(),
-        Some(_) if super::stdio::LONGEST_MESSAGE < length => {
-            (StatusCode::PAYLOAD_TOO_LARGE, "The body is longer than 40 MB; split the work into smaller calls.\n")
-                .into_response()
-        }
-        Some(Ok(service)) => service.handle(request).await.into_response(),
+        Some(_) if LONGEST_MESSAGE < length => TOO_LONG.into_response(),
+        Some(Ok(service)) => match receive(request, agents.store.root()).await {
+            Ok(request) => service.handle(request).await.into_response(),
+            Err(refusal) => refusal.into_response(),
+        },
         Some(Err(cause)) => {
             tracing::error!("a token's policy is broken: {cause}");
             (

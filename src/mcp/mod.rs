@@ -7,6 +7,7 @@ pub mod http;
 pub mod listen;
 pub mod listing;
 mod notify;
+mod skim;
 pub mod stdio;
 
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use crate::gate::{Call, Gate, Reply};
 use crate::store::Store;
 use crate::tools::reload::Current;
 use direct::{Begun, Handed};
+use skim::{Skimmed, restore};
 
 const PROGRESS: Duration = Duration::from_secs(2);
 const INSTRUCTIONS: &str = "Every call passes a gate. Reads run at once; risky calls wait for a person. Give each call a one-line `why`. \
@@ -141,7 +143,9 @@ impl ServerHandler for Server {
         let _underway = self.underway.calls.token();
         let handed = context.extensions.get::<Handed>().and_then(|handed| handed.0.lock().take());
         let Begun { gate, has_new_policy, call, reply } = handed.unwrap_or_else(|| {
-            let call = Call::new(&request.name, request.arguments.take().unwrap_or_default());
+            let over_http = || context.extensions.get::<::http::request::Parts>()?.extensions.get();
+            let skimmed: Option<&Skimmed> = context.extensions.get().or_else(over_http);
+            let call = Call::new(&request.name, restore(request.arguments.take().unwrap_or_default(), skimmed));
             let informed = context.extensions.get::<Informed>().map_or(call.informed, |informed| informed.0);
             self.begin(Call { informed, cancel: context.ct.clone(), ..call })
         });

@@ -15,6 +15,7 @@ use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
 use super::direct::{self, Direct, Settled};
+use super::skim::{Skimmer, unmarked};
 use super::{Informed, Server};
 use crate::platform::Duplex;
 use crate::store::now;
@@ -38,6 +39,8 @@ struct Lines {
     /// How much of `buffer` is used up, and how much is known to hold no line end.
     start: usize,
     searched: usize,
+    /// Of the first line in `buffer`.
+    skimmer: Skimmer,
     is_overlong: bool,
     received: u64,
     /// For each signal sent: how much input had arrived by then, and the time.
@@ -115,9 +118,9 @@ impl Lines {
     fn next_buffered(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
         while let Some(end) = memchr::memchr(b'\n', self.buffer.split_at(self.searched).1).map(|at| self.searched + at)
         {
-            let offset = self.received - (self.buffer.len() - self.start) as u64;
-            let line = self.buffer.get(self.start..end).unwrap_or_default().trim_ascii();
-            let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+            let offset = self.received - self.skimmer.sent(self.buffer.len() - self.start) as u64;
+            let line = unmarked(self.buffer.get(self.start..end).unwrap_or_default()).trim_ascii_end();
+            let skimmed = std::mem::take(&mut self.skimmer).finish();
             (self.start, self.searched) = (end + 1, end + 1);
             while let Some((_, time)) = self.signals.pop_front_if(|(arrived, _)| *arrived <= offset) {
                 self.informed = time;
@@ -125,7 +128,10 @@ impl Lines {
             if std::mem::take(&mut self.is_overlong) || line.is_empty() {
                 continue;
             }
-            self.direct = self.is_initialized.then(|| direct::take(&self.server, line, self.informed)).flatten();
+            self.direct = self
+                .is_initialized
+                .then(|| direct::take(&self.server, line, skimmed.as_ref(), self.informed))
+                .flatten();
             let (parsed, is_long) = (self.direct.is_none().then(|| parse(line)), line.len() > LONG_LINE);
             if is_long {
                 (self.buffer, self.start, self.searched) = (self.buffer.split_off(self.start), 0, 0);
@@ -133,18 +139,23 @@ impl Lines {
             match parsed? {
                 Ok(mut message) => {
                     message.insert_extension(Informed(self.informed));
+                    skimmed.into_iter().for_each(|skimmed| message.insert_extension(skimmed));
                     return Some(message);
                 }
                 Err(complaint) => self.complain(complaint),
             }
         }
         self.buffer.drain(..std::mem::take(&mut self.start));
-        if self.buffer.len() > LONGEST_MESSAGE {
+        if self.skimmer.sent(self.buffer.len()) > LONGEST_MESSAGE {
             self.complain((!self.is_overlong).then(|| {
                 complaint(&Value::Null, -32600, "the message is longer than 40 MB; split the work into smaller calls")
             }));
-            (self.buffer, self.is_overlong) = (Vec::new(), true);
+            (self.skimmer, self.is_overlong) = (Skimmer::default(), true);
         }
+        if self.is_overlong {
+            self.buffer.clear();
+        }
+        self.skimmer.skim(&mut self.buffer, self.server.store.root());
         self.searched = self.buffer.len();
         self.buffer.shrink_to(2 * self.searched + 65_536);
         None
@@ -215,6 +226,7 @@ pub async fn serve(
         buffer: Vec::new(),
         start: 0,
         searched: 0,
+        skimmer: Skimmer::default(),
         is_overlong: false,
         received: 0,
         signals: VecDeque::new(),

@@ -9,11 +9,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::content::Content;
 use super::{
-    FORMAT, Locked, Store, check_format, now, private_file, read_json, read_slot, sha256, sorted_entries, write_json,
-    write_slot,
+    Locked, Store, check_format_up_to, now, private_file, read_json, read_slot, sha256, sorted_entries, write_file,
+    write_json, write_slot,
 };
 use crate::effect::{Class, Effect, Outcome, Resource, Verb};
+
+/// Of an agent's state and its requests. Version 2 only adds fields, which a reader must not pass over.
+pub const FORMAT: u32 = 2;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Agent {
@@ -150,6 +154,9 @@ pub struct Meter {
 pub struct Request {
     pub v: u32,
     pub arguments: Map<String, Value>,
+    /// Whether the argument `content` has a file of its own.
+    #[serde(default)]
+    pub has_long_content: bool,
     pub why: Option<String>,
     pub prompt: String,
     /// What the tool kept from the preview.
@@ -187,8 +194,8 @@ impl Store {
         self.root.join(format!("agents/{}.{ending}", sha256(name.as_bytes()).split_at(24).0))
     }
 
-    fn request_path(&self, id: &str) -> PathBuf {
-        self.root.join(format!("requests/{id}.json"))
+    fn request_path(&self, id: &str, ending: &str) -> PathBuf {
+        self.root.join(format!("requests/{id}.{ending}"))
     }
 
     pub fn agent_names(&self) -> io::Result<Vec<String>> {
@@ -208,12 +215,19 @@ impl Store {
     }
 
     pub fn request(&self, id: &str) -> io::Result<Request> {
-        read_json(&self.request_path(id))?
+        read_json(&self.request_path(id, "json"))?
             .ok_or_else(|| io::Error::other(format!("approval {id} has been used or has expired")))
     }
 
-    pub fn save_request(&self, id: &str, request: &Request) -> io::Result<()> {
-        write_json(&self.request_path(id), request)
+    pub fn long_content(&self, id: &str) -> io::Result<Content> {
+        Content::copy_of(File::open(self.request_path(id, "content"))?, &self.root)
+    }
+
+    pub fn save_request(&self, id: &str, request: &Request, long_content: Option<&Content>) -> io::Result<()> {
+        if let Some(content) = long_content {
+            write_file(&self.request_path(id, "content"), |file| io::copy(&mut content.reader(), file).map(drop))?;
+        }
+        write_json(&self.request_path(id, "json"), request)
     }
 }
 
@@ -238,7 +252,7 @@ impl Locked<'_> {
             name: name.to_owned(),
             ..Agent::default()
         }));
-        check_format(agent.v)?;
+        check_format_up_to(agent.v, FORMAT)?;
         cached.state = Some((meter.generation, agent.clone()));
         Ok((agent, meter))
     }
@@ -251,7 +265,7 @@ impl Locked<'_> {
     /// Changes an agent's state durably, and drops what has expired.
     pub fn update<T>(&mut self, name: &str, change: impl FnOnce(&mut Agent) -> T) -> io::Result<T> {
         let (before, mut meter) = self.agent(name)?;
-        let mut agent = Agent::clone(&before);
+        let mut agent = Agent { v: FORMAT, ..Agent::clone(&before) };
         let result = change(&mut agent);
         let time = now();
         agent.holds.retain(|hold| hold.until > time);
@@ -263,7 +277,7 @@ impl Locked<'_> {
         write_json(&self.store.agent_path(name, "json"), &agent)?;
         for gone in before.approvals.iter().filter(|old| !agent.approvals.iter().any(|kept| kept.id == old.id)) {
             // A leftover is unreachable without its approval.
-            let _ = fs::remove_file(self.store.request_path(&gone.id));
+            let _ = ["json", "content"].map(|ending| fs::remove_file(self.store.request_path(&gone.id, ending)));
         }
         self.cached(name)?.state = Some((meter.generation, Arc::new(agent)));
         Ok(result)

@@ -2,7 +2,7 @@
 
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::Mutex;
 use tempfile::SpooledTempFile;
@@ -20,6 +20,7 @@ pub struct Content {
     start: u64,
     end: u64,
     position: u64,
+    sha256: Arc<OnceLock<String>>,
 }
 
 impl Filling {
@@ -29,7 +30,7 @@ impl Filling {
     }
 
     pub fn finish(mut self) -> io::Result<Content> {
-        Ok(Content { end: self.0.stream_position()?, file: Arc::new(self.0.into()), start: 0, position: 0 })
+        Ok(Content::new(self.0.stream_position()?, self.0))
     }
 }
 
@@ -44,6 +45,10 @@ impl Write for Filling {
 }
 
 impl Content {
+    fn new(end: u64, file: SpooledTempFile) -> Self {
+        Self { file: Arc::new(file.into()), start: 0, end, position: 0, sha256: Arc::default() }
+    }
+
     pub fn copy_of(reader: impl Read, folder: &Path) -> io::Result<Self> {
         let mut filling = Filling::new(folder);
         io::copy(&mut BufReader::with_capacity(HELD_BYTES, reader), &mut filling)?;
@@ -55,7 +60,7 @@ impl Content {
         let mut file = SpooledTempFile::new(usize::MAX);
         // Writing to memory does not fail.
         let _ = file.write_all(bytes);
-        Self { file: Arc::new(file.into()), start: 0, end: bytes.len() as u64, position: 0 }
+        Self::new(bytes.len() as u64, file)
     }
 
     pub fn size(&self) -> u64 {
@@ -63,7 +68,7 @@ impl Content {
     }
 
     pub fn without_first(self, bytes: u64) -> Self {
-        Self { start: self.end.min(self.start + bytes), ..self }
+        Self { start: self.end.min(self.start + bytes), sha256: Arc::default(), ..self }
     }
 
     /// Reads from the start, in large steps.
@@ -72,8 +77,22 @@ impl Content {
     }
 
     pub fn sha256(&self) -> io::Result<String> {
+        if let Some(known) = self.sha256.get() {
+            return Ok(known.clone());
+        }
         let mut hasher = super::Hasher::default();
-        io::copy(&mut self.reader(), &mut hasher).map(|_| hasher.finish())
+        io::copy(&mut self.reader(), &mut hasher).map(|_| self.sha256.get_or_init(|| hasher.finish()).clone())
+    }
+
+    pub fn contains(&self, text: &str) -> io::Result<bool> {
+        let (mut reader, mut window) = (self.reader(), Vec::new());
+        while (&mut reader).take(HELD_BYTES as u64).read_to_end(&mut window)? > 0 {
+            if memchr::memmem::find(&window, text.as_bytes()).is_some() {
+                return Ok(true);
+            }
+            window.drain(..window.len().saturating_sub(text.len()));
+        }
+        Ok(false)
     }
 
     /// Tells the versions of a file apart, and any from none.

@@ -5,7 +5,7 @@
 //! audit/*.jsonl        the log
 //! agents/KEY.meter     an agent's counters, rewritten in place on every call
 //! agents/KEY.json      its run, holds, approvals and grants, replaced when they change
-//! requests/ID.json     the full call behind an approval
+//! requests/ID.json     the full call behind an approval; ID.content holds a long `content`
 //! flight/ID            a change that has started, locked by the process that makes it
 //! journal/RUN/STEP     what a change replaced
 //! tokens.json          the hashes of the agents' bearer tokens
@@ -43,7 +43,7 @@ use serde::de::DeserializeOwned;
 use crate::platform::disk::{self, create_private_dir, private_file};
 use append::Head;
 
-/// The version of every stored format but the journal's.
+/// The version of every stored format but the journal's and the agents'.
 pub const FORMAT: u32 = 1;
 pub const SECOND: u64 = 1_000_000;
 /// Records that are rewritten in place have this size. One write within a page is never torn by a kill.
@@ -209,13 +209,19 @@ fn write_slot(file: &File, value: &impl Serialize) -> io::Result<()> {
     disk::write_start(file, &slot)
 }
 
-/// Replaces a file durably and in one step.
 pub fn write_json(path: &Path, value: &impl Serialize) -> io::Result<()> {
+    write_file(path, |file| {
+        let mut writer = io::BufWriter::with_capacity(65_536, file);
+        serde_json::to_writer(&mut writer, value)?;
+        io::Write::flush(&mut writer)
+    })
+}
+
+/// Replaces a file durably and in one step.
+fn write_file(path: &Path, fill: impl FnOnce(&mut File) -> io::Result<()>) -> io::Result<()> {
     let folder = path.parent().unwrap_or(Path::new("."));
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
-    let mut writer = io::BufWriter::with_capacity(65_536, &mut file);
-    serde_json::to_writer(&mut writer, value)?;
-    writer.into_inner()?;
+    fill(file.as_file_mut())?;
     disk::hand_over(file.as_file(), folder)?;
     file.as_file().sync_data()?;
     let temporary = file.into_temp_path().keep()?;

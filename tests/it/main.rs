@@ -18,6 +18,7 @@ mod http;
 mod kube_changes;
 mod kube_reads;
 mod large_texts;
+mod long_content;
 mod onboarding;
 mod policy;
 mod properties;

@@ -10,6 +10,7 @@ use similar::{Algorithm, DiffOp, DiffTag, TextDiff};
 use super::stretch::{STRETCH_BYTES, Stretches, line_ends, without_crlf};
 use crate::effect::text::{count, cut, grouped, one_line, size};
 use crate::gate::Redactor;
+use crate::store::Hasher;
 use crate::store::content::Content;
 
 const CONTEXT_LINES: usize = 3;
@@ -33,6 +34,9 @@ struct Side<'a> {
     /// Masked before it is cut into hunks.
     window: String,
     lines_before: usize,
+    /// What passes this in a line is never shown, so its hash stands for it.
+    longest_line: usize,
+    overflow: Option<Hasher>,
 }
 
 impl Side<'_> {
@@ -40,9 +44,37 @@ impl Side<'_> {
         while (self.window.len() < STRETCH_BYTES || !self.window.ends_with('\n'))
             && let Some(stretch) = self.stretches.take()?
         {
-            self.window += &without_crlf(&redactor.mask(&stretch));
+            self.append(&without_crlf(&redactor.mask(&stretch)))?;
+        }
+        self.end_line("");
+        Ok(())
+    }
+
+    fn append(&mut self, text: &str) -> io::Result<()> {
+        let mut open = self.window.rsplit('\n').next().map_or(0, str::len);
+        if self.overflow.is_none() && open + text.len() <= self.longest_line {
+            self.window += text;
+            return Ok(());
+        }
+        for line in text.split_inclusive('\n') {
+            let (line, end) = line.split_at(line.trim_end_matches('\n').len());
+            let room = if self.overflow.is_some() { 0 } else { self.longest_line - open };
+            let (kept, rest) = line.split_at(line.floor_char_boundary(room));
+            self.window += kept;
+            if !rest.is_empty() {
+                io::Write::write_all(self.overflow.get_or_insert_default(), rest.as_bytes())?;
+            }
+            if !end.is_empty() {
+                self.end_line(end);
+                open = 0;
+            }
         }
         Ok(())
+    }
+
+    fn end_line(&mut self, end: &str) {
+        self.window.extend(self.overflow.take().map(Hasher::finish));
+        self.window += end;
     }
 
     fn pass(&mut self, (lines, bytes): (usize, usize)) {
@@ -63,6 +95,8 @@ impl Diff {
                 stretches,
                 window: String::new(),
                 lines_before: 0,
+                longest_line: room.saturating_add(2 * STRETCH_BYTES),
+                overflow: None,
             })
         };
         let (mut old, mut new, mut diff) = (side(before)?, side(after)?, Self { room, ..Self::default() });

@@ -30,6 +30,7 @@ use crate::effect::{Class, Effect, Verb};
 use crate::gate::{
     Action, Arguments, Backend, Context, Fault, Output, Permit, Plan, Preview, Spec, blocking, choose, typed,
 };
+use crate::store::content::Content;
 use crate::store::journal::Saved;
 use text::Rewrite;
 use walk::Filter;
@@ -323,8 +324,11 @@ impl Backend for Files {
             "list_files" => self.list(&typed(arguments)?),
             "read_file" => self.read(&typed(arguments)?),
             "search_files" => self.search(&typed(arguments)?),
-            "write_file" => typed(arguments)
-                .map(|call: WriteFile| self.write(&call.path, call.target.as_deref(), Rewrite::Whole(call.content)))?,
+            "write_file" => {
+                let call: WriteFile = typed(arguments)?;
+                let content = arguments.long_content().cloned().unwrap_or_else(|| Content::of(call.content.as_bytes()));
+                self.write(&call.path, call.target.as_deref(), Rewrite::Whole(content))
+            }
             "edit_file" => self.edit(typed(arguments)?),
             "move_file" => self.rename(&typed(arguments)?),
             _ => self.delete(&typed(arguments)?),

@@ -1,10 +1,10 @@
 //! New content for a file, in that file's own encoding and line ends.
 
 use std::borrow::Cow;
-use std::io::{BufWriter, Write};
+use std::io::{BufRead, BufWriter, Write};
 use std::path::Path;
 
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE};
+use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
 use super::replace::{Replacement, with_line_ends};
 use super::stretch::{STRETCH_BYTES, Stretches, line_ends, without_crlf};
@@ -13,8 +13,13 @@ use crate::gate::{Fault, Redactor};
 use crate::store::content::{Content, Filling};
 
 pub enum Rewrite {
-    Whole(String),
-    Part { old: String, new: String, all: bool },
+    /// In UTF-8.
+    Whole(Content),
+    Part {
+        old: String,
+        new: String,
+        all: bool,
+    },
 }
 
 fn encode<'a>(text: &'a str, encoding: Option<&Encoding>) -> Cow<'a, [u8]> {
@@ -33,6 +38,24 @@ fn first_line_has_crlf(content: &Content, redactor: &Redactor) -> std::io::Resul
         }
     }
     Ok(false)
+}
+
+/// Gives `take` the text in pieces that part no character and no line end.
+fn each_piece(content: &Content, mut take: impl FnMut(&str) -> std::io::Result<()>) -> std::io::Result<()> {
+    let (mut reader, mut decoder, mut text) =
+        (content.reader(), UTF_8.new_decoder_without_bom_handling(), String::new());
+    while let bytes @ [_, ..] = reader.fill_buf()? {
+        text.reserve(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
+        let (_, read, _) = decoder.decode_to_string(bytes, &mut text, false);
+        reader.consume(read);
+        take(text.drain(..text.len() - usize::from(text.ends_with('\r'))).as_str())?;
+    }
+    take(&text)
+}
+
+fn written(name: &str, before: Option<&Content>, after: Content) -> (Content, String) {
+    let said = format!("{} {name} ({}).", if before.is_some() { "Wrote" } else { "Created" }, size(after.size()));
+    (after, said)
 }
 
 impl Rewrite {
@@ -61,12 +84,19 @@ impl Rewrite {
                     lines += line_ends(&stretch);
                     with_crlf += memchr::memmem::find_iter(stretch.as_bytes(), "\r\n").count();
                 }
-                if text.is_malformed && content.contains('\u{fffd}') {
+                if text.is_malformed && content.contains("\u{fffd}")? {
                     return Err(foreign());
                 }
-                let content = if marked.is_some() { content.trim_start_matches('\u{feff}') } else { content };
                 let crlf = !text.is_binary && with_crlf * 2 > lines;
-                content.split_inclusive('\n').try_for_each(|line| put(&with_line_ends(line, crlf)))?;
+                if marked.is_none() && !crlf {
+                    return Ok(written(name, before, content.clone()));
+                }
+                let mut may_be_marked = marked.is_some();
+                each_piece(content, |piece| {
+                    let piece = if may_be_marked { piece.trim_start_matches('\u{feff}') } else { piece };
+                    may_be_marked &= piece.is_empty();
+                    put(&with_line_ends(piece, crlf))
+                })?;
                 None
             }
             Self::Part { new, all, .. } => {
@@ -84,10 +114,9 @@ impl Rewrite {
             }
         };
         let after = after.into_inner().map_err(|error| error.into_error())?.finish()?;
-        let said = match places {
-            Some(places) => format!("Edited {name} in {}.", count(places, "place")),
-            None => format!("{} {name} ({}).", if before.is_some() { "Wrote" } else { "Created" }, size(after.size())),
-        };
-        Ok((after, said))
+        Ok(match places {
+            Some(places) => (after, format!("Edited {name} in {}.", count(places, "place"))),
+            None => written(name, before, after),
+        })
     }
 }
