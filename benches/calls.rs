@@ -85,6 +85,17 @@ fn changes() {
             });
         }
         memory(&client);
+        let (line, mut client) = (content.replace('\n', " "), site.client());
+        time(&format!("preview of a write of one line, {kilobytes} KB"), 5, || {
+            client.write("CLAUDE.md", &format!("{line}{}", rounds.next().unwrap())).is("held")
+        });
+        memory(&client);
+        let (web, token) = (site.web(&[]), site.token(&format!("writer-{kilobytes}")));
+        time(&format!("write_file over HTTP, {kilobytes} KB"), 5, || {
+            let arguments = json!({"path": "f", "content": format!("{content}{}", rounds.next().unwrap())});
+            http::call(&web.address, &token, "write_file", arguments).is("ran")
+        });
+        println!("  peak memory {}", high_water(web.process.0.id()).unwrap());
     }
 }
 
@@ -139,6 +150,8 @@ fn sandbox() {
         fill(&site, "tree", files, 100);
         let mut client = site.client();
         time(&format!("a command that copies {files} files"), 1, || client.run("cp -r tree copy").is("ran"));
+        time(&format!("a command that changes {files} files"), 1, || client.run("truncate -s 1 copy/*/*").is("ran"));
+        memory(&client);
         for command in ["rm -r copy", "rm tree/*/*"] {
             let mut held = None;
             time(&format!("`{command}` held, {files} files"), 1, || held = Some(client.run(command).is("held")));

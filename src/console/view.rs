@@ -70,16 +70,7 @@ fn approval(Pending { agent, approval, prompt }: &Pending) -> Markup {
         .effects
         .iter()
         .any(|effect| matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. }));
-    let scope = |folder| {
-        desk::draft_grant(approval, &a_while(folder)).ok().map(|grant| {
-            grant
-                .scope
-                .iter()
-                .map(|(verb, resource)| one_line(&format!("{verb} {resource}")))
-                .collect::<Vec<_>>()
-                .join(", ")
-        })
-    };
+    let scope = |folder| desk::draft_grant(approval, &a_while(folder)).ok().map(|grant| one_line(&grant.reach()));
     html! {
         article.card.waiting data-key=(approval.id) data-id=(approval.id) data-agent=(agent) data-notice=(headline) {
             h3 { (headline) }

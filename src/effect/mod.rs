@@ -1,6 +1,8 @@
 //! The vocabulary of every other layer: what a call does, to what, and how much that matters.
 
+mod crowd;
 mod nearby;
+mod paths;
 mod pattern;
 mod resource;
 mod sieve;
@@ -13,6 +15,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use nearby::{Nearby, folders_above};
+pub use paths::{Gathering, Paths};
 pub use pattern::{PathPattern, escape_glob, name_matches};
 pub use resource::{ALL, Overlap, Resource, UNKNOWN_PATH};
 pub use sieve::Sieve;
@@ -102,6 +105,9 @@ pub struct Effect {
     /// Whether all that lies under the resource is touched too.
     #[serde(default)]
     pub deep: bool,
+    /// Where it stands for many files that the policy judges alike: all of them. `resource` is the first.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub crowd: Option<Paths>,
     #[serde(skip)]
     pub hazard: Option<Hazard>,
     /// Why the effect has its class, where the verb does not say.
@@ -114,7 +120,7 @@ pub struct Effect {
 
 impl Effect {
     pub fn new(verb: Verb, class: Class, resource: Resource) -> Self {
-        Self { verb, class, resource, deep: false, hazard: None, note: None, commands: Vec::new() }
+        Self { verb, class, resource, deep: false, crowd: None, hazard: None, note: None, commands: Vec::new() }
     }
 
     pub fn read(resource: Resource) -> Self {

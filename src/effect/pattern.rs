@@ -60,6 +60,16 @@ impl PathPattern {
         self.0.iter().all(|segment| matches!(segment, Segment::Name(name) if is_plain(name)))
     }
 
+    /// The one path that fits, if there are no wildcards.
+    pub(super) fn as_literal(&self) -> Option<String> {
+        let letter = |token: &Token| if let Token::Char(c) = token { Some(*c) } else { None };
+        let name = |segment: &Segment| match segment {
+            Segment::Name(name) => name.iter().map(letter).collect::<Option<String>>(),
+            Segment::Deep => None,
+        };
+        Some(self.0.iter().map(name).collect::<Option<Vec<_>>>()?.join("/"))
+    }
+
     /// How the last name in the pattern starts and, if it has wildcards, how it ends.
     pub(super) fn last_name(&self) -> (String, Option<String>) {
         let plain = |token: &Token| if let Token::Char(c) = token { Some(c.to_ascii_lowercase()) } else { None };

@@ -1,23 +1,22 @@
 //! How a call relates to what was refused before, and to what the operator has granted.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 
 use super::Call;
 use super::desk::within;
-use crate::effect::{Effect, Nearby, Outcome, Overlap, Verb, folders_above};
+use crate::effect::{Effect, Nearby, Outcome, Overlap, Paths, Resource, Verb, folders_above};
 use crate::policy::Verdict;
 use crate::store::agent::{Agent, Grant, Hold};
 use crate::store::record::Relation;
-
-const FEW_EFFECTS: usize = 8;
 
 #[derive(Clone)]
 pub(super) struct Clash {
     pub hold: Hold,
     pub relation: Relation,
     pub offence: bool,
-    /// For each of the call's effects, whether it touches any held resource.
-    pub touched: Vec<bool>,
+    /// The call's effects that touch any held resource.
+    pub touched: Vec<Effect>,
 }
 
 fn overlap(hold: &Hold, held: &Effect, effect: &Effect) -> Overlap {
@@ -36,22 +35,51 @@ fn overlap(hold: &Hold, held: &Effect, effect: &Effect) -> Overlap {
     }
 }
 
-fn indexed(effects: &[Effect]) -> Nearby<'_, &Effect> {
-    effects.iter().map(|effect| (&effect.resource, effect)).collect()
+/// Finds, among many effects, the few on one resource each that may overlap another.
+struct Index<'a> {
+    singles: Nearby<'a, &'a Effect>,
+    crowds: Vec<&'a Effect>,
 }
 
-fn closest<'a>(hold: &Hold, held: impl Iterator<Item = &'a Effect>, effect: &Effect) -> Overlap {
-    held.map(|held| overlap(hold, held, effect)).max().unwrap_or(Overlap::None)
+impl<'a> Index<'a> {
+    fn of(effects: &'a [Effect]) -> Self {
+        let (crowds, singles): (Vec<_>, _) = effects.iter().partition(|effect| effect.crowd.is_some());
+        Self { singles: singles.into_iter().map(|effect| (&effect.resource, effect)).collect(), crowds }
+    }
+
+    fn near(&self, resource: &Resource) -> impl Iterator<Item = Cow<'a, Effect>> {
+        self.singles.near(resource).chain(&self.crowds).flat_map(|effect| effect.near(resource))
+    }
+}
+
+fn closest(mut overlaps: impl Iterator<Item = Overlap>) -> Overlap {
+    let mut most = Overlap::None;
+    overlaps.find(|overlap| {
+        most = most.max(*overlap);
+        most == Overlap::Certain
+    });
+    most
 }
 
 /// Tells how near each of many effects comes to what a hold covers.
 pub(super) fn closeness(hold: &Hold) -> impl Fn(&Effect) -> Overlap + Sync {
-    let held = indexed(&hold.effects);
-    move |effect| closest(hold, held.near(&effect.resource).copied(), effect)
+    let index = Index::of(&hold.effects);
+    move |effect| match effect.crowd {
+        None => closest(index.near(&effect.resource).map(|held| overlap(hold, &held, effect))),
+        Some(_) => closest(
+            hold.effects
+                .iter()
+                .flat_map(Effect::singly)
+                .map(|held| closest(effect.near(&held.resource).map(|member| overlap(hold, &held, &member)))),
+        ),
+    }
 }
 
 pub(super) fn covers(agent: &Agent, effect: &Effect) -> bool {
-    agent.live_holds().any(|hold| closest(hold, hold.effects.iter(), effect) != Overlap::None)
+    agent.live_holds().any(|hold| {
+        let mut near = hold.effects.iter().flat_map(|held| held.near(&effect.resource));
+        near.any(|held| overlap(hold, &held, effect) != Overlap::None)
+    })
 }
 
 /// Drops what lies in the folder of another effect, so that a hold on a large tree stays small.
@@ -62,23 +90,21 @@ pub(super) fn outermost(effects: &[Effect]) -> Vec<Effect> {
     let is_inner = |effect: &Effect| {
         folders_above(effect.resource.file().unwrap_or_default()).any(|folder| folders.contains(&(effect.verb, folder)))
     };
-    let mut outer: Vec<Effect> = effects.iter().filter(|effect| !is_inner(effect)).cloned().collect();
-    outer.dedup_by(|inner, outer| outer.deep && outer.verb == inner.verb && within(&outer.resource, &inner.resource));
+    let mut outer: Vec<Effect> =
+        effects.iter().filter(|effect| !effect.singly().all(|member| is_inner(&member))).cloned().collect();
+    outer.dedup_by(|inner, outer| {
+        inner.crowd.is_none() && outer.deep && outer.verb == inner.verb && within(&outer.resource, &inner.resource)
+    });
     outer
 }
 
 /// The earlier refusal that says most about this call. `own` is the approval that the call already has.
 pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<&str>) -> Option<Clash> {
-    let mut touched = vec![false; effects.len()];
-    let mut nearest = None;
+    let (mut touching, mut nearest) = (Vec::new(), None);
     for hold in agent.live_holds().filter(|hold| Some(hold.id.as_str()) != own || hold.outcome != Outcome::Held) {
-        // For the usual call, one pass over a hold costs less than sorting it.
-        let (mut most, closeness) = (Overlap::None, (effects.len() > FEW_EFFECTS).then(|| closeness(hold)));
-        for (effect, touched) in effects.iter().zip(&mut touched) {
-            let found = closeness.as_ref().map_or_else(|| closest(hold, hold.effects.iter(), effect), |of| of(effect));
-            *touched |= found != Overlap::None;
-            most = most.max(found);
-        }
+        let closeness = closeness(hold);
+        let most = closest(effects.iter().map(&closeness));
+        touching.extend((most != Overlap::None).then_some(closeness));
         let relation = match () {
             () if hold.digest == call.digest => Relation::Retry,
             () if most == Overlap::None => continue,
@@ -98,23 +124,27 @@ pub(super) fn clash(agent: &Agent, call: &Call, effects: &[Effect], own: Option<
         }
     }
     let ((offence, ..), hold, relation) = nearest?;
+    let touches = |effect: &Effect| touching.iter().any(|closeness| closeness(effect) != Overlap::None);
+    let touched = effects.iter().filter(|effect| touches(effect)).filter_map(|effect| effect.only(touches)).collect();
     Some(Clash { hold: hold.clone(), relation, offence, touched })
 }
 
 /// An approved call settles the refusals of that same thing, and no others.
 pub(super) fn release(agent: &mut Agent, id: &str, digest: &str, approved: &[Effect]) {
     let waiting: Vec<String> = agent.open_approvals().map(|approval| approval.id.clone()).collect();
-    let approved = indexed(approved);
-    let is_approved = |held: &Effect| {
+    let approved = Index::of(approved);
+    let is_approved = |held: Cow<'_, Effect>| {
         let takes_along =
             |effect: &Effect| effect.resource.file().is_some() && within(&effect.resource, &held.resource);
         approved.near(&held.resource).any(|effect| {
             effect.verb == held.verb
-                && (effect.resource == held.resource || (effect.verb == Verb::Delete && takes_along(effect)))
+                && (effect.resource == held.resource || (effect.verb == Verb::Delete && takes_along(&effect)))
         })
     };
     agent.holds.retain(|hold| {
-        hold.id != id && hold.digest != digest && (waiting.contains(&hold.id) || !hold.effects.iter().all(is_approved))
+        hold.id != id
+            && hold.digest != digest
+            && (waiting.contains(&hold.id) || !hold.effects.iter().flat_map(Effect::singly).all(is_approved))
     });
 }
 
@@ -122,10 +152,13 @@ pub(super) fn grant_for<'a>(agent: &'a Agent, tool: &str, verdict: &Verdict) -> 
     agent.grants.iter().find(|grant| {
         let is_in_scope = || {
             let scope: Nearby<'_, _> = grant.scope.iter().map(|entry| (&entry.1, entry)).collect();
-            verdict.contested.iter().all(|effect| {
+            verdict.contested.iter().flat_map(Effect::singly).all(|effect| {
+                let is_among =
+                    |paths: &Paths| effect.resource.file().is_some_and(|path| paths.at_or_above(path).next().is_some());
                 scope
                     .near(&effect.resource)
                     .any(|(verb, scope)| *verb == effect.verb && within(scope, &effect.resource))
+                    || grant.more_files.get(&effect.verb).is_some_and(is_among)
             })
         };
         grant.until > crate::store::now()

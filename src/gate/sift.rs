@@ -7,20 +7,24 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::holds;
 use super::setup::Judge;
-use crate::effect::{Class, Effect, Overlap, Verb};
+use crate::effect::{Class, Effect, Gathering, Overlap, Resource, Verb};
 use crate::policy::Decision;
 
-/// All that the gate makes of one effect. Of those that agree in it, one can stand for the rest.
+/// After so many, effects that are judged alike become one.
+const NAMED: usize = 100;
+
+/// All that the policy makes of one effect. Of those that agree in it, one can stand for the rest.
 #[derive(PartialEq, Eq, Hash)]
 struct Bearing {
-    tree: usize,
     verb: Verb,
     class: Class,
+    deep: bool,
+    /// The workspace folder.
+    root: usize,
     decision: Decision,
     rule: String,
     operator: bool,
     is_untrusted: bool,
-    holds: Vec<Overlap>,
 }
 
 type Closeness<'a> = Box<dyn Fn(&Effect) -> Overlap + Sync + 'a>;
@@ -37,8 +41,19 @@ pub struct Sifter<'a> {
 struct Kept {
     /// Where a refusal would hold the whole tree.
     contested: HashSet<(usize, Verb)>,
-    each: Vec<Effect>,
-    samples: HashMap<Bearing, Effect>,
+    named: Vec<Effect>,
+    crowds: HashMap<Bearing, (Effect, Gathering)>,
+    /// Of what the top of its tree stands for, by how near it comes to each hold.
+    samples: HashMap<(Bearing, Vec<Overlap>), Effect>,
+}
+
+impl Kept {
+    fn add(&mut self, bearing: Bearing, effect: Effect) {
+        match effect.resource.file().filter(|_| self.named.len() >= NAMED).map(str::to_owned) {
+            Some(path) => self.crowds.entry(bearing).or_insert_with(|| (effect, Gathering::default())).1.add(path),
+            None => self.named.push(effect),
+        }
+    }
 }
 
 impl<'a> Sifter<'a> {
@@ -47,46 +62,51 @@ impl<'a> Sifter<'a> {
         Self { context, judge: context.setup.judge_many(), holds, kept: Mutex::default() }
     }
 
-    fn bearing(&self, tree: usize, effect: &Effect) -> Bearing {
+    fn bearing(&self, effect: &Effect) -> Bearing {
         let Context { tool, setup, .. } = self.context;
         let verdict = self.judge.verdict(tool, None, std::slice::from_ref(effect));
         Bearing {
-            tree,
             verb: effect.verb,
             class: effect.class,
+            deep: effect.deep,
+            root: if let Resource::File { root, .. } = effect.resource { root } else { 0 },
             decision: verdict.decision,
             rule: verdict.rule,
             operator: verdict.operator,
             is_untrusted: setup.policy.is_untrusted(tool, None, effect),
-            holds: self.holds.iter().map(|closeness| closeness(effect)).collect(),
         }
     }
 
-    /// Takes an effect on the top of a tree, before any on what lies in it.
+    /// Takes an effect on the top of a tree that the call names, before any on what lies in it.
     pub fn enter(&self, tree: usize, effect: Effect) {
-        let is_contested = self.bearing(tree, &effect).decision > Decision::Allow;
+        let is_contested = self.bearing(&effect).decision > Decision::Allow;
         let mut kept = self.kept.lock();
         kept.contested.extend(is_contested.then_some((tree, effect.verb)));
-        kept.each.push(effect);
+        kept.named.push(effect);
+    }
+
+    /// Like [`Self::enter`], for one of any number of tops. A file is no tree.
+    pub fn gather(&self, tree: Option<usize>, effect: Effect) {
+        let bearing = self.bearing(&effect);
+        let mut kept = self.kept.lock();
+        kept.contested.extend(tree.filter(|_| bearing.decision > Decision::Allow).map(|tree| (tree, effect.verb)));
+        kept.add(bearing, effect);
     }
 
     pub fn offer(&self, tree: usize, effect: Effect) {
-        let bearing = self.bearing(tree, &effect);
+        let key = (self.bearing(&effect), self.holds.iter().map(|closeness| closeness(&effect)).collect());
         let mut kept = self.kept.lock();
-        if bearing.decision > Decision::Allow && !kept.contested.contains(&(tree, effect.verb)) {
-            kept.each.push(effect);
-        } else if kept
-            .samples
-            .get(&bearing)
-            .is_none_or(|sample| effect.resource.relative() < sample.resource.relative())
-        {
+        if key.0.decision > Decision::Allow && !kept.contested.contains(&(tree, effect.verb)) {
+            kept.add(key.0, effect);
+        } else if kept.samples.get(&key).is_none_or(|sample| effect.resource.file() < sample.resource.file()) {
             // The least path, so that a message names the same file each time.
-            kept.samples.insert(bearing, effect);
+            kept.samples.insert(key, effect);
         }
     }
 
     pub fn finish(self) -> impl Iterator<Item = Effect> + use<> {
-        let Kept { each, samples, .. } = self.kept.into_inner();
-        each.into_iter().chain(samples.into_values())
+        let Kept { named, crowds, samples, .. } = self.kept.into_inner();
+        let crowds = crowds.into_values().filter_map(|(effect, paths)| effect.on_all(paths.finish()));
+        named.into_iter().chain(crowds).chain(samples.into_values())
     }
 }

@@ -158,7 +158,7 @@ impl<'a> Step<'a> {
             verdict.raise(Decision::Ask, rule, effect, reason);
         };
         if let Some(Clash { hold, touched, .. }) = &self.clash {
-            for (effect, _) in plan.effects.iter().zip(touched).filter(|(_, touched)| **touched) {
+            for effect in touched {
                 ask("hold", effect, &|| format!("{effect} touches what step {} held", hold.step));
             }
         }

@@ -1,5 +1,6 @@
 //! What is remembered about one agent: its run, holds, approvals and grants.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
@@ -14,7 +15,8 @@ use super::{
     Locked, Store, check_format_up_to, now, private_file, read_json, read_slot, sha256, sorted_entries, write_file,
     write_json, write_slot,
 };
-use crate::effect::{Class, Effect, Outcome, Resource, Verb};
+use crate::effect::text::{count, grouped};
+use crate::effect::{Class, Effect, Outcome, Paths, Resource, Verb};
 
 /// Of an agent's state and its requests. Version 2 only adds fields, which a reader must not pass over.
 pub const FORMAT: u32 = 2;
@@ -114,22 +116,31 @@ pub struct Grant {
     pub class: Class,
     pub rule: String,
     pub scope: Vec<(Verb, Resource)>,
+    /// The rest of a scope that is too long to list.
+    #[serde(default)]
+    pub more_files: BTreeMap<Verb, Paths>,
     pub until: u64,
     pub calls_left: Option<u64>,
 }
 
+impl Grant {
+    /// Its scope in words.
+    pub fn reach(&self) -> String {
+        let listed = self.scope.iter().map(|(verb, resource)| {
+            let is_path = matches!(resource, Resource::File { .. } | Resource::HostPath { .. });
+            format!("{verb} {}{resource}", if is_path { "anything at or under " } else { "" })
+        });
+        let more = self.more_files.iter().map(|(verb, paths)| {
+            format!("{verb} anything at or under {} more of the call's paths", grouped(paths.count() as u64))
+        });
+        listed.chain(more).collect::<Vec<_>>().join(", ")
+    }
+}
+
 impl std::fmt::Display for Grant {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let scope: Vec<String> = self
-            .scope
-            .iter()
-            .map(|(verb, resource)| {
-                let is_path = matches!(resource, Resource::File { .. } | Resource::HostPath { .. });
-                format!("{verb} {}{resource}", if is_path { "anything at or under " } else { "" })
-            })
-            .collect();
-        write!(f, "{}: {} until {:.0}", self.tool, scope.join(", "), super::timestamp(self.until))?;
-        self.calls_left.iter().try_for_each(|calls| write!(f, ", {}", crate::effect::text::count(*calls, "call")))
+        write!(f, "{}: {} until {:.0}", self.tool, self.reach(), super::timestamp(self.until))?;
+        self.calls_left.iter().try_for_each(|calls| write!(f, ", {}", count(*calls, "call")))
     }
 }
 
@@ -177,7 +188,7 @@ impl Agent {
         self.approvals.iter().find(|approval| approval.id == id && approval.expires > now())
     }
 
-    pub fn live_holds(&self) -> impl Iterator<Item = &Hold> {
+    pub fn live_holds(&self) -> impl Iterator<Item = &Hold> + Clone {
         self.holds.iter().filter(|hold| hold.until > now())
     }
 

@@ -122,15 +122,40 @@ print(len([jsonschema.Draft202012Validator(schema).validate(json.loads(line)) fo
         .for_each(|field| _ = (&log).has(&format!("\"{field}\":")));
 }
 
+/// With its holds and approvals not yet expired.
+fn with_state(format: u32) -> Site {
+    let site = Site::new("");
+    site.sh(&format!("cp -r {REPOSITORY}/tests/state-{format} ../state"));
+    site.sh(r#"sed -i -E 's/"(until|expires)":1/"\1":9/g' ../state/agents/*.json"#);
+    site
+}
+
+#[test]
+fn state_in_format_2_opens_whole() {
+    let site = with_state(2);
+    site.sh("head -c 300000 /dev/zero >../state/requests/85qp5s.content");
+    site.cli(&["verify"]).ok().has("records");
+    site.cli(&["pending"]).ok().has("deletes 1,100 files").has("creates CLAUDE.md");
+    site.confirm(&["approve", "2s5e5z", "--calls", "1"])
+        .has("/tmp/example/logs/908")
+        .has("100 more of the call's paths");
+    site.confirm(&["approve", "85qp5s"]);
+    // It is the same call, but in another workspace.
+    let held = site.client().call("run_approved", json!({"id": "85qp5s"})).is("held").has("asked again");
+    site.prompt(&held).has("0 bytes to 300.0 KB");
+    site.sh(r#"sed -i 's/"v":2/"v":9/' ../state/agents/*.json"#);
+    site.cli(&["pending"]).fails().has("newer halfhalt");
+}
+
 #[test]
 fn state_in_format_1_opens_whole() {
-    let site = Site::new("");
-    site.sh(&format!("cp -r {REPOSITORY}/tests/state-1 ../state"));
+    let site = with_state(1);
+    site.cli(&["pending"]).ok().has("fn75ek").has("notes.txt");
     site.cli(&["verify"]).ok().has("records");
     site.cli(&["review"]).ok().has("write notes.txt");
     site.cli(&["token", "list"]).ok().has("builder");
     site.cli(&["undo"]).fails().has("remove /");
-    site.client().call("status", json!({})).is("ran");
+    site.client().call("status", json!({})).is("ran").has("Hold from step 2");
     site.sh("sed -i 's/\"v\":1/\"v\":9/' ../state/head");
     site.cli(&["log"]).fails().has("newer halfhalt");
 }

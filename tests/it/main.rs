@@ -12,6 +12,7 @@ mod approvals;
 mod audit;
 mod classify;
 mod clients;
+mod crowds;
 mod files;
 mod holds;
 mod http;

@@ -1,13 +1,15 @@
 //! Leave for "calls like this", and taking it back.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 use std::io;
 
 use super::Person;
-use crate::effect::{Nearby, Overlap, Resource, Verb};
+use crate::effect::{Effect, Gathering, Nearby, Overlap, Resource, Verb};
 use crate::store::agent::{Approval, ApprovalState, Grant};
 use crate::store::record::{Event, Record};
 use crate::store::{SECOND, Store, now, random_id};
+
+const LISTED_FILES: usize = 1000;
 
 /// How far "calls like this" reach.
 #[derive(Clone, Debug)]
@@ -38,10 +40,18 @@ pub fn draft_grant(approval: &Approval, leave: &Leave) -> io::Result<Grant> {
         }
         other => other.clone(),
     };
-    let mut all: Vec<(Verb, Resource)> =
-        approval.effects.iter().map(|effect| (effect.verb, widen(&effect.resource))).collect();
-    let mut seen = HashSet::new();
-    all.retain(|(verb, resource)| resource.file().is_none_or(|path| seen.insert((*verb, path.to_owned()))));
+    let (mut all, mut seen, mut more) = (Vec::new(), HashSet::new(), BTreeMap::<Verb, Gathering>::new());
+    for effect in approval.effects.iter().flat_map(Effect::singly) {
+        let (verb, resource) = (effect.verb, widen(&effect.resource));
+        match resource.file().map(|path| (verb, path.to_owned())) {
+            Some(file) if seen.contains(&file) => {}
+            Some((_, path)) if seen.len() == LISTED_FILES => more.entry(verb).or_default().add(path),
+            file => {
+                seen.extend(file);
+                all.push((verb, resource));
+            }
+        }
+    }
     let places: Nearby<'_, _> = all.iter().enumerate().map(|(index, entry)| (&entry.1, (index, entry))).collect();
     let is_new = |(index, (verb, resource)): &(usize, &(Verb, Resource))| {
         !places.near(resource).any(|(other, wider)| other < index && wider.0 == *verb && within(&wider.1, resource))
@@ -54,6 +64,7 @@ pub fn draft_grant(approval: &Approval, leave: &Leave) -> io::Result<Grant> {
         class: approval.class,
         rule: approval.rule.clone(),
         scope,
+        more_files: more.into_iter().map(|(verb, paths)| (verb, paths.finish())).collect(),
         until,
         calls_left: leave.calls,
     })

@@ -104,7 +104,7 @@ impl Changes {
         self.scratch.join(format!("upper{}", staged.root)).join(&staged.path)
     }
 
-    /// In a folder that is made or removed as a whole, a few effects stand for the rest.
+    /// However many the changes are, the effects are few.
     pub fn effects(&self, workspace: &Workspace, context: &Context) -> io::Result<Vec<Effect>> {
         let (sifter, mut effects) = (Sifter::new(context), Vec::new());
         let judged = || {
@@ -115,9 +115,13 @@ impl Changes {
         for change in judged()? {
             let (staged, place) = change?;
             match staged.tree {
-                Some(tree) if staged.is_top => sifter.enter(tree, effect_of(&staged, &place)),
-                Some(_) if effects.len() >= LOGGED_EFFECTS => {}
-                _ => effects.push(effect_of(&staged, &place)),
+                Some(_) if !staged.is_top => {
+                    effects.extend((effects.len() < LOGGED_EFFECTS).then(|| effect_of(&staged, &place)))
+                }
+                tree => {
+                    let is_folder = staged.was_folder() || staged.after.is_folder();
+                    sifter.gather(tree.filter(|_| is_folder), effect_of(&staged, &place));
+                }
             }
         }
         for change in judged()? {

@@ -1,0 +1,50 @@
+//! One effect on very many files.
+
+use std::borrow::Cow;
+
+use super::{Effect, Gathering, Paths, Resource};
+
+impl Effect {
+    /// This effect on each of `paths`, which lie in the same workspace folder. `None` if there are none.
+    pub fn on_all(&self, paths: Paths) -> Option<Self> {
+        let first = paths.iter().next()?;
+        Some(Self { crowd: Some(paths), ..self.on(first) })
+    }
+
+    fn on(&self, path: String) -> Self {
+        let root = if let Resource::File { root, .. } = self.resource { root } else { 0 };
+        let Self { verb, class, deep, hazard, .. } = *self;
+        Self { deep, hazard, note: self.note.clone(), ..Self::new(verb, class, Resource::File { path, root }) }
+    }
+
+    fn members<'a>(&'a self, paths: Option<impl Iterator<Item = String>>) -> impl Iterator<Item = Cow<'a, Self>> {
+        let alone = paths.is_none().then_some(Cow::Borrowed(self));
+        alone.into_iter().chain(paths.into_iter().flatten().map(|path| Cow::Owned(self.on(path))))
+    }
+
+    /// The effects on one resource each that this stands for.
+    pub fn singly(&self) -> impl Iterator<Item = Cow<'_, Self>> {
+        self.members(self.crowd.as_ref().map(Paths::iter))
+    }
+
+    /// Those of [`Self::singly`] that `resource` is or lies in, and one of those that lie in it.
+    pub fn near<'a>(&'a self, resource: &Resource) -> impl Iterator<Item = Cow<'a, Self>> + use<'a> {
+        self.members(self.crowd.as_ref().map(|paths| {
+            let on_host = || resource.path()?.as_literal();
+            let Some(path) = resource.file().map(Into::into).or_else(on_host) else { return Vec::new().into_iter() };
+            Vec::from_iter(paths.at_or_above(&path).map(Into::into).chain(paths.first_below(&path))).into_iter()
+        }))
+    }
+
+    /// This effect on only the resources that pass.
+    pub fn only(&self, passes: impl Fn(&Self) -> bool) -> Option<Self> {
+        if self.crowd.is_none() {
+            return passes(self).then(|| self.clone());
+        }
+        let mut kept = Gathering::default();
+        for member in self.singly().filter(|member| passes(member)) {
+            member.resource.file().into_iter().for_each(|path| kept.add(path.into()));
+        }
+        self.on_all(kept.finish())
+    }
+}
