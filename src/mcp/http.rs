@@ -5,20 +5,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
+use axum::{Json, Router};
 use futures_util::StreamExt;
 use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
+use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 pub use super::notify::CONSOLE_ADDRESS;
 use super::skim::Skimmer;
-use super::stdio::LONGEST_MESSAGE;
+use super::stdio::{LONGEST_MESSAGE, PARSE_ERROR, complaint};
 use super::{Server, Underway};
 use crate::effect::{Class, Outcome};
 use crate::store::Store;
@@ -91,17 +92,18 @@ fn unauthorised() -> Response {
 }
 
 /// The request with all of its body, but for long content, which goes to `folder`.
-async fn receive(request: Request, folder: &Path) -> Result<Request, (StatusCode, &'static str)> {
+async fn receive(request: Request, folder: &Path) -> axum::response::Result<Request> {
     let (mut parts, body) = request.into_parts();
     let (mut body, mut message, mut skimmer) = (body.into_data_stream(), Vec::new(), Skimmer::default());
     while let Some(bytes) = body.next().await {
         message.extend_from_slice(&bytes.or(Err((StatusCode::BAD_REQUEST, "The body broke off; send it again.\n")))?);
         if skimmer.sent(message.len()) > LONGEST_MESSAGE {
-            return Err(TOO_LONG);
+            return Err(TOO_LONG.into());
         }
         skimmer.skim(&mut message, folder);
     }
-    if let Some(skimmed) = skimmer.finish() {
+    let malformed = |cause: String| (StatusCode::BAD_REQUEST, Json(complaint(&Value::Null, PARSE_ERROR, &cause)));
+    if let Some(skimmed) = skimmer.finish(&message).map_err(malformed)? {
         parts.extensions.insert(skimmed);
     }
     Ok(Request::from_parts(parts, message.into()))
@@ -115,7 +117,7 @@ async fn mcp(State(agents): State<Arc<Agents>>, request: Request) -> Response {
         Some(_) if LONGEST_MESSAGE < length => TOO_LONG.into_response(),
         Some(Ok(service)) => match receive(request, agents.store.root()).await {
             Ok(request) => service.handle(request).await.into_response(),
-            Err(refusal) => refusal.into_response(),
+            Err(refusal) => Err::<(), _>(refusal).into_response(),
         },
         Some(Err(cause)) => {
             tracing::error!("a token's policy is broken: {cause}");

@@ -100,8 +100,14 @@ impl Skimmer {
         self.taken.as_ref().map_or(length, |taken| length + taken.length - taken.stand_in.len())
     }
 
-    pub fn finish(self) -> Option<Skimmed> {
-        self.taken.map(|taken| Skimmed(Arc::new(Some(taken).into())))
+    /// Fails where a later parser would name a wrong column.
+    pub fn finish(self, message: &[u8]) -> Result<Option<Skimmed>, String> {
+        let Some(taken) = self.taken else { return Ok(None) };
+        serde_json::from_slice::<Value>(message).map(|_| Some(Skimmed(Arc::new(Some(taken).into())))).map_err(|error| {
+            let error = error.to_string();
+            let cause = error.rsplit_once(" at line ").map_or(&*error, |(cause, _)| cause);
+            format!("the message is not valid JSON ({cause}, in or after `{CONTENT}`); encode it with a JSON library")
+        })
     }
 }
 

@@ -23,6 +23,7 @@ use crate::store::now;
 pub const LONGEST_MESSAGE: usize = 40_000_000;
 /// A longer line is freed before its call runs.
 const LONG_LINE: usize = 1_000_000;
+pub(super) const PARSE_ERROR: i32 = -32700;
 const PATIENCE: std::time::Duration = std::time::Duration::from_millis(50);
 
 type Writer = Arc<tokio::sync::Mutex<Box<dyn AsyncWrite + Unpin + Send>>>;
@@ -54,7 +55,7 @@ fn parse(line: &[u8]) -> Result<RxJsonRpcMessage<RoleServer>, Option<Value>> {
     serde_json::from_slice(line).map_err(|_| match serde_json::from_slice::<Value>(line) {
         Err(error) => Some(complaint(
             &Value::Null,
-            -32700,
+            PARSE_ERROR,
             &format!("the line is not valid JSON ({error}); send one JSON-RPC message a line"),
         )),
         // Notifications and responses get no answer.
@@ -69,7 +70,7 @@ fn parse(line: &[u8]) -> Result<RxJsonRpcMessage<RoleServer>, Option<Value>> {
     })
 }
 
-fn complaint(id: &Value, code: i32, message: &str) -> Value {
+pub(super) fn complaint(id: &Value, code: i32, message: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
 }
 
@@ -120,7 +121,7 @@ impl Lines {
         {
             let offset = self.received - self.skimmer.sent(self.buffer.len() - self.start) as u64;
             let line = unmarked(self.buffer.get(self.start..end).unwrap_or_default()).trim_ascii_end();
-            let skimmed = std::mem::take(&mut self.skimmer).finish();
+            let skimmed = std::mem::take(&mut self.skimmer).finish(line);
             (self.start, self.searched) = (end + 1, end + 1);
             while let Some((_, time)) = self.signals.pop_front_if(|(arrived, _)| *arrived <= offset) {
                 self.informed = time;
@@ -128,6 +129,13 @@ impl Lines {
             if std::mem::take(&mut self.is_overlong) || line.is_empty() {
                 continue;
             }
+            let skimmed = match skimmed {
+                Ok(skimmed) => skimmed,
+                Err(cause) => {
+                    self.complain(Some(complaint(&Value::Null, PARSE_ERROR, &cause)));
+                    continue;
+                }
+            };
             self.direct = self
                 .is_initialized
                 .then(|| direct::take(&self.server, line, skimmed.as_ref(), self.informed))

@@ -73,8 +73,13 @@ fn long_content_that_is_malformed_or_too_long_changes_nothing() {
         let message = with_arguments(&format!(r#""path":"a","content":"{long}|{long}""#)) + "\n";
         let (start, end) = message.split_once('|').unwrap();
         client.input.as_mut().unwrap().write_all(&[start.as_bytes(), flaw, end.as_bytes()].concat()).unwrap();
-        assert_eq!(client.receive(|answer| answer.get("error").is_some())["error"]["code"], -32700);
+        client.receive(|answer| answer.get("error").is_some()).to_string().has("-32700").has("in or after `content`");
     }
+    let (web, token) = (site.web(&[]), format!("Bearer {}", site.token("writer")));
+    let flawed = with_arguments(&format!(r#""path":"a","content":"{long}\q{long}""#));
+    let (status, answer) = http::request(&web.address, "POST /mcp", &[("Authorization", &token)], &flawed);
+    assert_eq!(status, 400);
+    answer.has("-32700").has("invalid escape");
     for before in [255_990, 512_000, 899_999] {
         client
             .write("a", &format!("{}[halfhalt:masked]{}", &long[..before], &long[before..]))
@@ -134,6 +139,18 @@ fn a_preview_tells_very_long_lines_apart() {
         site.write(&format!("f{index}"), before);
         site.prompt(&client.write(&format!("f{index}"), after).is("held")).has(tally);
     }
+}
+
+#[test]
+fn a_preview_takes_a_lone_carriage_return_for_a_line_end() {
+    let (site, rows) =
+        (Site::new(ASKING), |last: usize| String::from_iter((1..=last).map(|row| format!("row {row},some value\r"))));
+    let mut client = site.write("a", rows(60_000)).client();
+    site.prompt(&client.write("a", &rows(50_000))).has("0 lines added, 10,000 removed");
+    site.prompt(&client.edit("a", "row 55000,some", "row 55000,new"))
+        .has("@@ -54997,7 +54997,7 @@")
+        .has("\n+row 55000,new");
+    site.prompt(&client.write("b", &"\r".repeat(700_000))).has("700,000 lines added");
 }
 
 #[test]

@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use similar::udiff::UnifiedHunkHeader;
 use similar::{Algorithm, DiffOp, DiffTag, TextDiff};
 
-use super::stretch::{STRETCH_BYTES, Stretches, line_ends, without_crlf};
+use super::side::Side;
+use super::stretch::line_ends;
 use crate::effect::text::{count, cut, grouped, one_line, size};
 use crate::gate::Redactor;
-use crate::store::Hasher;
 use crate::store::content::Content;
 
 const CONTEXT_LINES: usize = 3;
@@ -28,77 +28,10 @@ pub struct Diff {
     room: usize,
 }
 
-/// The lines of one version that are being compared.
-struct Side<'a> {
-    stretches: Stretches<'a>,
-    /// Masked before it is cut into hunks.
-    window: String,
-    lines_before: usize,
-    /// What passes this in a line is never shown, so its hash stands for it.
-    longest_line: usize,
-    overflow: Option<Hasher>,
-}
-
-impl Side<'_> {
-    fn fill(&mut self, redactor: &Redactor) -> io::Result<()> {
-        while (self.window.len() < STRETCH_BYTES || !self.window.ends_with('\n'))
-            && let Some(stretch) = self.stretches.take()?
-        {
-            self.append(&without_crlf(&redactor.mask(&stretch)))?;
-        }
-        self.end_line("");
-        Ok(())
-    }
-
-    fn append(&mut self, text: &str) -> io::Result<()> {
-        let mut open = self.window.rsplit('\n').next().map_or(0, str::len);
-        if self.overflow.is_none() && open + text.len() <= self.longest_line {
-            self.window += text;
-            return Ok(());
-        }
-        for line in text.split_inclusive('\n') {
-            let (line, end) = line.split_at(line.trim_end_matches('\n').len());
-            let room = if self.overflow.is_some() { 0 } else { self.longest_line - open };
-            let (kept, rest) = line.split_at(line.floor_char_boundary(room));
-            self.window += kept;
-            if !rest.is_empty() {
-                io::Write::write_all(self.overflow.get_or_insert_default(), rest.as_bytes())?;
-            }
-            if !end.is_empty() {
-                self.end_line(end);
-                open = 0;
-            }
-        }
-        Ok(())
-    }
-
-    fn end_line(&mut self, end: &str) {
-        self.window.extend(self.overflow.take().map(Hasher::finish));
-        self.window += end;
-    }
-
-    fn pass(&mut self, (lines, bytes): (usize, usize)) {
-        self.lines_before += lines;
-        self.window.drain(..bytes);
-    }
-
-    fn left(&self) -> usize {
-        self.window.len() + self.stretches.left()
-    }
-}
-
 impl Diff {
     /// The text ends with the line that fills `room`.
     pub fn of(name: &str, before: &Content, after: &Content, room: usize, redactor: &Redactor) -> io::Result<Self> {
-        let side = |content| {
-            Stretches::new(content, "", redactor).map(|stretches| Side {
-                stretches,
-                window: String::new(),
-                lines_before: 0,
-                longest_line: room.saturating_add(2 * STRETCH_BYTES),
-                overflow: None,
-            })
-        };
+        let side = |content| Side::new(content, room, redactor);
         let (mut old, mut new, mut diff) = (side(before)?, side(after)?, Self { room, ..Self::default() });
         if old.stretches.is_binary || new.stretches.is_binary {
             return Ok(Self { tally: format!("binary, {} to {}", size(before.size()), size(after.size())), ..diff });

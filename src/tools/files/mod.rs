@@ -10,6 +10,7 @@ mod read;
 mod remote;
 mod replace;
 mod search;
+mod side;
 mod stretch;
 pub mod survey;
 pub mod text;

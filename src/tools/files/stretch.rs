@@ -94,7 +94,8 @@ impl<'a> Stretches<'a> {
             self.redactor.spans(before).into_iter().chain(later).eq(secrets.iter().cloned())
         };
         let at_lines = memchr::memrchr_iter(b'\n', text.as_bytes().split_at(latest).0).map(|end| end + 1);
-        let anywhere = (1..latest).rev().filter(|at| text.get(..*at).is_some_and(|before| !before.ends_with('\r')));
+        let anywhere =
+            (1..latest).rev().filter(|at| text.is_char_boundary(*at) && text.get(at - 1..at + 1) != Some("\r\n"));
         let at_lines = at_lines.take_while(|at| *at > latest / 2).filter(is_outside).take(CUTS_TRIED);
         at_lines
             .chain(anywhere.filter(is_outside).take(CUTS_TRIED))

@@ -51,8 +51,10 @@ impl Changes {
             let (name, versions) = (place.to_string(), [before, after]);
             let size = versions.iter().flatten().map(|file| Ok(file.metadata()?.len())).sum::<io::Result<u64>>()?;
             // A diff of a part would show changes that are none, and could cut a secret.
-            let Some(left) = room.checked_sub(size).filter(|_| started.elapsed() < SEARCH_TIME) else {
-                preview.details += &format!("{} is too large for a diff\n", one_line(&name));
+            let is_late = started.elapsed() >= SEARCH_TIME;
+            let Some(left) = room.checked_sub(size).filter(|_| !is_late) else {
+                let cause = if is_late { "has no diff, as time ran out" } else { "is too large for a diff" };
+                preview.details += &format!("{} {cause}\n", one_line(&name));
                 continue;
             };
             room = left;
