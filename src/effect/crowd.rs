@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use super::{Effect, Gathering, Paths, Resource};
+use super::{Effect, Gathering, PathPattern, Paths, Resource};
 
 impl Effect {
     /// This effect on each of `paths`, which lie in the same workspace folder. `None` if there are none.
@@ -20,6 +20,15 @@ impl Effect {
     fn members<'a>(&'a self, paths: Option<impl Iterator<Item = String>>) -> impl Iterator<Item = Cow<'a, Self>> {
         let alone = paths.is_none().then_some(Cow::Borrowed(self));
         alone.into_iter().chain(paths.into_iter().flatten().map(|path| Cow::Owned(self.on(path))))
+    }
+
+    pub fn count(&self) -> usize {
+        self.crowd.as_ref().map_or(1, Paths::count)
+    }
+
+    /// A path at or under which all that it touches lies.
+    pub fn extent(&self) -> Option<PathPattern> {
+        self.crowd.as_ref().map(|paths| PathPattern::literal(&paths.common_folder())).or_else(|| self.resource.path())
     }
 
     /// The effects on one resource each that this stands for.

@@ -42,6 +42,11 @@ impl Gathering {
 
     pub fn finish(mut self) -> Paths {
         self.pack();
+        if self.earlier.len() == 1
+            && let Some(only) = self.earlier.pop()
+        {
+            return Paths(only.into());
+        }
         let mut builder = SetBuilder::memory();
         let _ = builder.extend_stream(self.earlier.iter().collect::<fst::set::OpBuilder<'_>>().union());
         Paths(builder.into_set().into())
@@ -65,6 +70,16 @@ impl Paths {
 
     pub fn at_or_above<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
         [path].into_iter().chain(folders_above(path)).filter(|path| self.0.contains(path))
+    }
+
+    pub fn common_folder(&self) -> String {
+        let (automaton, mut start) = (self.0.as_fst(), Vec::new());
+        let mut node = automaton.root();
+        while node.len() == 1 && !node.is_final() {
+            start.push(node.transition(0).inp);
+            node = automaton.node(node.transition_addr(0));
+        }
+        String::from_utf8_lossy(&start).rsplit_once('/').map_or("", |(folder, _)| folder).into()
     }
 
     pub fn first_below(&self, path: &str) -> Option<String> {

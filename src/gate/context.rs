@@ -60,12 +60,13 @@ impl Context {
     /// Passes the files that need [`Self::may_read`] and [`Self::saw`], so that a walk can skip them for the rest.
     pub fn sieve(&self, target: Option<&str>) -> Sieve {
         let mut sieve = self.setup.policy.sieve(target);
-        let held = self.agent.live_holds().flat_map(|hold| hold.effects.iter()).filter(|effect| !effect.changes());
-        if held.clone().any(|effect| effect.crowd.is_some()) {
-            sieve.pass_all();
-        }
-        held.filter_map(|effect| effect.resource.path())
-            .chain(self.setup.protected_paths().map(|path| PathPattern::literal(&crate::platform::path::text(path))))
+        let held = self
+            .agent
+            .live_holds()
+            .flat_map(|hold| hold.effects.iter())
+            .filter(|effect| !effect.changes())
+            .filter_map(Effect::extent);
+        held.chain(self.setup.protected_paths().map(|path| PathPattern::literal(&crate::platform::path::text(path))))
             .for_each(|pattern| sieve.add(&pattern));
         sieve
     }

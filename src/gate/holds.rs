@@ -63,10 +63,15 @@ fn closest(mut overlaps: impl Iterator<Item = Overlap>) -> Overlap {
 
 /// Tells how near each of many effects comes to what a hold covers.
 pub(super) fn closeness(hold: &Hold) -> impl Fn(&Effect) -> Overlap + Sync {
-    let index = Index::of(&hold.effects);
-    move |effect| match effect.crowd {
-        None => closest(index.near(&effect.resource).map(|held| overlap(hold, &held, effect))),
-        Some(_) => closest(
+    let (index, size) = (Index::of(&hold.effects), hold.effects.iter().map(Effect::count).sum::<usize>());
+    // The smaller side is looked up in the larger.
+    move |effect| match effect.count() <= size {
+        true => closest(
+            effect
+                .singly()
+                .map(|member| closest(index.near(&member.resource).map(|held| overlap(hold, &held, &member)))),
+        ),
+        false => closest(
             hold.effects
                 .iter()
                 .flat_map(Effect::singly)
@@ -82,9 +87,14 @@ pub(super) fn covers(agent: &Agent, effect: &Effect) -> bool {
     })
 }
 
+/// Whether an effect on a folder is the same effect on all in it.
+pub(super) fn takes_along(effect: &Effect) -> bool {
+    effect.deep || effect.verb == Verb::Delete
+}
+
 /// Drops what lies in the folder of another effect, so that a hold on a large tree stays small.
 pub(super) fn outermost(effects: &[Effect]) -> Vec<Effect> {
-    let whole = effects.iter().filter(|effect| effect.deep || effect.verb == Verb::Delete);
+    let whole = effects.iter().filter(|effect| takes_along(effect));
     let folders: HashSet<(Verb, &str)> =
         whole.filter_map(|effect| Some((effect.verb, effect.resource.file()?))).collect();
     let is_inner = |effect: &Effect| {
@@ -134,11 +144,10 @@ pub(super) fn release(agent: &mut Agent, id: &str, digest: &str, approved: &[Eff
     let waiting: Vec<String> = agent.open_approvals().map(|approval| approval.id.clone()).collect();
     let approved = Index::of(approved);
     let is_approved = |held: Cow<'_, Effect>| {
-        let takes_along =
-            |effect: &Effect| effect.resource.file().is_some() && within(&effect.resource, &held.resource);
+        let holds_it = |effect: &Effect| effect.resource.file().is_some() && within(&effect.resource, &held.resource);
         approved.near(&held.resource).any(|effect| {
             effect.verb == held.verb
-                && (effect.resource == held.resource || (effect.verb == Verb::Delete && takes_along(&effect)))
+                && (effect.resource == held.resource || (effect.verb == Verb::Delete && holds_it(&effect)))
         })
     };
     agent.holds.retain(|hold| {

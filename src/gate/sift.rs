@@ -1,6 +1,6 @@
 //! Judging each file of a large tree without holding an effect for each.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use parking_lot::Mutex;
 
@@ -39,8 +39,8 @@ pub struct Sifter<'a> {
 
 #[derive(Default)]
 struct Kept {
-    /// Where a refusal would hold the whole tree.
-    contested: HashSet<(usize, Verb)>,
+    /// The decision on each top that takes along all in its tree.
+    tops: HashMap<(usize, Verb), Decision>,
     named: Vec<Effect>,
     crowds: HashMap<Bearing, (Effect, Gathering)>,
     /// Of what the top of its tree stands for, by how near it comes to each hold.
@@ -48,6 +48,10 @@ struct Kept {
 }
 
 impl Kept {
+    fn note_top(&mut self, tree: usize, effect: &Effect, decision: Decision) {
+        self.tops.extend(holds::takes_along(effect).then_some(((tree, effect.verb), decision)));
+    }
+
     fn add(&mut self, bearing: Bearing, effect: Effect) {
         match effect.resource.file().filter(|_| self.named.len() >= NAMED).map(str::to_owned) {
             Some(path) => self.crowds.entry(bearing).or_insert_with(|| (effect, Gathering::default())).1.add(path),
@@ -79,9 +83,9 @@ impl<'a> Sifter<'a> {
 
     /// Takes an effect on the top of a tree that the call names, before any on what lies in it.
     pub fn enter(&self, tree: usize, effect: Effect) {
-        let is_contested = self.bearing(&effect).decision > Decision::Allow;
+        let decision = self.bearing(&effect).decision;
         let mut kept = self.kept.lock();
-        kept.contested.extend(is_contested.then_some((tree, effect.verb)));
+        kept.note_top(tree, &effect, decision);
         kept.named.push(effect);
     }
 
@@ -89,16 +93,20 @@ impl<'a> Sifter<'a> {
     pub fn gather(&self, tree: Option<usize>, effect: Effect) {
         let bearing = self.bearing(&effect);
         let mut kept = self.kept.lock();
-        kept.contested.extend(tree.filter(|_| bearing.decision > Decision::Allow).map(|tree| (tree, effect.verb)));
+        tree.into_iter().for_each(|tree| kept.note_top(tree, &effect, bearing.decision));
         kept.add(bearing, effect);
     }
 
     pub fn offer(&self, tree: usize, effect: Effect) {
-        let key = (self.bearing(&effect), self.holds.iter().map(|closeness| closeness(&effect)).collect());
+        let bearing = self.bearing(&effect);
+        let top = self.kept.lock().tops.get(&(tree, effect.verb)).copied();
+        // A sample will do where a refusal of this would hold the whole tree.
+        if top.is_none_or(|top| top == Decision::Allow && bearing.decision > top) {
+            return self.kept.lock().add(bearing, effect);
+        }
+        let key = (bearing, self.holds.iter().map(|closeness| closeness(&effect)).collect());
         let mut kept = self.kept.lock();
-        if key.0.decision > Decision::Allow && !kept.contested.contains(&(tree, effect.verb)) {
-            kept.add(key.0, effect);
-        } else if kept.samples.get(&key).is_none_or(|sample| effect.resource.file() < sample.resource.file()) {
+        if kept.samples.get(&key).is_none_or(|sample| effect.resource.file() < sample.resource.file()) {
             // The least path, so that a message names the same file each time.
             kept.samples.insert(key, effect);
         }

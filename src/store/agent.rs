@@ -131,7 +131,7 @@ impl Grant {
             format!("{verb} {}{resource}", if is_path { "anything at or under " } else { "" })
         });
         let more = self.more_files.iter().map(|(verb, paths)| {
-            format!("{verb} anything at or under {} more of the call's paths", grouped(paths.count() as u64))
+            format!("{verb} anything at or under {} more, none of them nearer the top", grouped(paths.count() as u64))
         });
         listed.chain(more).collect::<Vec<_>>().join(", ")
     }
@@ -188,7 +188,7 @@ impl Agent {
         self.approvals.iter().find(|approval| approval.id == id && approval.expires > now())
     }
 
-    pub fn live_holds(&self) -> impl Iterator<Item = &Hold> + Clone {
+    pub fn live_holds(&self) -> impl Iterator<Item = &Hold> {
         self.holds.iter().filter(|hold| hold.until > now())
     }
 

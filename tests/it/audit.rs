@@ -136,9 +136,7 @@ fn state_in_format_2_opens_whole() {
     site.sh("head -c 300000 /dev/zero >../state/requests/85qp5s.content");
     site.cli(&["verify"]).ok().has("records");
     site.cli(&["pending"]).ok().has("deletes 1,100 files").has("creates CLAUDE.md");
-    site.confirm(&["approve", "2s5e5z", "--calls", "1"])
-        .has("/tmp/example/logs/908")
-        .has("100 more of the call's paths");
+    site.confirm(&["approve", "2s5e5z", "--calls", "1"]).has("/tmp/example/logs/908").has("100 more, none");
     site.confirm(&["approve", "85qp5s"]);
     // It is the same call, but in another workspace.
     let held = site.client().call("run_approved", json!({"id": "85qp5s"})).is("held").has("asked again");

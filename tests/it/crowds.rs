@@ -86,11 +86,57 @@ fn a_grant_covers_each_of_many_files_and_no_other() {
     let site = planted("", 1500);
     let mut client = site.client();
     let held = client.run("rm tree/*/*.log").is("held");
-    site.confirm(&["approve", &held.id, "--for", "10m"]).has("500 more of the call's paths");
+    site.confirm(&["approve", &held.id, "--for", "10m"]).has("500 more, none");
     client.call("run_approved", json!({"id": held.id})).is("ran");
     site.undo().ok();
     assert_eq!(client.run("rm tree/d[56]/*.log").is("ran").verdict["rule"], "grant");
     client.run("rm tree/d[34]/*.log tree/d6/f01497.log.keep").is("held");
+}
+
+#[test]
+fn a_grant_shows_its_widest_folder_however_many_there_are() {
+    let site = Site::new("");
+    site.sh(
+        "mkdir -p t/d z; cd t/d; seq 1100 | xargs mkdir; seq 1100 | sed 's,$,/a,' | xargs touch ../../z/a ../../zz",
+    );
+    let mut client = site.client();
+    for (command, widest, more) in [("rm t/*/*/a z/a", "/z, ", true), ("rm t/*/*/a zz", " until", false)] {
+        let shown = site.confirm(&["approve", &client.run(command).is("held").id, "--calls", "1", "--folder"]);
+        assert_eq!(shown.contains(" more, none"), more);
+        shown.has(&format!("run_command: delete anything at or under {}{widest}", site.workspace.display()));
+        site.confirm(&["resume", "--release-holds", "--fresh"]);
+    }
+}
+
+#[test]
+fn a_hold_on_new_folders_knows_each_file_in_them() {
+    let site = Site::new(
+        "[[rule]]\nname = 'made'\ntool = 'run_command'\npath = '**/d*/**'\nverb = 'create'\ndecision = 'ask'",
+    );
+    let mut client = site.client();
+    let make = |top: &str, first: usize| {
+        format!("for n in $(seq {first} 299); do mkdir -p {top}/d$n; echo $n >{top}/d$n/f; done")
+    };
+    site.sh("mkdir a b");
+    site.decline(&client.run(&(make("a", 100) + "; touch a/d299/more")).is("held"));
+    site.decline(&client.run(&make("b", 298)).is("held"));
+    for top in ["a", "b"] {
+        let held = client.run(&make(top, 100)).is("held");
+        site.approve(&mut client, &held).is("ran");
+    }
+    client.write("a/d299/more", "").is("held");
+    client.write("b/d299/f", "").is("ran");
+}
+
+#[test]
+fn a_search_skips_each_of_many_files_whose_read_is_held() {
+    let site =
+        planted("[[rule]]\nname = 'logs'\ntool = 'move_file'\npath = '**/*.log'\nverb = 'read'\ndecision = 'ask'", 700);
+    let mut client = site.write("tree/d1/free", "699").client();
+    client.rename("tree", "moved").is("held");
+    for path in [".", "tree/d1"] {
+        client.call("search_files", json!({"pattern": "[0-9]", "path": path})).has("tree/d1/free").lacks(".log");
+    }
 }
 
 #[test]

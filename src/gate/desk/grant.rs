@@ -1,10 +1,10 @@
 //! Leave for "calls like this", and taking it back.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
 use super::Person;
-use crate::effect::{Effect, Gathering, Nearby, Overlap, Resource, Verb};
+use crate::effect::{Effect, Gathering, Overlap, Resource, Verb};
 use crate::store::agent::{Approval, ApprovalState, Grant};
 use crate::store::record::{Event, Record};
 use crate::store::{SECOND, Store, now, random_id};
@@ -40,23 +40,26 @@ pub fn draft_grant(approval: &Approval, leave: &Leave) -> io::Result<Grant> {
         }
         other => other.clone(),
     };
-    let (mut all, mut seen, mut more) = (Vec::new(), HashSet::new(), BTreeMap::<Verb, Gathering>::new());
+    let (mut scope, mut files) = (Vec::<(Verb, Resource)>::new(), BTreeMap::<_, Gathering>::new());
     for effect in approval.effects.iter().flat_map(Effect::singly) {
-        let (verb, resource) = (effect.verb, widen(&effect.resource));
-        match resource.file().map(|path| (verb, path.to_owned())) {
-            Some(file) if seen.contains(&file) => {}
-            Some((_, path)) if seen.len() == LISTED_FILES => more.entry(verb).or_default().add(path),
-            file => {
-                seen.extend(file);
-                all.push((verb, resource));
-            }
+        match widen(&effect.resource) {
+            Resource::File { path, root } => files.entry((effect.verb, root)).or_default().add(path),
+            other if scope.iter().any(|(verb, wider)| *verb == effect.verb && within(wider, &other)) => {}
+            other => scope.push((effect.verb, other)),
         }
     }
-    let places: Nearby<'_, _> = all.iter().enumerate().map(|(index, entry)| (&entry.1, (index, entry))).collect();
-    let is_new = |(index, (verb, resource)): &(usize, &(Verb, Resource))| {
-        !places.near(resource).any(|(other, wider)| other < index && wider.0 == *verb && within(&wider.1, resource))
-    };
-    let scope = all.iter().enumerate().filter(is_new).map(|(_, entry)| entry.clone()).collect();
+    let mut more = BTreeMap::<Verb, Gathering>::new();
+    for ((verb, root), paths) in files {
+        // The widest are the ones that the operator must see.
+        let (paths, mut listed) = (paths.finish(), BTreeSet::new());
+        for path in paths.iter().filter(|path| paths.at_or_above(path).nth(1).is_none()) {
+            listed.insert((path.matches('/').count(), path));
+            if let Some((_, deepest)) = (listed.len() > LISTED_FILES).then(|| listed.pop_last()).flatten() {
+                more.entry(verb).or_default().add(deepest);
+            }
+        }
+        scope.extend(listed.into_iter().map(|(_, path)| (verb, Resource::File { path, root })));
+    }
     let until = now().saturating_add(leave.seconds.saturating_mul(SECOND));
     Ok(Grant {
         id: random_id(6)?,

@@ -42,7 +42,11 @@ async fn resolve_trees<const N: usize>(
     // What was found goes first, as it knows whether a named path is a folder.
     *effects = [found, std::mem::take(effects)].concat();
     effects.sort_by(|a, b| (a.verb, a.resource.file()).cmp(&(b.verb, b.resource.file())));
-    effects.dedup_by(|a, b| a.crowd.is_none() && a.verb == b.verb && a.resource == b.resource);
+    effects.dedup_by(|later, kept| {
+        let is_same = later.verb == kept.verb && later.resource == kept.resource;
+        kept.crowd = later.crowd.take_if(|_| is_same).or(kept.crowd.take());
+        is_same
+    });
     Ok(survey)
 }
 

@@ -107,26 +107,24 @@ impl Changes {
     /// However many the changes are, the effects are few.
     pub fn effects(&self, workspace: &Workspace, context: &Context) -> io::Result<Vec<Effect>> {
         let (sifter, mut effects) = (Sifter::new(context), Vec::new());
-        let judged = || {
+        let judged = |inner: bool| {
+            let is_skipped =
+                move |staged: &Staged| staged.is_buried || inner != (staged.tree.is_some() && !staged.is_top);
             io::Result::Ok(
-                self.each(workspace)?.filter(|change| !change.as_ref().is_ok_and(|(staged, _)| staged.is_buried)),
+                self.each(workspace)?
+                    .filter(move |change| !change.as_ref().is_ok_and(|(staged, _)| is_skipped(staged))),
             )
         };
-        for change in judged()? {
+        for change in judged(false)? {
             let (staged, place) = change?;
-            match staged.tree {
-                Some(_) if !staged.is_top => {
-                    effects.extend((effects.len() < LOGGED_EFFECTS).then(|| effect_of(&staged, &place)))
-                }
-                tree => {
-                    let is_folder = staged.was_folder() || staged.after.is_folder();
-                    sifter.gather(tree.filter(|_| is_folder), effect_of(&staged, &place));
-                }
-            }
+            sifter.gather(staged.tree.filter(|_| staged.was_folder()), effect_of(&staged, &place));
         }
-        for change in judged()? {
+        for change in judged(true)? {
             let (staged, place) = change?;
-            staged.tree.filter(|_| !staged.is_top).inspect(|tree| sifter.offer(*tree, effect_of(&staged, &place)));
+            match staged.tree.filter(|_| effects.len() >= LOGGED_EFFECTS) {
+                Some(tree) => sifter.offer(tree, effect_of(&staged, &place)),
+                None => effects.push(effect_of(&staged, &place)),
+            }
         }
         effects.extend(sifter.finish());
         effects.sort_by(|a, b| (a.resource.file(), a.verb).cmp(&(b.resource.file(), b.verb)));
