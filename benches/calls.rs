@@ -158,6 +158,16 @@ fn sandbox() {
             time("approve and apply it", 1, || site.approve(&mut client, held.as_ref().unwrap()).is("ran"));
             memory(&client);
         }
+        site.sh(&format!(
+            "mkdir hashed; cd hashed; od -vAn -N{} -tx8 /dev/urandom | tr -d ' ' | xargs touch",
+            files * 16
+        ));
+        let mut client = site.client();
+        time(&format!("`rm` of {files} random names in one folder, held and applied"), 1, || {
+            let held = client.run("cd hashed; ls | xargs rm");
+            site.approve(&mut client, &held).is("ran")
+        });
+        memory(&client);
     }
 }
 

@@ -139,6 +139,7 @@ fn a_full_disk_stops_calls_until_there_is_room() {
     );
     site.sh(&format!("cat /dev/zero >{state}/filler 2>/dev/null || true"));
     client.write("a", "new").is("failed").has("No space left");
+    client.write("a", &"long".repeat(200_000)).is("failed").has("No space left");
     eventually(|| client.read("a").text.contains("cannot write its audit log"));
     assert_eq!(site.read("a"), "old");
     site.sh(&format!("rm {state}/filler"));
