@@ -3,6 +3,8 @@
 #![no_main]
 #![allow(clippy::unwrap_used, clippy::panic, reason = "a target fails by panicking")]
 
+use std::fs::File;
+use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 
 use halfhalt::classify::{kubectl, shell, sql};
@@ -13,6 +15,8 @@ use halfhalt::tools::VOCABULARY;
 use halfhalt::tools::files::workspace::Workspace;
 
 static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap());
+/// libFuzzer cannot save an input that overflows the stack.
+static LAST: LazyLock<File> = LazyLock::new(|| File::create(std::env::var("FUZZ_LAST").unwrap()).unwrap());
 static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::load("default", &VOCABULARY).unwrap());
 static TREE: LazyLock<(Workspace, tempfile::TempDir)> = LazyLock::new(|| {
     let top = tempfile::tempdir().unwrap();
@@ -32,6 +36,7 @@ fn judge(effects: &[Effect]) -> bool {
 }
 
 fn run(text: &str) {
+    LAST.write_all_at(text.as_bytes(), 0).and_then(|()| LAST.set_len(text.len() as u64)).unwrap();
     match TARGET.as_str() {
         "shell" => {
             let changes = |line: &str| {

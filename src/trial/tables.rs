@@ -10,7 +10,11 @@ use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
 use super::world::Said;
+use crate::classify::sql::{lex, with_stack_for};
 use crate::effect::text::count;
+
+/// A condition is worked out by recursion.
+const MOST_TOKENS: usize = 2000;
 
 type Row = Vec<String>;
 
@@ -160,6 +164,11 @@ pub fn describe(tables: &BTreeMap<String, String>) -> String {
 }
 
 pub fn run(tables: &mut BTreeMap<String, String>, sql: &str) -> Option<Said> {
+    let tokens = lex::tokens(sql).ok().filter(|tokens| tokens.len() <= MOST_TOKENS)?;
+    with_stack_for(&tokens, || evaluate(tables, sql)).ok()?
+}
+
+fn evaluate(tables: &mut BTreeMap<String, String>, sql: &str) -> Option<Said> {
     let statement = Parser::parse_sql(&PostgreSqlDialect {}, sql).ok()?.pop()?;
     let from = match &statement {
         Statement::Query(query) => query.body.as_select()?.from.as_slice(),

@@ -103,6 +103,26 @@ fn oversized_and_overnested_input_is_never_allowed() {
     assert!(judge(&site, "sql_query", &long_but_real).iter().all(|answer| answer["decision"] == "allow"));
 }
 
+#[test]
+fn no_chain_of_sql_overflows_the_stack() {
+    let chain = |start: &str, link: &str, links: usize, end: &str| format!("{start}{}{end}", link.repeat(links));
+    let cases = [
+        (chain("select * from a", " join a", 1900, ""), None),
+        (chain("select * from ", "a join (", 110, "a"), Some("ask")),
+        (chain("select * from a", " join f(1,2) a", 3000, ""), Some("ask")),
+        (chain("select * from a", " join a on true", 500, ""), Some("allow")),
+        (chain("", "explain ", 200, "select 1"), Some("ask")),
+        (chain("select a", " ilike a", 240_000, ""), None),
+        (chain("select 1,2", " union select 1,2", 50_000, ""), Some("allow")),
+    ];
+    let lines: Vec<String> = cases.iter().map(|(line, _)| line.clone()).collect();
+    let answers = judge(&Site::new(""), "sql_query", &lines);
+    assert_eq!(answers.len(), cases.len());
+    for ((line, wanted), answer) in cases.iter().zip(answers) {
+        assert!(wanted.is_none_or(|wanted| answer["decision"] == wanted), "{line:.40}: {answer}");
+    }
+}
+
 /// Runs each example with the real programs, over a throw-away copy of the system and without a network.
 #[test]
 fn the_reads_in_the_table_write_nothing() {

@@ -10,6 +10,7 @@ use serde_json::Value;
 use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
 use lex::{Kind, Token};
 use names::{Builtin, Mentions, Name};
+pub use tree::with_stack_for;
 
 const MOST_STATEMENTS: usize = 1000;
 /// Settings that last only for the call's transaction, and change neither what a name means nor any limit.

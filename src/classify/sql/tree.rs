@@ -16,6 +16,10 @@ use crate::effect::{Class, Verb};
 
 /// A chain of operators makes a tree as deep as it is long, and dropping that takes stack.
 const LONGEST_CHAIN: usize = 2000;
+const PARSER_LEVELS: usize = 120;
+/// The stack that one level of the parser may take, and that dropping the tree may take for each token.
+const LEVEL_BYTES: usize = if cfg!(debug_assertions) { 256_000 } else { 32_000 };
+const TOKEN_BYTES: usize = 256;
 
 /// The statement with nothing in it on which tokenizers could differ, and with forms that sqlparser lacks replaced by
 /// ones that touch the same things.
@@ -112,10 +116,24 @@ pub(super) fn judge(tokens: &[Token], statement: &mut Statement) -> Result<(), S
             return Err("it chains more than 2,000 operators".into());
         }
     }
-    let text = rebuilt(tokens);
+    with_stack_for(tokens, || judge_text(&rebuilt(tokens), statement))?
+}
+
+/// Runs work that parses `tokens` and drops their tree, with enough stack for any order of them.
+pub fn with_stack_for<T>(tokens: &[Token], work: impl FnOnce() -> T) -> Result<T, String> {
+    // A join without its ON takes the next one in, and the parser does not count those levels.
+    let joins = tokens.iter().filter(|token| token.is("join")).count();
+    if joins > LONGEST_CHAIN {
+        return Err("it has more than 2,000 joins".into());
+    }
+    let stack = (PARSER_LEVELS + joins) * LEVEL_BYTES + tokens.len() * TOKEN_BYTES;
+    Ok(stacker::maybe_grow(stack, stack, work))
+}
+
+fn judge_text(text: &str, statement: &mut Statement) -> Result<(), String> {
     let mut parser = Parser::new(&PostgreSqlDialect {})
-        .with_recursion_limit(120)
-        .try_with_sql(&text)
+        .with_recursion_limit(PARSER_LEVELS)
+        .try_with_sql(text)
         .map_err(|error| error.to_string())?;
     let tree = parser.parse_statement().map_err(|error| {
         format!(
