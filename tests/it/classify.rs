@@ -104,6 +104,22 @@ fn oversized_and_overnested_input_is_never_allowed() {
 }
 
 #[test]
+fn no_chain_in_a_shell_line_crashes_or_hangs() {
+    let lines = [
+        format!("cat {}", "a[".repeat(49_000)),
+        format!("echo ${{a:{}1}}", "a[']'".repeat(19_000)),
+        format!("echo {}", "$[".repeat(10_000)),
+        format!("echo {}", "$[".repeat(600)),
+        format!("echo $(( {}1 ))", "a[+``".repeat(100)),
+        format!("ls {} {}", "a[0-9]".repeat(100), "'a[[:digit:]]'".repeat(100)),
+        format!("echo $(( {}1 ))", "a=".repeat(49_000)),
+    ];
+    let decisions: Vec<Value> =
+        judge(&Site::new(""), "ssh_exec", &lines).iter().map(|answer| answer["decision"].clone()).collect();
+    assert_eq!(decisions, ["ask", "ask", "ask", "ask", "ask", "allow", "allow"]);
+}
+
+#[test]
 fn no_chain_of_sql_overflows_the_stack() {
     let chain = |start: &str, link: &str, links: usize, end: &str| format!("{start}{}{end}", link.repeat(links));
     let cases = [

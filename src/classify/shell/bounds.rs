@@ -3,6 +3,7 @@
 const DEEPEST_BRACKETS: usize = 8;
 const DEEPEST_BLOCKS: usize = 16;
 const MOST_OPENERS: usize = 600;
+const MOST_TANGLED_INDEXES: usize = 4;
 
 pub fn check_text(text: &str) -> Result<(), &'static str> {
     if text.contains(|c: char| c.is_control() && c != '\n' && c != '\t') {
@@ -11,14 +12,31 @@ pub fn check_text(text: &str) -> Result<(), &'static str> {
     if text.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
         return Err("it ends in a backslash");
     }
-    if text.matches(['(', '{', '`']).count() > MOST_OPENERS {
+    if text.matches(['(', '{', '`']).count() + text.matches("$[").count() > MOST_OPENERS {
         return Err("it has too many brackets to judge");
     }
     Ok(())
 }
 
+/// In arithmetic the parser descends into each `name[`, and tries all again where it finds no end.
+fn check_indexes(word: &str) -> Result<(), &'static str> {
+    let is_in_name = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    let may_calculate = word.trim_start_matches(is_in_name).starts_with('[')
+        || ["$((", "$[", "${"].iter().any(|start| word.contains(start));
+    let is_tangled = |(at, _): &(usize, &str)| {
+        let (before, index) = word.split_at(*at);
+        before.ends_with(|c| is_in_name(c) || c == '$')
+            && index.chars().skip(1).find(|c| "[]'\"\\`({".contains(*c)) != Some(']')
+    };
+    match may_calculate && word.match_indices('[').filter(is_tangled).nth(MOST_TANGLED_INDEXES).is_some() {
+        true => Err("it is nested too deeply to judge"),
+        false => Ok(()),
+    }
+}
+
 /// Follows quotes just well enough to count the brackets that the word parser would descend into.
 pub fn check_word(word: &str) -> Result<(), &'static str> {
+    check_indexes(word)?;
     let (mut open, mut chars, mut previous) = (Vec::new(), word.chars(), ' ');
     while let Some(c) = chars.next() {
         let quoted = open.last() == Some(&'"');
@@ -47,6 +65,7 @@ pub fn check_tokens(tokens: &[brush_parser::Token]) -> Result<(), &'static str> 
     let (mut brackets, mut blocks, mut tests) = (0_usize, 0_usize, 0);
     let mut starts_command = true;
     for token in tokens {
+        check_indexes(token.to_str())?;
         let is_operator = matches!(token, brush_parser::Token::Operator(..));
         match token.to_str() {
             "(" if is_operator => brackets += 1,

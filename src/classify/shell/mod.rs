@@ -14,7 +14,7 @@ mod table;
 mod value;
 mod words;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::effect::{Effect, Resource, Words};
 pub use table::{Program, Takes, known_programs};
@@ -92,15 +92,25 @@ fn analyse(options: Options<'_>, judge: impl FnOnce(&mut Shell<'_>) -> Stream) -
     if shell.effects.is_empty() {
         shell.effects.push(Effect::read(shell.program()));
     }
-    let mut seen = HashSet::new();
-    shell.effects.retain(|effect| {
-        seen.insert((effect.verb, effect.deep, effect.hazard, effect.to_string(), effect.commands.clone()))
-    });
     Analysis {
-        effects: shell.effects,
+        effects: distinct(shell.effects),
         prints_found_lines: shell.prints_found_lines,
         follows_links: shell.follows_links,
     }
+}
+
+fn distinct(mut effects: Vec<Effect>) -> Vec<Effect> {
+    // A command with many operands has as many effects, so its words are hashed only once.
+    let (mut by_address, mut by_words, mut seen) = (HashMap::new(), HashMap::new(), HashSet::new());
+    effects.retain(|effect| {
+        let number = |words: &Words| {
+            let next = by_words.len();
+            *by_address.entry(words.as_ptr()).or_insert_with(|| *by_words.entry(words.clone()).or_insert(next))
+        };
+        let commands: Vec<usize> = effect.commands.iter().map(number).collect();
+        seen.insert((effect.verb, effect.deep, effect.hazard, effect.to_string(), commands))
+    });
+    effects
 }
 
 impl Shell<'_> {

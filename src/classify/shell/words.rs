@@ -302,14 +302,20 @@ impl Shell<'_> {
         }
     }
 
-    fn plain_arithmetic(&mut self, text: &str) -> bool {
-        if let Some((name, rest)) =
+    fn plain_arithmetic(&mut self, mut text: &str) -> bool {
+        let mut assigned = Vec::new();
+        while let Some((name, rest)) =
             text.split_once('=').filter(|(name, rest)| is_name(name.trim()) && !rest.starts_with('='))
         {
-            let plain = self.plain_arithmetic(rest);
-            self.assign(name.trim(), Value::from(&Stream::Numbers));
-            return plain;
+            assigned.push(name.trim());
+            text = rest;
         }
+        let plain = self.plain_sum(text);
+        assigned.into_iter().rev().for_each(|name| self.assign(name, Value::from(&Stream::Numbers)));
+        plain
+    }
+
+    fn plain_sum(&mut self, text: &str) -> bool {
         let assigns = text.contains("++")
             || text.contains("--")
             || text.replace("==", "").replace("<=", "").replace(">=", "").replace("!=", "").contains('=');
