@@ -111,12 +111,14 @@ fn no_chain_in_a_shell_line_crashes_or_hangs() {
         format!("echo {}", "$[".repeat(10_000)),
         format!("echo {}", "$[".repeat(600)),
         format!("echo $(( {}1 ))", "a[+``".repeat(100)),
+        r#"echn "é!${x[-é'$(to é/'é!${x[-é'$(to é/'é}+é'$(toecémho "${xz""+"é(((((((((((""b"@@""(téoUchz[é)''}"Uch 0x)''}";é}+é'$(toecémho "${xz""+"é(((((((((((""b"@@""(téoUchz[é)''}"Uch 0x)''}";"#.to_owned(),
+        r#"echo "$(grep -c '(' f) $(awk '{ if ($1) { print $(NF-1) } }' f)""#.to_owned(),
         format!("ls {} {}", "a[0-9]".repeat(100), "'a[[:digit:]]'".repeat(100)),
         format!("echo $(( {}1 ))", "a=".repeat(49_000)),
     ];
     let decisions: Vec<Value> =
         judge(&Site::new(""), "ssh_exec", &lines).iter().map(|answer| answer["decision"].clone()).collect();
-    assert_eq!(decisions, ["ask", "ask", "ask", "ask", "ask", "allow", "allow"]);
+    assert_eq!(decisions, ["ask", "ask", "ask", "ask", "ask", "ask", "allow", "allow", "allow"]);
 }
 
 #[test]

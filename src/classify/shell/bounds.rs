@@ -3,6 +3,7 @@
 const DEEPEST_BRACKETS: usize = 8;
 const DEEPEST_BLOCKS: usize = 16;
 const MOST_OPENERS: usize = 600;
+const MOST_LEFT_OPEN: usize = 2;
 const MOST_TANGLED_INDEXES: usize = 4;
 
 pub fn check_text(text: &str) -> Result<(), &'static str> {
@@ -34,9 +35,31 @@ fn check_indexes(word: &str) -> Result<(), &'static str> {
     }
 }
 
+/// Where one reading of an expansion fails, the parser tries others, in which other quotes pair up.
+fn check_without_quotes(word: &str) -> Result<(), &'static str> {
+    let is_literal =
+        word.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).is_some_and(|text| !text.contains('\''));
+    if is_literal || !["$(", "$[", "${"].iter().any(|start| word.contains(start)) {
+        return Ok(());
+    }
+    let (mut open, mut chars) = (Vec::new(), word.chars());
+    while let Some(c) = chars.next() {
+        match c {
+            '\\' => drop(chars.next()),
+            '(' => open.push(')'),
+            '{' => open.push('}'),
+            _ => drop(open.pop_if(|closer| *closer == c)),
+        }
+        if open.len() > DEEPEST_BRACKETS {
+            return Err("it is nested too deeply to judge");
+        }
+    }
+    if open.len() > MOST_LEFT_OPEN + 1 { Err("it leaves brackets open") } else { Ok(()) }
+}
+
 /// Follows quotes just well enough to count the brackets that the word parser would descend into.
 pub fn check_word(word: &str) -> Result<(), &'static str> {
-    check_indexes(word)?;
+    check_indexes(word).and(check_without_quotes(word))?;
     let (mut open, mut chars, mut previous) = (Vec::new(), word.chars(), ' ');
     while let Some(c) = chars.next() {
         let quoted = open.last() == Some(&'"');
@@ -58,7 +81,7 @@ pub fn check_word(word: &str) -> Result<(), &'static str> {
         previous = c;
     }
     // Each bracket left open makes the parser try every other reading.
-    if open.len() > 2 { Err("it leaves brackets open") } else { Ok(()) }
+    if open.len() > MOST_LEFT_OPEN { Err("it leaves brackets open") } else { Ok(()) }
 }
 
 pub fn check_tokens(tokens: &[brush_parser::Token]) -> Result<(), &'static str> {
