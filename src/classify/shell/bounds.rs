@@ -4,7 +4,7 @@ const DEEPEST_BRACKETS: usize = 8;
 const DEEPEST_BLOCKS: usize = 16;
 const MOST_OPENERS: usize = 600;
 const MOST_LEFT_OPEN: usize = 2;
-const MOST_TANGLED_INDEXES: usize = 4;
+const MOST_TANGLED_INDEXES: usize = 3;
 
 pub fn check_text(text: &str) -> Result<(), &'static str> {
     if text.contains(|c: char| c.is_control() && c != '\n' && c != '\t') {
