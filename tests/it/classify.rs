@@ -104,6 +104,28 @@ fn oversized_and_overnested_input_is_never_allowed() {
 }
 
 #[test]
+fn a_rule_on_commands_asks_about_what_was_not_parsed() {
+    let many: String = (0..600).map(|number| format!("ls a{number}; ")).collect();
+    let cases = [
+        (format!("touch a; echo {}", "${a[(1)]}".repeat(4)), "ask"),
+        (format!("touch a; echo '{}'", "(".repeat(700)), "ask"),
+        (r#"echo $(touch a)"$(echo '((((')""#.into(), "ask"),
+        ("touch a\necho \"".into(), "ask"),
+        (format!("{}touch a", "ls; ".repeat(3100)), "ask"),
+        (format!("{}touch a", "env ".repeat(20)), "ask"),
+        (format!("{many}touch a"), "deny"),
+        (format!("{many}cargo build --jobs $((1 + 1))"), "allow"),
+    ];
+    let lines: Vec<String> = cases.iter().map(|(line, _)| line.clone()).collect();
+    let guarded =
+        judge(&Site::new("[[rule]]\nname = 'no'\ncommand = 'touch **'\ndecision = 'deny'"), "run_command", &lines);
+    for ((line, wanted), answer) in cases.iter().zip(guarded) {
+        assert_eq!(answer["decision"], *wanted, "{line:.60}");
+    }
+    assert!(judge(&Site::new(""), "run_command", &lines).iter().all(|answer| answer["decision"] == "allow"));
+}
+
+#[test]
 fn no_chain_in_a_shell_line_crashes_or_hangs() {
     let lines = [
         format!("cat {}", "a[".repeat(49_000)),

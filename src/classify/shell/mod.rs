@@ -133,11 +133,18 @@ impl Shell<'_> {
         Stream::Text
     }
 
+    /// For text that was not followed. Any command may be in it, so no rule on commands can pass it over.
+    fn unseen(&mut self, note: impl Into<String>) -> Stream {
+        let output = self.unknown(note);
+        self.effects.last_mut().into_iter().for_each(|effect| effect.commands.push([None].into()));
+        output
+    }
+
     /// Counts work, so that no input can take long.
     fn spend(&mut self) -> bool {
         if self.fuel == 1 {
             self.chain.clear();
-            self.unknown("it is too long to judge");
+            self.unseen("it is too long to judge");
         }
         self.fuel = self.fuel.saturating_sub(1);
         self.fuel > 0

@@ -30,7 +30,7 @@ impl Shell<'_> {
     pub(super) fn run(&mut self, words: &[Value], input: Stream) -> Stream {
         let Some((program, arguments)) = words.split_first() else { return Stream::Empty };
         if !self.spend() || self.chain.len() > 12 {
-            return self.unknown("it is nested too deeply to judge");
+            return self.unseen("it is nested too deeply to judge");
         }
         self.chain.push(words.iter().map(|word| word.text.clone()).collect());
         let before = self.effects.len();

@@ -34,12 +34,12 @@ impl Shell<'_> {
     /// Judges text that a shell of its own would run.
     pub(super) fn script(&mut self, text: &str, input: Stream) -> Stream {
         if self.depth >= DEEPEST_SCRIPT || !self.spend() {
-            return self.unknown("it is nested too deeply to judge");
+            return self.unseen("it is nested too deeply to judge");
         }
         let program = match std::panic::catch_unwind(|| parse(text)).unwrap_or_else(|_| Err("it does not parse".into()))
         {
             Ok(program) => program,
-            Err(note) => return self.unknown(note),
+            Err(note) => return self.unseen(note),
         };
         let outer = self.state.clone();
         self.depth += 1;

@@ -108,7 +108,7 @@ impl Shell<'_> {
     }
 
     fn unknown_word(&mut self, note: &str) -> Value {
-        Value { many: true, ..Value::from(&self.unknown(note)) }
+        Value { many: true, ..Value::from(&self.unseen(note)) }
     }
 
     fn pieces_of(&mut self, source: &str, is_document: bool, quoted: bool, fields: &mut Fields) {

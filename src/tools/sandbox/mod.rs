@@ -13,6 +13,7 @@ mod staged;
 mod view;
 mod watch;
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -158,12 +159,9 @@ impl Backend for Sandbox {
             target: String::new(),
             words: vec![crate::effect::text::shorten(&command, 200).into_owned()],
         };
-        let commands = shell::classify(&command, shell::Options::default())
-            .effects
-            .into_iter()
-            .flat_map(|effect| effect.commands)
-            .take(500)
-            .collect();
+        let (inner, mut seen) = (shell::classify(&command, shell::Options::default()).effects, HashSet::new());
+        let commands = inner.iter().flat_map(|effect| &effect.commands);
+        let commands = commands.filter(|words| seen.insert(words.as_ptr())).cloned().collect();
         let effect = Effect {
             commands,
             ..Effect::new(Verb::Execute, if may_change { Class::Modifying } else { Class::ReadOnly }, resource)
