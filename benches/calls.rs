@@ -28,23 +28,18 @@ fn time<T>(name: &str, rounds: usize, mut work: impl FnMut() -> T) {
     println!("{name:<56}{:>10.2} ms", times[rounds / 2]);
 }
 
-fn high_water(process: u32) -> Option<String> {
-    let status = std::fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status.lines().find_map(|line| Some(line.strip_prefix("VmHWM:")?.trim().into()))
-}
-
 fn memory(client: &Client) {
-    println!("  peak memory {}", high_water(client.process.0.id()).unwrap());
+    println!("  peak memory {} kB", peak_kilobytes(client.process.0.id()).unwrap());
 }
 
 fn peak_memory_of(mut command: std::process::Command) {
     let (mut child, mut peak) = (command.stdout(std::process::Stdio::null()).spawn().unwrap(), None);
     while child.try_wait().unwrap().is_none() {
-        peak = high_water(child.id()).or(peak);
+        peak = peak_kilobytes(child.id()).or(peak);
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
     assert!(child.wait().unwrap().success());
-    println!("  peak memory of the next: {}", peak.unwrap_or_default());
+    println!("  peak memory of the next: {} kB", peak.unwrap_or_default());
 }
 
 fn fill(site: &Site, folder: &str, files: usize, per_folder: usize) {
@@ -95,7 +90,7 @@ fn changes() {
             let arguments = json!({"path": "f", "content": format!("{content}{}", rounds.next().unwrap())});
             http::call(&web.address, &token, "write_file", arguments).is("ran")
         });
-        println!("  peak memory {}", high_water(web.process.0.id()).unwrap());
+        println!("  peak memory {} kB", peak_kilobytes(web.process.0.id()).unwrap());
     }
 }
 

@@ -227,6 +227,6 @@ fn main() {
     }
     let uname = json!({"command": "uname"});
     race("SSH, uname", 6, "Linux", &[("halfhalt", "ssh_exec", uname.clone()), ("ssh-mcp", "read-command", uname)]);
-    let peak = site.sh(&format!("grep VmHWM /proc/{}/status", servers[0].process.id()));
-    println!("halfhalt: tool list {} bytes, {peak}", servers[0].list_bytes);
+    let peak = peak_kilobytes(servers[0].process.id()).unwrap();
+    println!("halfhalt: tool list {} bytes, peak memory {peak} kB", servers[0].list_bytes);
 }

@@ -12,7 +12,7 @@ impl Effect {
     }
 
     fn on(&self, path: String) -> Self {
-        let root = if let Resource::File { root, .. } = self.resource { root } else { 0 };
+        let root = self.resource.root_length();
         let Self { verb, class, deep, hazard, .. } = *self;
         Self { deep, hazard, note: self.note.clone(), ..Self::new(verb, class, Resource::File { path, root }) }
     }

@@ -59,13 +59,13 @@ impl Paths {
     }
 
     /// In order, from the first that is not less than `start`.
-    fn from(&self, start: &str) -> impl Iterator<Item = String> + use<'_> {
+    fn starting_at(&self, start: &str) -> impl Iterator<Item = String> + use<'_> {
         let mut stream = self.0.range().ge(start).into_stream();
         std::iter::from_fn(move || stream.next().map(|path| String::from_utf8_lossy(path).into_owned()))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = String> {
-        self.from("")
+        self.starting_at("")
     }
 
     pub fn at_or_above<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
@@ -84,7 +84,7 @@ impl Paths {
 
     pub fn first_below(&self, path: &str) -> Option<String> {
         let folder = format!("{}/", path.trim_end_matches('/'));
-        self.from(&folder).next().filter(|next| next.starts_with(&folder))
+        self.starting_at(&folder).next().filter(|next| next.starts_with(&folder))
     }
 }
 

@@ -91,6 +91,11 @@ impl Resource {
         if let Self::File { path, .. } = self { Some(path) } else { None }
     }
 
+    /// The length of its workspace folder's path, or 0 if it is no file.
+    pub fn root_length(&self) -> usize {
+        if let Self::File { root, .. } = self { *root } else { 0 }
+    }
+
     /// The path below its workspace folder.
     pub fn relative(&self) -> Option<&str> {
         match self {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use super::context::Context;
 use super::holds;
 use super::setup::Judge;
-use crate::effect::{Class, Effect, Gathering, Overlap, Resource, Verb};
+use crate::effect::{Class, Effect, Gathering, Overlap, Verb};
 use crate::policy::Decision;
 
 /// After so many, effects that are judged alike become one.
@@ -73,7 +73,7 @@ impl<'a> Sifter<'a> {
             verb: effect.verb,
             class: effect.class,
             deep: effect.deep,
-            root: if let Resource::File { root, .. } = effect.resource { root } else { 0 },
+            root: effect.resource.root_length(),
             decision: verdict.decision,
             rule: verdict.rule,
             operator: verdict.operator,

@@ -153,8 +153,7 @@ impl Client {
     }
 
     pub fn peak_megabytes(&self) -> u64 {
-        let status = std::fs::read_to_string(format!("/proc/{}/status", self.process.0.id())).unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<u64>().unwrap() / 1000
+        super::peak_kilobytes(self.process.0.id()).unwrap() / 1000
     }
 
     pub fn tools(&mut self) -> Vec<Value> {

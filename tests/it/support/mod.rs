@@ -114,6 +114,12 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
     }
 }
 
+/// `None` once the process has ended.
+pub fn peak_kilobytes(process: u32) -> Option<u64> {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
+    status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }
