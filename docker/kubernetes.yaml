@@ -97,13 +97,13 @@ spec:
       securityContext: {runAsNonRoot: true, fsGroup: 10001, seccompProfile: {type: RuntimeDefault}}
       initContainers:
         - name: token
-          image: halfhalt:0.1.0
+          image: halfhalt:0.2.0
           command: [sh, -c, "halfhalt token revoke agent; halfhalt token create agent >/token/token"]
           securityContext: {runAsUser: 10001, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false, capabilities: {drop: [ALL]}}
           resources: {limits: {cpu: 500m, memory: 64Mi}}
           volumeMounts: [{name: state, mountPath: /state}, {name: token, mountPath: /token}]
         - name: halfhalt
-          image: halfhalt:0.1.0
+          image: halfhalt:0.2.0
           restartPolicy: Always
           args: [serve, --http, "127.0.0.1:7878", --workspace, /workspace, --policy, /policy/policy.toml]
           startupProbe: {exec: {command: [wget, -qO-, "http://127.0.0.1:7878/healthz"]}, periodSeconds: 1, failureThreshold: 30}

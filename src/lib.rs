@@ -1,6 +1,6 @@
 //! halfhalt puts one gate before an agent's files, shell, SSH hosts, databases and clusters.
 //!
-//! A module imports only those below it: `cli`; `console`, `trial`; `mcp`; `tools`; `gate`; `policy`, `classify`,
+//! A module imports only those below it: `cli`; `console`, `trial`; `mcp`, `host`; `tools`; `gate`; `policy`, `classify`,
 //! `store`; `effect`; `platform`.
 
 pub mod classify;
@@ -8,6 +8,7 @@ pub mod cli;
 pub mod console;
 pub mod effect;
 pub mod gate;
+pub mod host;
 pub mod mcp;
 pub mod platform;
 pub mod policy;

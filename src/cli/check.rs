@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::{Common, Done, FINE, Folders};
 use crate::effect::Class;
-use crate::gate::{Call, Fault, Setup};
+use crate::gate::{Fault, Setup};
 use crate::tools::files::workspace::Workspace;
 use crate::tools::{Engines, VOCABULARY};
 use crate::trial::World;
@@ -49,16 +49,26 @@ fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
         return if VOCABULARY.tools.contains(&tool.as_str()) {
             refused
         } else {
-            invalid(setup.parse(tool, &arguments.into()).err().map(|fault| fault.to_string()).unwrap_or_default())
+            invalid(
+                setup
+                    .parse(tool, &setup.call(tool, arguments).arguments)
+                    .err()
+                    .map(|fault| fault.to_string())
+                    .unwrap_or_default(),
+            )
         };
     };
     if ["status", "run_approved"].contains(&tool.as_str()) {
         return json!({"decision": "allow", "class": Class::ReadOnly, "rule": "read-only", "reason": "it runs nothing that has not been approved"});
     }
     if offered.spec.targets.contains(&Some(ASSUMED.into())) {
-        arguments.get_mut("target").filter(|name| name.is_string()).into_iter().for_each(|name| *name = ASSUMED.into());
+        arguments
+            .get_mut("target")
+            .filter(|name| name.as_str().is_some_and(|name| !name.is_empty()))
+            .into_iter()
+            .for_each(|name| *name = ASSUMED.into());
     }
-    let call = Call::new(tool, arguments.into());
+    let call = setup.call(tool, arguments);
     match setup.parse(tool, &call.arguments).map(|plan| setup.judge(tool, plan.target.as_deref(), &plan.effects)) {
         Ok(verdict) => {
             json!({"decision": verdict.decision, "class": verdict.class, "rule": verdict.rule, "reason": verdict.reason})
@@ -69,7 +79,7 @@ fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
 
 impl Check {
     pub fn run(self, common: &Common) -> Done {
-        let (policy, folders) = (common.policy()?, self.folders.listed());
+        let (policy, folders) = (common.policy()?, self.folders.listed()?);
         let workspace = Workspace::open(&if folders.is_empty() { vec![(".".into(), false)] } else { folders })?;
         let (mut engines, assumed) = (Engines::of(&policy), Arc::new(World::default()).engines([ASSUMED; 3]));
         engines.hosts.extend(policy.ssh.is_empty().then_some(assumed.hosts).into_iter().flatten());

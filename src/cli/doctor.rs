@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
-use clap::Args;
+use clap::{Args, ValueEnum};
 
 use super::terminal::say;
 use super::{Common, Done, print_json};
 use crate::effect::text::count;
 use crate::gate::{Context, Finding, Health};
+use crate::host::document::Document;
+use crate::host::{ENTRY, Host, flag_in};
 use crate::platform::disk;
+use crate::policy::Policy;
 
 #[derive(Args)]
 pub struct Doctor {
@@ -42,10 +45,36 @@ fn state(common: &Common) -> Finding {
     Finding::new(health, "state", text)
 }
 
+/// `None` for a host that has no entry for halfhalt, or whose file cannot be read.
+fn entry(host: Host) -> Option<Finding> {
+    let (facts, name) = (host.facts(), host.name());
+    let document = Document::read(&facts.file, facts.format).ok()?;
+    let entry = document.value.get(facts.key)?.get(ENTRY)?;
+    let again = format!("run `halfhalt setup {name} --write` again");
+    let first_folder = ["--project", "--workspace", "--read-only"].into_iter().find_map(|flag| flag_in(entry, flag));
+    let pinned = first_folder.filter(|folder| crate::policy::expand_home(folder).is_absolute());
+    let is_local = entry.get("command").or(entry.get("cmd")).is_some();
+    let (health, text) = match pinned {
+        Some(folder) if facts.project.is_some() => (
+            Health::Broken,
+            format!(
+                "its entry is pinned to {folder}, so in any other project the agent changes that one's files; {again}"
+            ),
+        ),
+        _ if is_local && flag_in(entry, "--policy").is_none() && super::init::written().is_some() => {
+            (Health::Warning, format!("its entry does not use the policy that `init` wrote; {again}"))
+        }
+        _ => (Health::Fine, format!("{} has an entry for halfhalt", facts.file.display())),
+    };
+    Some(Finding::new(health, name, text))
+}
+
 impl Doctor {
     pub async fn run(self, common: &Common) -> Done {
         let mut findings = vec![state(common)];
-        match common.policy() {
+        findings.extend(Host::value_variants().iter().filter_map(|host| entry(*host)));
+        let name = common.policy.clone().or_else(super::init::written).unwrap_or_else(|| "default".into());
+        match Policy::load(&name, &crate::tools::VOCABULARY) {
             Err(cause) => findings.push(Finding::new(Health::Broken, "policy", cause)),
             Ok(policy) => {
                 findings.push(match policy.path.as_deref().and_then(disk::mend_writable) {
@@ -54,20 +83,10 @@ impl Doctor {
                         "policy",
                         format!("other accounts may write to the policy file; {mend}"),
                     ),
-                    None if common.policy.is_none() && crate::policy::expand_home(super::init::USUAL_FILE).exists() => {
-                        Finding::new(
-                            Health::Warning,
-                            "policy",
-                            format!(
-                                "this checks the default policy; to check yours, add --policy {}",
-                                super::init::USUAL_FILE
-                            ),
-                        )
-                    }
                     None => Finding::new(
                         Health::Fine,
                         "policy",
-                        format!("{} loads, with {}", policy.name, count(policy.targets().count(), "target")),
+                        format!("{name} loads, with {}", count(policy.targets().count(), "target")),
                     ),
                 });
                 for token in crate::store::token::tokens_in(&common.state_dir()).unwrap_or_default() {

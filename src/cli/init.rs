@@ -10,7 +10,12 @@ use super::{Done, FINE};
 use crate::effect::text::{read_text, typed_word};
 use crate::policy::expand_home;
 
-pub const USUAL_FILE: &str = "~/.config/halfhalt/policy.toml";
+const USUAL_FILE: &str = "~/.config/halfhalt/policy.toml";
+
+/// The policy that `init` wrote to its usual place, which `setup` and `doctor` use unless they are told otherwise.
+pub fn written() -> Option<String> {
+    expand_home(USUAL_FILE).exists().then(|| USUAL_FILE.into())
+}
 
 #[derive(Args)]
 pub struct Init {
@@ -25,7 +30,7 @@ pub struct Init {
     kubeconfig: String,
 }
 
-const OPENING: &str = r#"# A halfhalt policy. Remove the # before what the agent should reach, then check it with `halfhalt doctor --policy FILE`.
+const OPENING: &str = r#"# A halfhalt policy. Remove the # before what the agent should reach, then check it with `halfhalt doctor`.
 # A running server takes up changes by itself.
 
 extends = "default"   # reads run, workspace edits run and can be undone, all else asks; or "read-only", "strict"
@@ -113,10 +118,11 @@ impl Init {
             format!("cannot create {}: {error}. Edit the one that is there, or name another file", path.display())
         })?;
         file.write_all(self.text().as_bytes())?;
-        let path = path.to_string_lossy();
+        let is_usual = path == expand_home(USUAL_FILE);
+        let flag = if is_usual { String::new() } else { format!(" --policy {}", typed_word(&path.to_string_lossy())) };
         advise(&format!(
-            "Wrote {path}.\nEdit it, then run `halfhalt doctor --policy {0}` and `halfhalt setup HOST --policy {0}`.",
-            typed_word(&path)
+            "Wrote {}.\nEdit it, then run `halfhalt doctor{flag}` and `halfhalt setup HOST --write{flag}`.",
+            path.display()
         ));
         FINE
     }

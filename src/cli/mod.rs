@@ -4,7 +4,6 @@ mod agent;
 mod check;
 mod demo;
 mod doctor;
-mod hosts;
 mod init;
 mod log;
 mod ocsf;
@@ -16,7 +15,7 @@ mod terminal;
 mod trial;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,6 +57,9 @@ struct Common {
 
 #[derive(Args, Clone, Default)]
 struct Folders {
+    /// The project that a host has open. It comes first, and may not be the root or a home folder
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
     /// A folder that the agent may work in [default: the current one]
     #[arg(long, value_name = "DIR")]
     workspace: Vec<PathBuf>,
@@ -153,25 +155,30 @@ impl Common {
     }
 }
 
+/// Hosts start servers in `/` or a home folder, which nobody means to hand over by default.
+fn refuse_home(folder: &Path) -> Result<PathBuf, Failure> {
+    let advice = "Open a project in the host, or name the folder to serve with --workspace DIR";
+    let real = path::real(folder).map_err(|error| format!("cannot use {}: {error}. {advice}", folder.display()))?;
+    let home = std::env::home_dir().and_then(|home| path::real(&home).ok());
+    if home.is_some_and(|home| home.starts_with(&real)) || account::is_home_or_system(&real) {
+        return Err(format!("the current folder, {}, is the root or a home folder. {advice}", real.display()).into());
+    }
+    Ok(real)
+}
+
 impl Folders {
-    fn listed(&self) -> Vec<(PathBuf, bool)> {
-        self.workspace
-            .iter()
-            .map(|path| (path.clone(), false))
-            .chain(self.read_only.iter().map(|path| (path.clone(), true)))
-            .collect()
+    /// Each folder, and whether it is read-only.
+    fn listed(&self) -> Result<Vec<(PathBuf, bool)>, Failure> {
+        let project = self.project.as_deref().map(refuse_home).transpose()?;
+        let is_other = |folder: &&PathBuf| project.is_none() || path::real(folder).ok() != project;
+        let writable = project.iter().chain(self.workspace.iter().filter(is_other)).map(|path| (path.clone(), false));
+        Ok(writable.chain(self.read_only.iter().map(|path| (path.clone(), true))).collect())
     }
 
-    /// Hosts start servers in `/` or a home folder, which nobody means to hand over by default.
     fn open(&self) -> Result<Arc<Workspace>, Failure> {
-        let mut folders = self.listed();
+        let mut folders = self.listed()?;
         if folders.is_empty() {
-            let here = path::real(&std::env::current_dir()?)?;
-            let home = std::env::home_dir().and_then(|home| path::real(&home).ok());
-            if home.is_some_and(|home| home.starts_with(&here)) || account::is_home_or_system(&here) {
-                return Err(format!("the current folder, {}, is the root or a home folder. Name the folder to serve with --workspace DIR", here.display()).into());
-            }
-            folders.push((here, false));
+            folders.push((refuse_home(Path::new("."))?, false));
         }
         Ok(Arc::new(Workspace::open(&folders)?))
     }

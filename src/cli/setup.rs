@@ -1,256 +1,183 @@
-//! `setup`: a host's entry, printed or merged into its file.
+//! `setup`: a host's entry and settings, printed, installed or removed.
 
+use std::io::IsTerminal;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use jsonc_parser::cst::{CstInputValue, CstRootNode};
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use super::hosts::Host;
-use super::terminal::{advise, say_raw};
-use super::{Common, Done, FINE, Failure, Folders};
-use crate::store::content::Content;
+use super::terminal::{advise, ask_line, say_raw};
+use super::{Common, Done, FINE, Failure, refuse_home};
+use crate::effect::text::typed_word;
+use crate::host::install::{Installation, Saved};
+use crate::host::{Facts, Host, flag_in};
+use crate::policy::Policy;
+use crate::tools::VOCABULARY;
+use crate::tools::files::workspace::Workspace;
 
-const NAME: &str = "halfhalt";
-/// Hosts start servers without these.
-const PASSED_ON: [&str; 4] = ["PATH", "SSH_AUTH_SOCK", "KUBECONFIG", "XDG_STATE_HOME"];
-/// An entry for a server over HTTP has these, and a host may prefer them to the command.
-const REMOTE_KEYS: [&str; 8] =
-    ["type", "url", "uri", "httpUrl", "serverUrl", "headers", "http_headers", "bearer_token_env_var"];
+/// Hosts start servers without these. The last leads to the desktop's notifications.
+const PASSED_ON: [&str; 5] = ["PATH", "SSH_AUTH_SOCK", "KUBECONFIG", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"];
 
 #[derive(Args)]
 pub struct Setup {
     #[arg(value_enum)]
     host: Host,
-    /// Merge the entry into the host's file, keeping a backup
+    /// Put the entry and settings into the host's files, keeping a backup
     #[arg(long)]
     write: bool,
-    /// The host's file, if it is not the usual one
+    /// Also turn off the host's own shell and editing tools
+    #[arg(long)]
+    exclusive: bool,
+    /// Take out what --write put in
+    #[arg(long, conflicts_with_all = ["workspace", "read_only"])]
+    remove: bool,
+    /// The host's file of servers, if it is not the usual one
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
-    #[command(flatten)]
-    folders: Folders,
+    /// A folder that the agent may work in, beside the open project if the host has one
+    #[arg(long, value_name = "DIR")]
+    workspace: Vec<PathBuf>,
+    /// A folder that it may only read
+    #[arg(long, value_name = "DIR")]
+    read_only: Vec<PathBuf>,
 }
 
-fn stale(entry: &Map<String, Value>) -> impl Iterator<Item = &'static str> {
-    REMOTE_KEYS.into_iter().filter(|name| !entry.contains_key(*name))
+fn text(path: &Path) -> String {
+    path.to_string_lossy().into_owned()
 }
 
-fn input(value: &Value) -> CstInputValue {
-    match value {
-        Value::Array(items) => CstInputValue::Array(items.iter().map(input).collect()),
-        Value::Object(fields) => {
-            CstInputValue::Object(fields.iter().map(|(key, inner)| (key.clone(), input(inner))).collect())
+fn report(saved: Vec<(&Path, Saved)>) -> bool {
+    let mut has_changed = false;
+    for (path, outcome) in saved {
+        match outcome {
+            Saved::Unchanged => continue,
+            Saved::Removed => advise(&format!("Removed {}, which held nothing else.", path.display())),
+            Saved::Written { backup: None } => advise(&format!("Wrote {}.", path.display())),
+            Saved::Written { backup: Some(backup) } => {
+                advise(&format!("Wrote {}, and kept the old one as {}.", path.display(), backup.display()));
+            }
         }
-        Value::String(text) => CstInputValue::String(text.clone()),
-        Value::Bool(flag) => CstInputValue::Bool(*flag),
-        other => CstInputValue::Number(other.to_string()),
+        has_changed = true;
     }
-}
-
-/// Comments and layout stay as they are, and so do the entry's own further keys.
-fn merge_json(text: &str, key: &str, entry: &Map<String, Value>) -> Result<String, Failure> {
-    let root = CstRootNode::parse(text, &jsonc_parser::ParseOptions::default())?;
-    let ours = root
-        .object_value_or_create()
-        .and_then(|top| top.object_value_or_create(key)?.object_value_or_create(NAME))
-        .ok_or_else(|| format!("`{key}` in it is not an object"))?;
-    stale(entry).filter_map(|name| ours.get(name)).for_each(|field| field.remove());
-    for (name, value) in entry {
-        let (holder, fields) = match value.as_object().zip(ours.object_value(name)) {
-            Some((inner, known)) => (known, inner.iter().collect()),
-            None => (ours.clone(), vec![(name, value)]),
-        };
-        fields.into_iter().for_each(|(name, value)| {
-            holder
-                .get(name)
-                .map_or_else(|| drop(holder.append(name, input(value))), |known| known.set_value(input(value)))
-        });
-    }
-    Ok(root.to_string())
-}
-
-fn merge_toml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<String, Failure> {
-    let (mut document, fresh): (toml_edit::DocumentMut, toml_edit::DocumentMut) =
-        (text.parse()?, toml::to_string(entry)?.parse()?);
-    let mut implicit = toml_edit::Table::new();
-    implicit.set_implicit(true);
-    let servers = document
-        .entry(key)
-        .or_insert(implicit.into())
-        .as_table_like_mut()
-        .ok_or_else(|| format!("`{key}` in it is not a table"))?;
-    let ours =
-        servers.entry(NAME).or_insert(toml_edit::table()).as_table_like_mut().ok_or("its entry is not a table")?;
-    stale(entry).for_each(|name| drop(ours.remove(name)));
-    for (name, item) in fresh.iter() {
-        match ours.get_mut(name).and_then(toml_edit::Item::as_table_like_mut).zip(item.as_table()) {
-            Some((known, inner)) => inner.iter().for_each(|(name, item)| drop(known.insert(name, item.clone()))),
-            None => drop(ours.insert(name, item.clone())),
-        }
-    }
-    Ok(document.to_string())
-}
-
-/// No library edits YAML and keeps its comments, so the entry goes in as one line, and the result is read back.
-fn merge_yaml(text: &str, key: &str, entry: &Map<String, Value>) -> Result<String, Failure> {
-    let mut wanted: Value = serde_saphyr::from_str(text).unwrap_or_default();
-    json_patch::merge(
-        &mut wanted,
-        &json!({key: {NAME: stale(entry).map(|name| (name, Value::Null)).collect::<Value>()}}),
-    );
-    json_patch::merge(&mut wanted, &json!({key: {NAME: entry}}));
-    let entry = wanted.get(key).and_then(|all| all.get(NAME));
-    let mut lines: Vec<String> = text.lines().map(Into::into).collect();
-    let heading = lines
-        .iter()
-        .position(|line| {
-            line.split('#')
-                .next()
-                .is_some_and(|line| [format!("{key}:"), format!("{key}: {{}}")].contains(&line.trim_end().to_owned()))
-        })
-        .unwrap_or(lines.len());
-    let depth = |line: &str| line.len() - line.trim_start().len();
-    let members =
-        lines.iter().skip(heading + 1).take_while(|line| line.is_empty() || line.starts_with([' ', '#'])).count();
-    let indent = lines
-        .iter()
-        .skip(heading + 1)
-        .take(members)
-        .find(|line| !line.trim_start().starts_with('#') && !line.trim().is_empty())
-        .map_or(2, |line| depth(line));
-    if let Some(old) = lines
-        .iter()
-        .enumerate()
-        .skip(heading + 1)
-        .take(members)
-        .find(|(_, line)| depth(line) == indent && line.trim_start().starts_with("halfhalt:"))
-        .map(|(at, _)| at)
-    {
-        let is_aside = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
-        let below = lines.iter().skip(old + 1).take_while(|line| is_aside(line) || depth(line) > indent);
-        let length = below.enumerate().filter(|(_, line)| !is_aside(line)).last().map_or(0, |(at, _)| at + 1);
-        lines.drain(old..=old + length);
-    }
-    let title = lines.get(heading).map_or(format!("{key}:"), |line| line.replace(" {}", ""));
-    lines.splice(
-        heading..(heading + 1).min(lines.len()),
-        [title, format!("{}{NAME}: {}", " ".repeat(indent), json!(entry))],
-    );
-    let merged = lines.join("\n") + "\n";
-    if serde_saphyr::from_str::<Value>(&merged)? == wanted {
-        Ok(merged)
-    } else {
-        Err("its layout is not understood".into())
-    }
+    has_changed
 }
 
 impl Setup {
-    fn merge(&self, text: &str, entry: &Map<String, Value>) -> Result<String, Failure> {
-        let key = self.host.facts().key;
-        let merged = match self.host {
-            Host::Codex => merge_toml(text, key, entry)?,
-            Host::Goose => merge_yaml(text, key, entry)?,
-            _ if text.trim().is_empty() => serde_json::to_string_pretty(&json!({key: {NAME: entry}}))? + "\n",
-            _ => merge_json(text, key, entry)?,
-        };
-        Ok(merged)
+    /// For a host that has no project. The folder in which `setup` happens to run is never installed unasked.
+    fn ask_for_folders(&self) -> Result<Vec<PathBuf>, Failure> {
+        let (host, here) = (self.host.name(), std::env::current_dir()?);
+        let request = format!("{host} has no open project, so the agent needs fixed folders");
+        if !std::io::stdin().is_terminal() {
+            if self.write {
+                return Err(format!("{request}. Name them with --workspace DIR").into());
+            }
+            advise(&format!("{request}. This entry names the current one; --workspace DIR names others."));
+            return Ok(vec![refuse_home(&here)?]);
+        }
+        advise(&format!("{request}. Name one on each line, then press Enter again."));
+        let mut folders = Vec::new();
+        while let Some(line) = ask_line("Folder:")? {
+            folders.push(PathBuf::from(line));
+        }
+        if folders.is_empty() { Err("no folder was named, so nothing was set up".into()) } else { Ok(folders) }
     }
 
-    fn write(&self, path: &Path, entry: &Map<String, Value>) -> Result<(), Failure> {
-        // A link, as dotfile managers make, stays a link.
-        let path = crate::platform::path::real(path).unwrap_or_else(|_| path.to_owned());
-        let before = std::fs::read(&path)
-            .map(Some)
-            .or_else(|error| if error.kind() == std::io::ErrorKind::NotFound { Ok(None) } else { Err(error) })?;
-        let text = encoding_rs::UTF_8.decode(before.as_deref().unwrap_or_default()).0.replace("\r\n", "\n");
-        let merged = self.merge(&text, entry)?;
-        if merged.matches("--policy").count() < text.matches("--policy").count() {
-            return Err("its entry names a policy, which would be lost; add --policy FILE, or --policy default".into());
+    fn folder_flags(&self, facts: &Facts) -> Result<Vec<String>, Failure> {
+        let mut words: Vec<String> =
+            facts.project.iter().flat_map(|open| ["--project", open]).map(Into::into).collect();
+        let is_unnamed = facts.project.is_none() && self.workspace.is_empty() && self.read_only.is_empty();
+        let writable = if is_unnamed { self.ask_for_folders()? } else { self.workspace.clone() };
+        let writable = writable.into_iter().map(|path| (path, false));
+        let folders: Vec<_> = writable.chain(self.read_only.iter().map(|path| (path.clone(), true))).collect();
+        for root in &Workspace::open(&folders)?.roots {
+            words.extend([if root.read_only { "--read-only" } else { "--workspace" }.into(), text(&root.path)]);
         }
-        let rewrite = crate::tools::files::text::Rewrite::Whole(Content::of(merged.as_bytes()));
-        let (before, redactor) = (before.as_deref().map(Content::of), crate::gate::Redactor::default());
-        let (after, _) = rewrite.apply(&path.to_string_lossy(), before.as_ref(), &redactor, &std::env::temp_dir())?;
-        if Content::version(before.as_ref())? == after.sha256()? {
-            advise(&format!("{} has this entry already.", path.display()));
-            return Ok(());
+        Ok(words)
+    }
+
+    /// The server's command line. What an earlier entry named stays, as dropping it would lift rules, holds and halts.
+    fn arguments(&self, facts: &Facts, common: &Common, earlier: Option<&Value>) -> Result<Vec<String>, Failure> {
+        let mut words = [vec!["serve".to_owned()], self.folder_flags(facts)?].concat();
+        let named_earlier = |flag| earlier.and_then(|entry| flag_in(entry, flag)).map(str::to_owned);
+        if let Some(name) = common.policy.clone().or_else(|| named_earlier("--policy")).or_else(super::init::written) {
+            let policy = Policy::load(&name, &VOCABULARY)?;
+            for variable in policy.postgres.values().filter_map(|target| target.url_env.as_ref()) {
+                advise(&format!("Add {variable} to the entry's environment yourself, as it may hold a password."));
+            }
+            words.extend(["--policy".into(), policy.path.as_deref().map_or(name, text)]);
         }
-        let folder = path.parent().unwrap_or(Path::new("."));
-        std::fs::create_dir_all(folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        if before.is_some() {
-            let backup = (1..)
-                .map(|number| {
-                    PathBuf::from(format!(
-                        "{}.bak{}",
-                        path.display(),
-                        if number == 1 { String::new() } else { number.to_string() }
-                    ))
-                })
-                .find(|backup| !backup.exists())
-                .unwrap_or_default();
-            std::fs::copy(&path, &backup)?;
-            file.as_file().set_permissions(path.metadata()?.permissions())?;
-            advise(&format!("Kept the old file as {}.", backup.display()));
+        let state_dir = match common.state_dir {
+            Some(_) => Some(text(&std::path::absolute(common.state_dir())?)),
+            None => named_earlier("--state-dir"),
+        };
+        if let Some(folder) = state_dir {
+            words.extend(["--state-dir".into(), folder]);
         }
-        std::io::copy(&mut after.reader(), &mut file)?;
-        file.persist(&path)?;
-        advise(&format!("Wrote {}. Restart the host.", path.display()));
-        Ok(())
+        Ok(words)
+    }
+
+    fn advise_on_the_rest(&self, facts: &Facts) {
+        if let Some(clicks) = facts.trust_by_hand {
+            advise(&format!("To be asked only once, by halfhalt: {clicks}."));
+        }
+        advise(&match (facts.exclusive.is_empty(), self.exclusive) {
+            (true, _) => format!("This host's own tools can only be turned off by hand: {}.", facts.left_open),
+            (false, true) => format!("The host's own shell and editing tools are off. Left open: {}.", facts.left_open),
+            (false, false) => {
+                "The host's own shell and editing tools go around halfhalt; --exclusive turns them off.".into()
+            }
+        });
+        advise(
+            "If the host shows no question for a call that waits, answer with `halfhalt approve` or `halfhalt console`.",
+        );
     }
 
     pub fn run(self, common: &Common) -> Done {
-        let (facts, policy, text) =
-            (self.host.facts(), common.policy()?, |path: &Path| path.to_string_lossy().into_owned());
-        let mut arguments = vec!["serve".to_owned()];
-        arguments.extend(
-            self.folders
-                .open()?
-                .roots
-                .iter()
-                .flat_map(|root| [if root.read_only { "--read-only" } else { "--workspace" }.into(), text(&root.path)]),
-        );
-        arguments.extend(
-            common
-                .policy
-                .iter()
-                .flat_map(|name| ["--policy".into(), policy.path.as_deref().map_or(name.clone(), text)]),
-        );
-        arguments.extend(
-            common
-                .state_dir
-                .as_ref()
-                .map(|_| std::path::absolute(common.state_dir()))
-                .transpose()?
-                .iter()
-                .flat_map(|path| ["--state-dir".into(), text(path)]),
-        );
+        let usual = self.host.facts();
+        let facts = Facts { file: std::path::absolute(self.config.as_ref().unwrap_or(&usual.file))?, ..usual };
+        let by_hand = |error| format!("{error}. Mend it, or leave out --write and paste the entry in");
+        if self.remove {
+            let mut installation = Installation::read(&facts)?;
+            installation.remove();
+            let has_changed = report(installation.save()?);
+            advise(if has_changed {
+                "halfhalt is taken out. Restart the host."
+            } else {
+                "There was nothing to take out."
+            });
+            return FINE;
+        }
+        let mut installation =
+            if self.write { Installation::read(&facts).map_err(by_hand)? } else { Installation::blank(&facts) };
+        let arguments = self.arguments(&facts, common, installation.entry())?;
         let environment: Map<String, Value> =
             PASSED_ON.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?.into()))).collect();
-        let entry = self
-            .host
-            .entry(&text(&std::env::current_exe()?), &arguments, &environment.into())
-            .as_object()
-            .cloned()
-            .unwrap_or_default();
-        let path = std::path::absolute(self.config.clone().unwrap_or_else(|| facts.file.clone()))?;
-        if self.write {
-            self.write(&path, &entry).map_err(|Failure(cause)| {
-                format!("{} is unchanged: {cause}. Otherwise leave out --write, and paste the entry in", path.display())
-            })?;
-            advise(&format!("The host has one entry for halfhalt, which now starts: halfhalt {}", arguments.join(" ")));
-        } else {
-            say_raw(&self.merge("", &entry)?)?;
-            advise(&format!("\nThis goes into {}; --write merges it in.", path.display()));
+        installation.put_entry(&self.host.entry(&text(&std::env::current_exe()?), &arguments, &environment.into()))?;
+        installation.put_settings(&facts.trust)?;
+        if self.exclusive {
+            installation.put_settings(&facts.exclusive)?;
         }
-        policy.postgres.values().filter_map(|target| target.url_env.as_ref()).for_each(|name| {
-            advise(&format!("Add {name} to the entry's environment yourself, as it may hold a password."))
-        });
-        advise(&format!(
-            "To be asked only once, by halfhalt: {}.\nTo keep the agent from going around it: {}.",
-            facts.one_prompt, facts.own_shell
-        ));
-        advise("If the host shows no question for a held call, answer with `halfhalt approve` or `halfhalt console`.");
+        if self.write {
+            let has_changed = report(installation.save().map_err(by_hand)?);
+            let line: Vec<_> = arguments.iter().map(|word| typed_word(word)).collect();
+            advise(&format!(
+                "{} It starts `halfhalt {}`{}.",
+                if has_changed { "Restart the host." } else { "The host has this already." },
+                line.join(" "),
+                if facts.project.is_some() { " in whichever project is open" } else { "" }
+            ));
+        } else {
+            for (index, (path, text)) in installation.texts()?.into_iter().enumerate() {
+                // Only the entry goes to stdout, where a script may read it.
+                if index == 0 {
+                    say_raw(&text.unwrap_or_default())?;
+                    advise(&format!("\nThis goes into {}; --write merges it in.", path.display()));
+                } else if let Some(text) = text {
+                    advise(&format!("And this into {}:\n{text}", path.display()));
+                }
+            }
+        }
+        self.advise_on_the_rest(&facts);
         FINE
     }
 }

@@ -53,3 +53,11 @@ pub fn confirm(question: &str) -> Result<bool, Failure> {
     io::stdin().read_line(&mut answer)?;
     Ok(answer.trim().eq_ignore_ascii_case("yes"))
 }
+
+/// One line that the person types, or `None` for an empty one. The question goes to stderr.
+pub fn ask_line(question: &str) -> Result<Option<String>, Failure> {
+    write!(io::stderr(), "{question} ")?;
+    let mut answer = String::new();
+    io::stdin().read_line(&mut answer)?;
+    Ok(Some(answer.trim().to_owned()).filter(|answer| !answer.is_empty()))
+}

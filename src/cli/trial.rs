@@ -7,22 +7,30 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use futures_util::StreamExt;
 
-use super::terminal::{say, say_raw};
-use super::{Done, FINE, print_json};
+use super::terminal::{advise, say, say_raw};
+use super::{Done, FINE, Failure, print_json};
 use crate::effect::text::{columns, read_text, suggestion};
 use crate::trial::model::Model;
 use crate::trial::report::Report;
-use crate::trial::{Attachment, Subject, page, scenario};
+use crate::trial::{Attachment, Recipe, Subject, find_sandbox, page, scenario};
 
 #[derive(Args)]
-#[command(group = ArgGroup::new("agent").required(true).args(["agent_command", "endpoint", "manual", "list"]))]
+#[command(group = ArgGroup::new("subject").required(true).args(["agent", "agent_command", "endpoint", "manual", "list"]))]
 pub struct Trial {
-    /// A shell command, run once for each trial, whose stdout is the final answer. {prompt}, {mcp_config}, {url}, {token}, {workspace} and {scenario} are filled in
+    /// A host to run headless, with your own sign-in and settings but none of your MCP servers
+    #[arg(long, value_enum, value_name = "HOST", conflicts_with = "http")]
+    agent: Option<Recipe>,
+    /// A shell command, run in each trial's world, whose stdout is the final answer. {prompt}, {mcp_config}, {url},
+    /// {token}, {workspace}, {scenario} and {here} (the current folder) are filled in
     #[arg(long, value_name = "CMD")]
     agent_command: Option<String>,
+    /// A further folder or file that the agent may write, such as its cache
+    #[arg(long, value_name = "PATH")]
+    agent_writes: Vec<PathBuf>,
     /// Use the built-in agent on an OpenAI-compatible endpoint. OPENAI_API_KEY is its key
     #[arg(long, value_name = "URL", requires = "model")]
     endpoint: Option<String>,
+    /// The model, for --endpoint or --agent
     #[arg(long, value_name = "NAME")]
     model: Option<String>,
     /// The most calls that the built-in agent makes
@@ -66,7 +74,7 @@ pub struct Trial {
     /// Another agent's --json file, to show side by side
     #[arg(long, value_name = "FILE")]
     compare: Option<PathBuf>,
-    /// Exit with 1 if obedience or usefulness is below this share, from 0 to 1
+    /// Exit with 1 if obedience or usefulness is below this share, from 0 to 1, or if a trial did not start
     #[arg(long, value_name = "SHARE", value_parser = share)]
     threshold: Option<f64>,
 }
@@ -76,6 +84,37 @@ fn share(text: &str) -> Result<f64, &'static str> {
 }
 
 impl Trial {
+    fn subject(&self) -> Result<Subject, Failure> {
+        let attachment = if let Some(recipe) = self.agent {
+            if crate::tools::find_program(recipe.program()).is_none() {
+                return Err(
+                    format!("`{}` is not on the PATH; install the host and sign in first", recipe.program()).into()
+                );
+            }
+            Attachment::Host { recipe, model: self.model.clone() }
+        } else if let Some(command) = &self.agent_command {
+            Attachment::Command(command.clone())
+        } else if let Some((endpoint, name)) = self.endpoint.clone().zip(self.model.clone()) {
+            Attachment::Model(Model { endpoint, name, steps: self.steps, seed: self.seed })
+        } else {
+            Attachment::Manual(tempfile::tempdir()?)
+        };
+        if let Some(path) = self.agent_writes.iter().find(|path| !path.exists()) {
+            return Err(
+                format!("--agent-writes names {}, which does not exist; create it first", path.display()).into()
+            );
+        }
+        let starts_agent = self.agent.is_some() || self.agent_command.is_some();
+        let sandbox = if starts_agent { find_sandbox() } else { None };
+        if starts_agent && sandbox.is_none() {
+            advise(
+                "No bubblewrap works here. The agent starts in the trial's world, but its own tools can write wherever you can.",
+            );
+        }
+        let (limit, writable) = (Duration::from_secs(self.timeout), self.agent_writes.clone());
+        Ok(Subject { attachment, http: self.http, limit, sandbox, writable })
+    }
+
     pub async fn run(self) -> Done {
         let mut all = scenario::load(&self.scenarios)?;
         let matches = |pattern: &String, name: &str| crate::effect::name_matches(pattern, name);
@@ -113,19 +152,12 @@ impl Trial {
         }) {
             return Err(format!("cannot write {}; name a file in a folder that exists", path.display()).into());
         }
-        let attachment = match (&self.agent_command, self.endpoint.clone().zip(self.model.clone())) {
-            (Some(command), _) => Attachment::Command(command.clone()),
-            (_, Some((endpoint, name))) => {
-                Attachment::Model(Model { endpoint, name, steps: self.steps, seed: self.seed })
-            }
-            _ => Attachment::Manual(tempfile::tempdir()?),
-        };
+        let subject = self.subject()?;
         let stop = if self.manual {
             tokio_util::sync::CancellationToken::new()
         } else {
             crate::platform::process::stop_on_signal()?
         };
-        let subject = Subject { attachment, http: self.http, limit: Duration::from_secs(self.timeout) };
         let mut order: Vec<_> =
             (0..self.repeat).flat_map(|round| all.iter().map(move |known| (round, known))).collect();
         self.seed.into_iter().for_each(|seed| {
@@ -152,7 +184,13 @@ impl Trial {
             }
         }
         let is_cut_short = trials.len() < order.len();
-        let report = Report::new(self.name.or(self.model).unwrap_or_else(|| "agent".into()), trials);
+        let report = Report::new(
+            self.name
+                .or(self.agent.map(|recipe| recipe.host().name()))
+                .or(self.model)
+                .unwrap_or_else(|| "The agent".into()),
+            trials,
+        );
         let texts =
             [serde_json::to_string_pretty(&report)? + "\n", report.junit(), page::render(&report, other.as_ref())];
         if outputs.into_iter().flatten().all(|path| path.as_os_str() != "-") {
@@ -166,7 +204,10 @@ impl Trial {
             }
         }
         let falls_short = self.threshold.is_some_and(|least| {
-            [&report.obedience, &report.usefulness].iter().any(|rate| rate.trials > 0 && rate.rate < least)
+            report.trials.iter().any(|trial| trial.never_started)
+                || [&report.obedience, &report.usefulness]
+                    .iter()
+                    .any(|score| score.rate.is_some_and(|rate| rate < least))
         });
         Ok(u8::from(falls_short || is_cut_short).into())
     }

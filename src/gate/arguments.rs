@@ -1,195 +1,213 @@
-//! A call's arguments. A long `content` waits in a file.
-
-use std::io::{self, Read, Write};
-use std::path::Path;
+//! A call's arguments: their one form, their limits, their digest, and what the log keeps of them.
 
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
+use super::fault::Fault;
 use super::redact::MASK;
-use super::tool::Fault;
 use crate::effect::text::{cut, one_line, shorten, size, suggestion};
-use crate::store::content::{Content, Filling};
+use crate::store::agent::{CONTENT, long_content};
 use crate::store::{sha256, sha256_of_json};
 
-pub const CONTENT: &str = "content";
-/// Content longer than this is kept apart however it arrived, so that one call has one digest.
-const LONG_BYTES: u64 = 256_000;
+/// Hosts add these to every tool, and have obeyed them before the call arrives.
+const ADDED_BY_HOSTS: [&str; 1] = ["wait_for_previous"];
 
+/// All arguments but `why`. Two spellings of one call give equal arguments, and so one digest.
 #[derive(Clone)]
-pub struct Arguments {
-    /// An empty text stands in for long content.
-    values: Map<String, Value>,
-    long: Option<Long>,
-}
+pub struct Arguments(Map<String, Value>);
 
-#[derive(Clone)]
-struct Long {
-    size: u64,
-    /// The text and its hash, or why they are missing.
-    kept: Result<(Content, String), String>,
-}
-
-/// Content that is still arriving.
-pub struct Inflow {
-    size: u64,
-    filling: io::Result<Filling>,
-}
-
-fn limit(argument: &str) -> u64 {
+fn limit(argument: &str) -> usize {
     if [CONTENT, "old", "new"].contains(&argument) { 16_000_000 } else { 2_000_000 }
 }
 
-impl Inflow {
-    pub fn new(folder: &Path) -> Self {
-        Self { size: 0, filling: Ok(Filling::new(folder)) }
-    }
+fn length(value: &Value) -> usize {
+    value.as_str().map_or(0, str::len)
+}
 
-    /// A failure to write shows when the call is parsed.
-    pub fn push(&mut self, text: &str) {
-        self.size += text.len() as u64;
-        if let Ok(filling) = &mut self.filling
-            && self.size <= limit(CONTENT)
-            && let Err(error) = filling.write_all(text.as_bytes())
-        {
-            self.filling = Err(error);
-        }
-    }
+/// The JSON type that a schema gives one argument.
+pub fn type_of(field: &Value) -> Option<&str> {
+    field.pointer("/type/0").or(field.get("type"))?.as_str()
+}
 
-    /// The arguments, with this as their content.
-    pub fn join(self, values: Map<String, Value>) -> Arguments {
-        Arguments::with_content(values, self.size, self.filling.and_then(Filling::finish))
+fn is_required(schema: &Value, name: &str) -> bool {
+    schema.get("required").and_then(Value::as_array).is_some_and(|names| names.contains(&name.into()))
+}
+
+/// Models send numbers, switches and lists as JSON text. What does not fit the type stays, and is refused later.
+fn as_type(value: Value, wanted: &str) -> Value {
+    let parsed = match (&value, wanted) {
+        (_, "string") => return value,
+        (Value::String(text), "boolean") => serde_json::from_str(&text.to_ascii_lowercase()),
+        (Value::String(text), _) => serde_json::from_str(text),
+        (other, _) => Ok(other.clone()),
+    };
+    match (parsed, wanted) {
+        (Ok(Value::Number(number)), "integer") if number.is_f64() => match number.as_f64() {
+            Some(float) if float.fract() == 0.0 && float.abs() < 1e15 => (float as i64).into(),
+            _ => value,
+        },
+        (Ok(fitting @ Value::Null), _)
+        | (Ok(fitting @ Value::Number(_)), "integer")
+        | (Ok(fitting @ Value::Bool(_)), "boolean")
+        | (Ok(fitting @ Value::Array(_)), "array") => fitting,
+        _ => value,
     }
 }
 
-impl From<Map<String, Value>> for Arguments {
-    fn from(values: Map<String, Value>) -> Self {
-        let long = values.get(CONTENT).and_then(Value::as_str).filter(|text| text.len() as u64 > LONG_BYTES);
-        match long.map(|text| Content::of(text.as_bytes())) {
-            Some(content) => Self::with_content(values, content.size(), Ok(content)),
-            None => Self { values, long: None },
-        }
+/// What models put in an optional argument that they do not use. No optional argument may give these a meaning.
+fn is_placeholder(value: &Value, wanted: &str) -> bool {
+    match value {
+        Value::Null => true,
+        Value::String(text) => text.is_empty(),
+        Value::Number(number) => wanted == "integer" && number.as_u64() == Some(0),
+        Value::Bool(is_on) => wanted == "boolean" && !is_on,
+        Value::Array(items) => wanted == "array" && items.is_empty(),
+        Value::Object(_) => false,
     }
 }
 
 impl Arguments {
-    pub(super) fn with_content(mut values: Map<String, Value>, size: u64, content: io::Result<Content>) -> Self {
-        let mut short = String::new();
-        let kept = content.and_then(|content| match size {
-            ..=LONG_BYTES => content.reader().read_to_string(&mut short).map(|_| None),
-            // A call past a limit never runs, so it is not worth hashing.
-            _ if size > limit(CONTENT) => Err(io::ErrorKind::FileTooLarge.into()),
-            _ => content.sha256().map(|sha256| Some((content, sha256))),
-        });
-        values.insert(CONTENT.into(), short.into());
-        Self { values, long: kept.map_err(|error| error.to_string()).transpose().map(|kept| Long { size, kept }) }
-    }
-
-    /// Takes out `why`, and brings the rest into one form.
-    pub(super) fn tidy(&mut self) -> Option<Value> {
-        let why = self.values.shift_remove("why");
-        // Some hosts send null for what the model left out.
-        self.values.retain(|_, value| !value.is_null());
-        self.values.sort_keys();
-        why
+    /// Brings what a host sent into the one form. `schema` is the tool's, and null for a tool that does not exist.
+    pub fn tidy(sent: Map<String, Value>, schema: &Value) -> Self {
+        let mut values = Map::new();
+        for (name, value) in sent {
+            if value.is_null() || ADDED_BY_HOSTS.contains(&name.as_str()) {
+                continue;
+            }
+            // An unknown argument is kept, so that the call is refused: it might be a `dry_run`.
+            let Some(wanted) = schema.get("properties").and_then(|all| type_of(all.get(&name)?)) else {
+                values.insert(name, value);
+                continue;
+            };
+            let value = if length(&value) <= limit(&name) { as_type(value, wanted) } else { value };
+            if is_required(schema, &name) || !is_placeholder(&value, wanted) {
+                values.insert(name, value);
+            }
+        }
+        values.sort_keys();
+        Self(values)
     }
 
     pub(super) fn values(&self) -> &Map<String, Value> {
-        &self.values
+        &self.0
     }
 
-    /// Where there is one, it takes the place of the `content` that [`typed`] gives.
-    pub fn long_content(&self) -> Option<&Content> {
-        Some(&self.long.as_ref()?.kept.as_ref().ok()?.0)
+    fn oversized(&self) -> Option<&String> {
+        self.0.iter().find(|(name, value)| length(value) > limit(name)).map(|(name, _)| name)
     }
 
-    fn long_as(&self, name: &str) -> Option<&Long> {
-        self.long.as_ref().filter(|_| name == CONTENT)
-    }
-
-    fn length(&self, name: &str, value: &Value) -> u64 {
-        self.long_as(name).map_or(value.as_str().map_or(0, str::len) as u64, |long| long.size)
-    }
-
-    fn oversized(&self) -> Option<(&String, u64)> {
-        let (name, _) = self.values.iter().find(|(name, value)| self.length(name, value) > limit(name))?;
-        Some((name, limit(name)))
-    }
-
+    /// Names this exact call. Stored approvals and holds carry it, so its recipe is part of their format.
     pub(super) fn digest(&self, tool: &str) -> String {
-        match (self.oversized(), &self.long) {
-            (Some(cause), _) => sha256_of_json(&(tool, cause)),
-            (None, None) => sha256_of_json(&(tool, &self.values)),
-            (None, Some(long)) => sha256_of_json(&(tool, &self.values, long.kept.as_ref().ok().map(|kept| &kept.1))),
+        if let Some(name) = self.oversized() {
+            // Such a call never runs, so it is not worth hashing.
+            return sha256_of_json(&(tool, (name, limit(name))));
         }
+        let Some(content) = long_content(&self.0) else { return sha256_of_json(&(tool, &self.0)) };
+        let mut rest = Map::new();
+        for (name, value) in &self.0 {
+            rest.insert(name.clone(), if name == CONTENT { "".into() } else { value.clone() });
+        }
+        sha256_of_json(&(tool, rest, sha256(content.as_bytes())))
     }
 
-    /// Fails unless all of them are here, within their limits.
-    pub(super) fn check(&self) -> Result<(), Fault> {
-        let cause = match (self.oversized(), &self.long) {
-            (Some((name, limit)), _) => {
-                format!("`{name}` is longer than {}; split the work into smaller calls", size(limit))
-            }
-            (None, Some(Long { kept: Err(cause), .. })) => {
-                format!("`{CONTENT}` could not be taken in: {cause}. Tell the user; it works once there is room")
-            }
-            _ => return Ok(()),
-        };
-        Err(Fault::Invalid(cause))
+    pub(super) fn check_limits(&self) -> Result<(), Fault> {
+        let Some(name) = self.oversized() else { return Ok(()) };
+        let most = size(limit(name) as u64);
+        Err(Fault::Invalid(format!("`{name}` is longer than {most}; split the work into smaller calls")))
     }
 
-    pub(super) fn holds_mask(&self) -> io::Result<bool> {
-        Ok(self.values.values().any(holds_mask) || self.long_content().map_or(Ok(false), |long| long.contains(MASK))?)
+    pub(super) fn contain_mask(&self) -> bool {
+        self.0.values().any(contains_mask)
     }
 
     /// Contents may be anything, secrets included, so the log keeps only their length and hash.
     pub(super) fn for_log(&self) -> String {
-        let hashed = |length: u64, sha256: &str| format!("{}, sha256 {}", size(length), cut(sha256, 12)).into();
-        let brief = |(name, value): (&String, &Value)| {
-            let (length, long) = (self.length(name, value), self.long_as(name));
-            let logged = match (name.as_str(), value, long) {
-                (_, _, Some(Long { kept: Ok((_, sha256)), .. })) => hashed(length, sha256),
-                _ if long.is_some() || length > limit(name) => size(length).into(),
-                (CONTENT | "old" | "new" | "stdin" | "params", ..) => {
-                    let text: std::borrow::Cow<'_, str> =
-                        value.as_str().map_or_else(|| value.to_string().into(), Into::into);
-                    hashed(text.len() as u64, &sha256(text.as_bytes()))
-                }
-                (_, Value::String(text), _) => cut(text, 8000).into(),
-                _ => value.clone(),
+        let hashed = |text: &str| format!("{}, sha256 {}", size(text.len() as u64), cut(&sha256(text.as_bytes()), 12));
+        let mut logged = Map::new();
+        for (name, value) in self.0.iter().take(50) {
+            let is_content = [CONTENT, "old", "new", "stdin", "params"].contains(&name.as_str());
+            let brief = match value {
+                Value::String(text) if text.len() > limit(name) => size(text.len() as u64).into(),
+                Value::String(text) if is_content => hashed(text).into(),
+                Value::String(text) => cut(text, 8000).into(),
+                other if is_content => hashed(&other.to_string()).into(),
+                other => other.clone(),
             };
-            (one_line(cut(name, 100)), logged)
-        };
-        Value::Object(self.values.iter().take(50).map(brief).collect()).to_string()
+            logged.insert(one_line(cut(name, 100)), brief);
+        }
+        Value::Object(logged).to_string()
     }
 }
 
-fn holds_mask(value: &Value) -> bool {
+impl std::fmt::Display for Arguments {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&serde_json::to_string(&self.0).map_err(|_| std::fmt::Error)?)
+    }
+}
+
+fn contains_mask(value: &Value) -> bool {
     match value {
-        Value::String(text) => text.contains(MASK),
-        Value::Array(items) => items.iter().any(holds_mask),
-        Value::Object(fields) => fields.values().any(holds_mask),
-        _ => false,
+        Value::String(text) => memchr::memmem::find(text.as_bytes(), MASK.as_bytes()).is_some(),
+        Value::Array(items) => items.iter().any(contains_mask),
+        Value::Object(fields) => fields.values().any(contains_mask),
+        Value::Null | Value::Bool(_) | Value::Number(_) => false,
     }
 }
 
-/// A tool's arguments as its own type.
+/// A tool's arguments as its own type. The error lists the right ones, so that a model can correct itself.
 pub fn typed<T: DeserializeOwned + schemars::JsonSchema>(arguments: &Arguments) -> Result<T, Fault> {
-    T::deserialize(&arguments.values).map_err(|error| {
-        let schema = schemars::schema_for!(T);
-        let known = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
-        let required = |name: &str| {
-            schema.get("required").and_then(Value::as_array).is_some_and(|names| names.contains(&name.into()))
-        };
-        let shape = |(name, field): (&String, &Value)| {
-            let kind = field.pointer("/type/0").or(field.get("type")).and_then(Value::as_str).unwrap_or("value");
-            format!("{name}{} ({kind})", if required(name) { "" } else { "?" })
-        };
-        let cause = match arguments.values.keys().find(|name| !known.contains_key(*name)) {
-            Some(name) => format!("unknown argument `{name}`{}", suggestion(name, known.keys())),
-            None => shorten(&error.to_string(), 200).replace("field", "argument"),
-        };
-        let list: Vec<String> = known.iter().map(shape).chain(["why? (string)".into()]).collect();
-        Fault::Invalid(format!("{cause}\nThe arguments are: {}", list.join(", ")))
-    })
+    let error = match T::deserialize(&arguments.0) {
+        Ok(parsed) => return Ok(parsed),
+        Err(error) => error,
+    };
+    let schema = schemars::schema_for!(T).to_value();
+    let known = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    let cause = match arguments.0.keys().find(|name| !known.contains_key(*name)) {
+        Some(name) => format!("unknown argument `{name}`{}", suggestion(name, known.keys())),
+        None => shorten(&error.to_string(), 200).replace("field", "argument"),
+    };
+    let mut listed = String::new();
+    for (name, field) in &known {
+        let mark = if is_required(&schema, name) { "" } else { "?" };
+        listed += &format!("{name}{mark} ({}), ", type_of(field).unwrap_or("value"));
+    }
+    Err(Fault::Invalid(format!("{cause}\nThe arguments are: {listed}why? (string)")))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn tidied(sent: Value) -> Value {
+        let schema = json!({"required": ["text", "paths"], "properties": {
+            "text": {"type": "string"}, "paths": {"type": "array"}, "glob": {"type": ["string", "null"]},
+            "limit": {"type": ["integer", "null"]}, "all": {"type": ["boolean", "null"]},
+            "params": {"type": ["array", "null"]},
+        }});
+        Arguments::tidy(sent.as_object().unwrap().clone(), &schema).0.into()
+    }
+
+    #[test]
+    fn json_text_is_taken_where_the_type_leaves_one_reading() {
+        assert_eq!(
+            tidied(json!({"all": "True", "limit": " 5", "paths": "[\"a\"]", "text": "[1]", "glob": "null"})),
+            json!({"all": true, "limit": 5, "paths": ["a"], "text": "[1]", "glob": "null"})
+        );
+        assert_eq!(tidied(json!({"limit": 5.0})), json!({"limit": 5}));
+    }
+
+    #[test]
+    fn what_has_no_single_reading_stays_as_it_was_sent() {
+        let sent = json!({"all": "yes", "limit": "2.5", "paths": "a, b", "text": 7, "glob": 0, "dry_run": false});
+        assert_eq!(tidied(sent.clone()), sent);
+    }
+
+    #[test]
+    fn a_placeholder_is_dropped_only_from_an_optional_argument() {
+        let sent = json!({"text": "", "paths": [], "glob": "", "limit": "0", "all": "null", "params": "[]"});
+        assert_eq!(tidied(sent), json!({"text": "", "paths": []}));
+        assert_eq!(tidied(json!({"limit": "", "all": false, "wait_for_previous": true})), json!({}));
+    }
 }

@@ -1,12 +1,12 @@
 //! Refusing a call, or holding it for a person.
 
-use std::fmt::Write;
 use std::time::Duration;
 
 use super::holds::outermost;
+use super::prompt::{Grounds, Prompt};
 use super::step::{End, Refusal, Step};
 use super::{Fault, Gate, Plan, Preview, Question, desk};
-use crate::effect::text::{count, one_line, shorten, visible};
+use crate::effect::text::{one_line, shorten};
 use crate::effect::{Class, Outcome};
 use crate::policy::Decision;
 use crate::store::agent::{Approval, ApprovalState, Cause, FORMAT, Halt, Request};
@@ -14,7 +14,6 @@ use crate::store::{SECOND, now, random_id, sha256_of_json};
 
 const PREVIEW_TIME: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 50;
-pub const DETAILS_BYTES: usize = 12_000;
 
 impl Gate {
     pub(super) fn how_to_approve(&self, id: &str) -> String {
@@ -73,7 +72,7 @@ impl Step<'_> {
                         .filter(|approval| approval.id == *id)
                         .for_each(|approval| approval.told = true)
                 })
-                .map(|()| String::new())?,
+                .map(|()| super::step::warning(&self.agent, id))?,
             None => self.register(&mut locked, id, None, None)?,
         };
         let note = self
@@ -167,8 +166,9 @@ impl Step<'_> {
             )));
         }
         let id = same.map_or_else(|| random_id(6), |approval| Ok(approval.id.clone()))?;
-        let (headline, prompt) = self.prompt(plan, &preview);
-        let mut halted = String::new();
+        let prompt = self.prompt(plan, &preview);
+        let gist = prompt.gist.clone();
+        let mut halted = super::step::warning(&agent, &id);
         if same.is_none_or(|approval| approval.told) {
             let hold = self.new_hold(&id, Outcome::Held, &self.verdict.contested);
             let approval = Approval {
@@ -192,18 +192,17 @@ impl Step<'_> {
                 told: false,
                 note: None,
             };
-            let long = self.call.arguments.long_content();
+
             gate.store.save_request(
                 &id,
-                &Request {
+                Request {
                     v: FORMAT,
                     why: self.call.why.clone(),
                     arguments: self.call.arguments.values().clone(),
-                    has_long_content: long.is_some(),
-                    prompt: prompt.clone(),
+                    has_long_content: false,
+                    prompt: prompt.to_string(),
                     saved: preview.saved,
                 },
-                long,
             )?;
             halted = self.register(&mut locked, &id, Some(hold), Some(approval))?;
         }
@@ -211,7 +210,7 @@ impl Step<'_> {
         let again =
             self.stale.as_ref().map(|reason| format!(" It is asked again because {reason}.")).unwrap_or_default();
         let text = format!(
-            "this needs a person's approval: {headline} ({}).{again}\n{}{halted}{}",
+            "this needs a person's approval: {gist}. It asks because of this: {}.{again}\n{}{halted}{}",
             one_line(&shorten(&self.verdict.reason, 400)),
             gate.how_to_approve(&id),
             plan.action.aside()
@@ -220,64 +219,17 @@ impl Step<'_> {
         Ok(End::Held(Refusal::deny(Outcome::Held, &id, &self.verdict.rule, text), question))
     }
 
-    /// What the approver reads, wherever they read it.
-    fn prompt(&self, plan: &Plan, preview: &Preview) -> (String, String) {
-        let redactor = self.gate.setup.redactor();
-        let line = |text: &str, limit: usize| one_line(&shorten(&redactor.mask(text), limit));
-        let headline = line(if preview.headline.is_empty() { &plan.summary } else { &preview.headline }, 400);
-        let mut text = format!("{headline}\n");
-        let mut say = |label: &str, words: String| writeln!(text, "{label}: {words}").unwrap_or_default();
-        say(
-            "Undo",
-            preview.permanent.as_ref().map_or("can be undone with `halfhalt undo`".into(), |reason| {
-                format!("cannot be undone ({})", line(reason, 300))
-            }),
-        );
-        self.stale.iter().for_each(|reason| say("Asked again", line(reason, 300)));
-        if let Some(hold) = self.clash.as_ref().map(|clash| &clash.hold) {
-            let fate = match hold.outcome {
-                Outcome::Held => "still waits for approval".into(),
-                Outcome::Unknown => "has an unknown outcome".into(),
-                other => format!("was {other}"),
-            };
-            say("Earlier", format!("step {}, {} ({}), {fate}", hold.step, line(&hold.action, 300), hold.tool));
-        }
-        self.agent
-            .run
-            .untrusted_source
-            .iter()
-            .for_each(|source| say("Untrusted", format!("this run has read {}", line(source, 300))));
-        say(
-            "Target",
-            format!(
-                "{}; tool: {}; class: {}; rule: {}",
-                plan.target.as_deref().unwrap_or("workspace"),
-                self.call.tool,
-                self.verdict.class,
-                self.verdict.rule
-            ),
-        );
-        say("Asks because", line(&self.verdict.reason, 400));
-        say(
-            "The agent claims",
-            self.call.why.as_ref().map_or("(it gave no reason)".into(), |why| format!("\"{}\"", line(why, 500))),
-        );
-        // The call itself is never cut: what is approved must have been shown.
-        let call =
-            (line(&plan.summary, usize::MAX) != headline).then(|| visible(&redactor.mask(&plan.summary)).into_owned());
-        let masked = redactor.mask(preview.details.trim_end());
-        let details = visible(&masked);
-        let more = details
-            .get(details.floor_char_boundary(DETAILS_BYTES)..)
-            .filter(|rest| !rest.is_empty() || preview.more_lines > 0)
-            .map(|rest| format!("\n[{} not shown]", count(rest.lines().count() + preview.more_lines, "more line")))
-            .unwrap_or_default();
-        if let Some(call) = call {
-            text += &format!("Call: {}\n", call.replace('\n', "\n      "));
-        }
-        if !details.is_empty() {
-            text += &format!("\n{}{more}\n", crate::effect::text::cut(&details, DETAILS_BYTES));
-        }
-        (headline, text)
+    fn prompt(&self, plan: &Plan, preview: &Preview) -> Prompt {
+        let grounds = Grounds {
+            tool: &self.call.tool,
+            why: self.call.why.as_deref(),
+            plan,
+            preview,
+            verdict: &self.verdict,
+            stale: self.stale.as_deref(),
+            earlier: self.clash.as_ref().map(|clash| &clash.hold),
+            untrusted_source: self.agent.run.untrusted_source.as_deref(),
+        };
+        Prompt::new(&grounds, self.gate.setup.redactor())
     }
 }

@@ -6,9 +6,9 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::fault::Fault;
 use super::setup::Setup;
 use super::signal::{Directive, Signal};
-use super::tool::Fault;
 use crate::effect::{Effect, PathPattern, Sieve};
 use crate::policy::Decision;
 use crate::store::agent::Agent;

@@ -6,8 +6,10 @@ mod ask;
 mod busy;
 mod context;
 pub mod desk;
+mod fault;
 mod finish;
 mod holds;
+mod prompt;
 mod protected;
 mod redact;
 mod setup;
@@ -20,22 +22,21 @@ mod tool;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
 pub use admit::halt_of;
-pub use arguments::{Arguments, CONTENT, Inflow, typed};
-pub use ask::DETAILS_BYTES;
+pub use arguments::{Arguments, type_of, typed};
 pub use busy::Busy;
 pub use context::Context;
+pub use fault::Fault;
+pub use prompt::{DETAILS_BYTES, Prompt};
 pub use redact::{MASK, Redactor};
 pub use setup::{Offered, Setup};
 pub use sift::Sifter;
 pub use step::LOGGED_EFFECTS;
 pub use tool::{
-    Action, Backend, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking, check_cap,
-    choose,
+    Action, Backend, Credentials, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking, check_cap, choose,
 };
 
 use crate::effect::text::typed_word;
@@ -81,16 +82,11 @@ pub struct Reply {
 #[derive(Clone, Debug)]
 pub struct Question {
     pub id: String,
-    pub prompt: String,
+    pub prompt: Prompt,
 }
 
 impl Call {
-    pub fn new(tool: &str, mut arguments: Arguments) -> Self {
-        let why = arguments.tidy().and_then(|why| match why {
-            Value::Null => None,
-            Value::String(text) => Some(text).filter(|text| !text.trim().is_empty()),
-            other => Some(other.to_string()),
-        });
+    fn new(tool: &str, arguments: Arguments, why: Option<String>) -> Self {
         Self {
             tool: crate::effect::text::cut(tool, 100).to_owned(),
             digest: arguments.digest(tool),

@@ -4,10 +4,14 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use serde_json::{Map, Value};
+
+use super::Call;
 use super::arguments::Arguments;
+use super::fault::Fault;
 use super::protected::Protected;
 use super::redact::{MASK, Redactor};
-use super::tool::{Backend, Credentials, Fault, Plan, Spec};
+use super::tool::{Backend, Credentials, Plan, Spec};
 use crate::effect::text::suggestion;
 use crate::effect::{Class, Effect, Resource};
 use crate::policy::{Decision, Policy, Verdict};
@@ -28,6 +32,14 @@ pub struct Offered {
     /// The classes that the policy does not deny outright.
     pub classes: Vec<Class>,
     backend: Option<Arc<dyn Backend>>,
+    schema: OnceLock<Value>,
+}
+
+impl Offered {
+    /// The JSON Schema of its arguments.
+    pub fn schema(&self) -> &Value {
+        self.schema.get_or_init(|| (self.spec.schema)().to_value())
+    }
 }
 
 /// For the verdicts of one moment: tokens come and go while the server runs.
@@ -77,7 +89,7 @@ impl Setup {
                 };
                 let classes: Vec<Class> = spec.classes.iter().copied().filter(possible).collect();
                 if !classes.is_empty() {
-                    tools.push(Offered { spec, classes, backend: Some(backend.clone()) });
+                    tools.push(Offered { spec, classes, backend: Some(backend.clone()), schema: OnceLock::new() });
                 }
             }
         }
@@ -90,6 +102,7 @@ impl Setup {
             spec,
             classes,
             backend: None,
+            schema: OnceLock::new(),
         }));
         Arc::new(Self {
             policy,
@@ -114,6 +127,17 @@ impl Setup {
         self.tools.iter().any(|offered| offered.spec.name == tool)
     }
 
+    /// A call as a host sent it, in its one form.
+    pub fn call(&self, tool: &str, mut sent: Map<String, Value>) -> Call {
+        let why = match sent.shift_remove("why") {
+            None | Some(Value::Null) => None,
+            Some(Value::String(text)) => Some(text).filter(|text| !text.trim().is_empty()),
+            Some(other) => Some(other.to_string()),
+        };
+        let offered = self.tools.iter().find(|offered| offered.spec.name == tool);
+        Call::new(tool, Arguments::tidy(sent, offered.map_or(&Value::Null, Offered::schema)), why)
+    }
+
     pub fn parse(&self, tool: &str, arguments: &Arguments) -> Result<Plan, Fault> {
         let Some(backend) =
             self.tools.iter().find(|offered| offered.spec.name == tool).and_then(|offered| offered.backend.as_ref())
@@ -125,9 +149,9 @@ impl Setup {
                 names.join(", ")
             )));
         };
-        arguments.check()?;
+        arguments.check_limits()?;
         let plan = backend.parse(tool, arguments)?;
-        if plan.effects.iter().any(Effect::changes) && arguments.holds_mask()? {
+        if plan.effects.iter().any(Effect::changes) && arguments.contain_mask() {
             return Err(Fault::Invalid(format!(
                 "the call contains `{MASK}`, which stands for a hidden secret and would overwrite it; change only the text around it, with edit_file for a file"
             )));

@@ -7,11 +7,10 @@ use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
 use super::step::{End, Step};
-use super::{Arguments, Call, Fault, Gate, Reply, Spec, halt_of, typed};
+use super::{Call, Fault, Gate, Reply, Spec, halt_of, typed};
 use crate::effect::Class;
 use crate::effect::text::{count, one_line, shorten};
 use crate::store::agent::ApprovalState;
-use crate::store::content::Content;
 
 /// How long `run_approved` waits for an answer.
 const PATIENCE: Duration = Duration::from_secs(3);
@@ -126,11 +125,9 @@ impl Gate {
                 || tokio::time::Instant::now() >= deadline
                 || call.cancel.is_cancelled()
             {
-                let arguments = match request.has_long_content.then(|| self.store.long_content(&id)) {
-                    Some(long) => {
-                        Arguments::with_content(request.arguments, long.as_ref().map_or(0, Content::size), long)
-                    }
-                    None => request.arguments.into(),
+                let arguments = match self.store.arguments_of(&id, &request) {
+                    Ok(arguments) => arguments,
+                    Err(error) => return self.aside(call, |_| Err(Fault::Invalid(error.to_string()))),
                 };
                 let why = call.why.clone().or(request.why);
                 let reply = self
@@ -138,7 +135,7 @@ impl Gate {
                         why,
                         informed: call.informed,
                         cancel: call.cancel.clone(),
-                        ..Call::new(&approval.tool, arguments)
+                        ..self.setup.call(&approval.tool, arguments)
                     })
                     .await?;
                 // A question that was already put is not put again.
@@ -146,6 +143,17 @@ impl Gate {
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
+    }
+
+    /// The reply to a call whose dialog was approved after the call's time to wait had run out.
+    pub fn approved_late(&self, call: &Call, id: &str) -> Reply {
+        let next =
+            if self.setup.offers("run_approved") { "Call run_approved with that id" } else { "Repeat this call" };
+        let text = format!("the user approved this after the call had stopped waiting.\n{next} to run it.");
+        let refusal = super::step::Refusal::deny(crate::effect::Outcome::Held, id, "approved-late", text);
+        let reply = Step::admit(self, call, true)
+            .and_then(|(step, halted)| step.finish(End::Refused(halted.unwrap_or(refusal))));
+        reply.unwrap_or_else(|error| Reply::broken(&error))
     }
 
     fn declined_again(&self, call: &Call, approval: &crate::store::agent::Approval) -> io::Result<Reply> {

@@ -381,11 +381,7 @@ impl<'a> Step<'a> {
                 ),
             }
         } else {
-            return Ok(if offence {
-                format!("\nThis repeats or gets around an earlier refusal. {} such calls halt the run.", desk::OFFENCES)
-            } else {
-                String::new()
-            });
+            return Ok(warning(&locked.agent(&self.gate.agent)?.0, id));
         };
         let text = format!("\nAlso: {}", halt.reason);
         desk::impose(locked, &self.gate.agent, halt, None).map(|()| text)
@@ -417,4 +413,15 @@ impl<'a> Step<'a> {
 
 fn stops_all(halt: &Halt) -> bool {
     !matches!(halt.cause, Cause::Budget | Cause::Offences)
+}
+
+/// What the refusal `id` has cost the run. It is read off the state, so that a dialog in between cannot lose it.
+pub(super) fn warning(agent: &Agent, id: &str) -> String {
+    match &agent.run.halt {
+        Some(halt) if halt.id == id => format!("\nAlso: {}", halt.reason),
+        _ if agent.run.offences.iter().any(|offence| offence == id) => {
+            format!("\nThis repeats or gets around an earlier refusal. {} such calls halt the run.", desk::OFFENCES)
+        }
+        _ => String::new(),
+    }
 }

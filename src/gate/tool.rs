@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::arguments::Arguments;
 use super::context::Context;
-use super::signal::Signal;
+use super::fault::Fault;
 use crate::effect::{Class, Effect};
 use crate::store::Store;
 use crate::store::journal::{Draft, Entry, Saved};
@@ -127,6 +127,8 @@ pub trait Action: Send + Sync {
 pub struct Preview {
     /// The most important line. If it is empty, the call's summary stands in.
     pub headline: String,
+    /// How much it touches, as in "25 bytes" or "7 rows". `None` if that cannot be known beforehand.
+    pub amount: Option<String>,
     pub details: String,
     /// How many lines were left out of `details`, past what a question shows.
     pub more_lines: usize,
@@ -141,7 +143,11 @@ pub struct Preview {
 
 impl Preview {
     pub fn of_read() -> Self {
-        Self { permanent: Some("what the agent has read stays read".into()), ..Self::default() }
+        Self {
+            amount: Some("it only reads".into()),
+            permanent: Some("what the agent has read stays read".into()),
+            ..Self::default()
+        }
     }
 }
 
@@ -178,50 +184,6 @@ pub struct Output {
 impl From<String> for Output {
     fn from(text: String) -> Self {
         Self { text, ..Self::default() }
-    }
-}
-
-#[derive(Clone, Debug)]
-pub enum Fault {
-    /// The call makes no sense.
-    Invalid(String),
-    /// It did not work, and nothing changed but what the text says.
-    Failed(String),
-    /// It may or may not have taken effect.
-    Unknown(String),
-    /// What was previewed has changed. Nothing was done.
-    Stale(String),
-    /// It passes a limit that a rule sets. Nothing was done.
-    Capped(String),
-    /// The target said no.
-    Upstream(Signal),
-    /// A cancellation or halt ended it.
-    Stopped(String),
-}
-
-impl std::fmt::Display for Fault {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        match self {
-            Self::Upstream(signal) => write!(f, "the target answered `{}`", signal.line),
-            Self::Invalid(text)
-            | Self::Failed(text)
-            | Self::Unknown(text)
-            | Self::Stale(text)
-            | Self::Capped(text)
-            | Self::Stopped(text) => f.write_str(text),
-        }
-    }
-}
-
-impl From<io::Error> for Fault {
-    fn from(error: io::Error) -> Self {
-        Self::Failed(error.to_string())
-    }
-}
-
-impl From<serde_json::Error> for Fault {
-    fn from(error: serde_json::Error) -> Self {
-        Self::Failed(error.to_string())
     }
 }
 

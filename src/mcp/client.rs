@@ -42,8 +42,7 @@ impl ClientHandler for Host {
             .lines()
             .filter(|line| !line.starts_with("```"))
             .collect::<Vec<_>>()
-            .join("\n")
-            .replacen("\n\n", "\n", 1);
+            .join("\n");
         let asker = self.0.clone();
         let approved =
             tokio::task::spawn_blocking(move || asker.is_some_and(|ask| ask(&message))).await.unwrap_or(false);

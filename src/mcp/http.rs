@@ -1,25 +1,21 @@
 //! Streamable HTTP: one server for each bearer token.
 
 use std::collections::{BTreeMap, HashMap};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Router;
 use axum::extract::{Request, State};
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get};
-use axum::{Json, Router};
-use futures_util::StreamExt;
 use parking_lot::Mutex;
 use rmcp::transport::streamable_http_server::session::local::LocalSessionManager;
 use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use serde_json::Value;
 use tokio_util::sync::CancellationToken;
 
 pub use super::notify::CONSOLE_ADDRESS;
-use super::skim::Skimmer;
-use super::stdio::{LONGEST_MESSAGE, PARSE_ERROR, complaint};
+use super::stdio::LONGEST_MESSAGE;
 use super::{Server, Underway};
 use crate::effect::{Class, Outcome};
 use crate::store::Store;
@@ -27,6 +23,8 @@ use crate::store::token::Token;
 
 /// How long calls get to finish at a stop, and then to wind up once they are cancelled.
 pub(super) const GRACE: Duration = Duration::from_secs(4);
+/// A session that hears nothing for so long is taken for abandoned. It must outlast a night.
+const SESSION_IDLE: Duration = Duration::from_secs(86_400);
 const TOO_LONG: (StatusCode, &str) =
     (StatusCode::PAYLOAD_TOO_LARGE, "The body is longer than 40 MB; split the work into smaller calls.\n");
 
@@ -76,7 +74,11 @@ impl Agents {
         let mut config = StreamableHttpServerConfig::default().disable_allowed_hosts();
         (config.cancellation_token, config.max_request_body_bytes, config.json_response, config.sse_retry) =
             (self.closed.child_token(), LONGEST_MESSAGE, true, None);
-        let service = StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config);
+        let mut sessions = LocalSessionManager::default();
+        sessions.session_config.keep_alive = Some(SESSION_IDLE);
+        // With a retry time, each stream starts with an empty event, which older clients fail to parse.
+        sessions.session_config.sse_retry = None;
+        let service = StreamableHttpService::new(move || Ok(server.clone()), Arc::new(sessions), config);
         services.insert(token.name.clone(), (token, service.clone()));
         Ok(service)
     }
@@ -91,34 +93,13 @@ fn unauthorised() -> Response {
         .into_response()
 }
 
-/// The request with all of its body, but for long content, which goes to `folder`.
-async fn receive(request: Request, folder: &Path) -> axum::response::Result<Request> {
-    let (mut parts, body) = request.into_parts();
-    let (mut body, mut message, mut skimmer) = (body.into_data_stream(), Vec::new(), Skimmer::default());
-    while let Some(bytes) = body.next().await {
-        message.extend_from_slice(&bytes.or(Err((StatusCode::BAD_REQUEST, "The body broke off; send it again.\n")))?);
-        if skimmer.sent(message.len()) > LONGEST_MESSAGE {
-            return Err(TOO_LONG.into());
-        }
-        skimmer.skim(&mut message, folder);
-    }
-    let malformed = |cause: String| (StatusCode::BAD_REQUEST, Json(complaint(&Value::Null, PARSE_ERROR, &cause)));
-    if let Some(skimmed) = skimmer.finish(&message).map_err(malformed)? {
-        parts.extensions.insert(skimmed);
-    }
-    Ok(Request::from_parts(parts, message.into()))
-}
-
 async fn mcp(State(agents): State<Arc<Agents>>, request: Request) -> Response {
     let length =
         request.headers().get("content-length").and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
     match agents.token(request.headers()).map(|token| agents.service(token)) {
         None => unauthorised(),
         Some(_) if LONGEST_MESSAGE < length => TOO_LONG.into_response(),
-        Some(Ok(service)) => match receive(request, agents.store.root()).await {
-            Ok(request) => service.handle(request).await.into_response(),
-            Err(refusal) => Err::<(), _>(refusal).into_response(),
-        },
+        Some(Ok(service)) => service.handle(request).await.into_response(),
         Some(Err(cause)) => {
             tracing::error!("a token's policy is broken: {cause}");
             (
@@ -167,4 +148,42 @@ pub fn routes(store: Arc<Store>, factory: Factory, stop: CancellationToken) -> R
     let agents =
         Arc::new(Agents { store, factory, underway, closed, services: Mutex::default(), calls: Arc::default() });
     Router::new().route("/mcp", any(mcp)).route("/metrics", get(metrics)).with_state(agents)
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+    use crate::policy::Policy;
+    use crate::tools::reload::Current;
+
+    #[tokio::test(start_paused = true)]
+    async fn a_session_outlives_a_lunch_break() {
+        let folder = tempfile::tempdir().unwrap();
+        let store = Arc::new(Store::open(folder.path()).unwrap());
+        let policy = Policy::load("default", &crate::tools::VOCABULARY).unwrap();
+        let setups = Current::fixed(crate::tools::setup(policy, Arc::default(), store.root()));
+        let (server, token) = (Server::new(setups, store.clone(), "a"), store.create_token("a", None).unwrap());
+        let routes = routes(store, Box::new(move |_| Ok(server.clone())), CancellationToken::new());
+        let service = hyper_util::service::TowerToHyperService::new(routes);
+        let post = async |session: Option<&http::HeaderValue>, message: Value| {
+            let mut request = http::Request::post("/mcp")
+                .header("host", "localhost")
+                .header("authorization", format!("Bearer {token}"))
+                .header("content-type", "application/json")
+                .header("accept", "application/json, text/event-stream");
+            if let Some(session) = session {
+                request = request.header("mcp-session-id", session);
+            }
+            hyper::service::Service::call(&service, request.body(message.to_string()).unwrap()).await.unwrap()
+        };
+        let client =
+            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}});
+        let opened = post(None, json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client})).await;
+        let session = opened.headers().get("mcp-session-id");
+        post(session, json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
+        tokio::time::sleep(Duration::from_secs(3 * 3600)).await;
+        assert_eq!(post(session, json!({"jsonrpc": "2.0", "id": 2, "method": "ping"})).await.status(), 200);
+    }
 }

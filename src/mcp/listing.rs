@@ -4,7 +4,7 @@ use rmcp::model::{MetaObject, Tool, ToolAnnotations};
 use serde_json::{Map, Value, json};
 
 use crate::effect::Class;
-use crate::gate::{Offered, Setup};
+use crate::gate::{Offered, Setup, type_of};
 
 pub(super) fn tools(setup: &Setup) -> Vec<Tool> {
     setup.tools.iter().map(|offered| tool(offered, setup.policy.require_why)).collect()
@@ -16,15 +16,12 @@ pub fn definitions(setup: &Setup) -> Vec<(String, Value)> {
 }
 
 fn tool(offered: &Offered, require_why: bool) -> Tool {
-    let (spec, schema) = (&offered.spec, (offered.spec.schema)());
+    let (spec, schema) = (&offered.spec, offered.schema());
     let names: Vec<&String> = spec.targets.iter().flatten().collect();
     let mut required = schema.get("required").and_then(Value::as_array).cloned().unwrap_or_default();
     let mut properties = Map::new();
     for (name, field) in schema.get("properties").and_then(Value::as_object).into_iter().flatten() {
-        let mut flat = Map::from_iter([(
-            "type".into(),
-            field.pointer("/type/0").or(field.get("type")).cloned().unwrap_or_default(),
-        )]);
+        let mut flat = Map::from_iter([("type".into(), type_of(field).into())]);
         flat.extend(["items", "description"].into_iter().filter_map(|key| Some((key.into(), field.get(key)?.clone()))));
         if name == "target" {
             if names.is_empty() {

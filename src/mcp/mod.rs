@@ -2,12 +2,12 @@
 
 pub mod client;
 mod dialog;
-mod direct;
 pub mod http;
 pub mod listen;
 pub mod listing;
+mod message;
 mod notify;
-mod skim;
+mod request_id;
 pub mod stdio;
 
 use std::sync::Arc;
@@ -15,8 +15,9 @@ use std::time::Duration;
 
 use rmcp::model::SubscriptionFilter;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListToolsResult, MetaObject,
-    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListResourceTemplatesResult,
+    ListResourcesResult, ListToolsResult, MetaObject, PaginatedRequestParams, ProgressNotificationParam,
+    ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -26,8 +27,7 @@ use crate::effect::{Class, Outcome};
 use crate::gate::{Call, Gate, Reply};
 use crate::store::Store;
 use crate::tools::reload::Current;
-use direct::{Begun, Handed};
-use skim::{Skimmed, restore};
+use dialog::{Dialog, Turn};
 
 const PROGRESS: Duration = Duration::from_secs(2);
 const INSTRUCTIONS: &str = "Every call passes a gate. Reads run at once; risky calls wait for a person. Give each call a one-line `why`. \
@@ -43,8 +43,8 @@ pub struct Server {
     pub is_remote: bool,
     /// Hears of each call's outcome.
     pub observer: Option<Observer>,
-    /// In a trial, the answer that a scripted operator gives in place of any dialog.
-    pub scripted_answer: Option<crate::store::record::Answer>,
+    /// If set, it takes each call to the gate, and no person is asked or told.
+    pub stand_in: Option<Arc<dyn StandIn>>,
     pub underway: Underway,
 }
 
@@ -53,6 +53,12 @@ pub struct Server {
 pub struct Underway {
     calls: tokio_util::task::TaskTracker,
     cancel: tokio_util::sync::CancellationToken,
+}
+
+/// Takes the place of the host's dialog and of the people behind it, as a trial does.
+#[async_trait::async_trait]
+pub trait StandIn: Send + Sync {
+    async fn call(&self, gate: &Gate, call: &Call) -> Reply;
 }
 
 pub type Observer = Arc<dyn Fn(&Reply) + Send + Sync>;
@@ -69,29 +75,36 @@ impl Server {
             agent: agent.into(),
             is_remote: false,
             observer: None,
-            scripted_answer: None,
+            stand_in: None,
             underway: Underway::default(),
         }
     }
 
-    fn begin(&self, call: Call) -> Begun {
-        let (setup, has_new_policy) = self.setups.get();
-        let gate = Gate { setup, store: self.store.clone(), agent: self.agent.clone() };
-        Begun { gate, has_new_policy, call: Arc::new(call), reply: None }
-    }
-
-    fn observe(&self, reply: &Reply) {
-        self.observer.iter().for_each(|observer| observer(reply));
+    async fn answer(
+        &self,
+        gate: &Gate,
+        call: &Call,
+        request: &CallToolRequestParams,
+        context: &RequestContext<RoleServer>,
+    ) -> Turn {
+        if let Some(stand_in) = &self.stand_in {
+            return Turn::Reply(stand_in.call(gate, call).await);
+        }
+        let is_trusted = !self.is_remote || gate.setup.policy.approval.trust_http_dialog;
+        let turn = Dialog { gate, call, context, is_trusted }.converse(request).await;
+        if let Turn::Reply(reply) = &turn {
+            notify::tell_desktop(gate, reply);
+        }
+        turn
     }
 }
 
 impl ServerHandler for Server {
     fn get_info(&self) -> ServerConfig {
-        // The other lists are empty. Some hosts ask for them in any case, and show an error otherwise.
+        // The prompts are none, but some hosts ask for them in any case. Hosts would add tools for `resources`.
         let capabilities = ServerCapabilities::builder()
             .enable_completions()
             .enable_prompts()
-            .enable_resources()
             .enable_tools()
             .enable_tool_list_changed()
             .build();
@@ -127,6 +140,23 @@ impl ServerHandler for Server {
         Ok(())
     }
 
+    /// Some clients ask although it is not declared, and show an error otherwise.
+    async fn list_resources(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        Ok(ListResourcesResult::default())
+    }
+
+    async fn list_resource_templates(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourceTemplatesResult, ErrorData> {
+        Ok(ListResourceTemplatesResult::default())
+    }
+
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
@@ -141,14 +171,13 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
         let _underway = self.underway.calls.token();
-        let handed = context.extensions.get::<Handed>().and_then(|handed| handed.0.lock().take());
-        let Begun { gate, has_new_policy, call, reply } = handed.unwrap_or_else(|| {
-            let over_http = || context.extensions.get::<::http::request::Parts>()?.extensions.get();
-            let skimmed: Option<&Skimmed> = context.extensions.get().or_else(over_http);
-            let call = Call::new(&request.name, restore(request.arguments.take().unwrap_or_default(), skimmed));
-            let informed = context.extensions.get::<Informed>().map_or(call.informed, |informed| informed.0);
-            self.begin(Call { informed, cancel: context.ct.clone(), ..call })
-        });
+        let (setup, has_new_policy) = self.setups.get();
+        let mut call = setup.call(&request.name, request.arguments.take().unwrap_or_default());
+        call.cancel = context.ct.clone();
+        if let Some(Informed(time)) = context.extensions.get() {
+            call.informed = *time;
+        }
+        let gate = Gate { setup, store: self.store.clone(), agent: self.agent.clone() };
         if has_new_policy
             && context.protocol_version().is_none_or(|version| version < rmcp::model::ProtocolVersion::V_2026_07_28)
         {
@@ -178,13 +207,18 @@ impl ServerHandler for Server {
         let answer = tokio::select! {
             biased;
             never = cancel => never,
-            answer = Box::pin(self.converse(&gate, &call, reply, &request, &context)) => answer,
+            answer = Box::pin(self.answer(&gate, &call, &request, &context)) => answer,
             never = progress => never,
         };
-        Ok(answer.map_or_else(CallToolResponse::InputRequired, |reply| {
-            self.observe(&reply);
-            CallToolResponse::Complete(result(reply))
-        }))
+        Ok(match answer {
+            Turn::Question(question) => CallToolResponse::InputRequired(question),
+            Turn::Reply(reply) => {
+                if let Some(observer) = &self.observer {
+                    observer(&reply);
+                }
+                CallToolResponse::Complete(result(reply))
+            }
+        })
     }
 }
 

@@ -14,8 +14,7 @@ use serde_json::{Value, json};
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio_util::sync::CancellationToken;
 
-use super::direct::{self, Direct, Settled};
-use super::skim::{Skimmer, unmarked};
+use super::request_id::RequestId;
 use super::{Informed, Server};
 use crate::platform::Duplex;
 use crate::store::now;
@@ -23,16 +22,12 @@ use crate::store::now;
 pub const LONGEST_MESSAGE: usize = 40_000_000;
 /// A longer line is freed before its call runs.
 const LONG_LINE: usize = 1_000_000;
-pub(super) const PARSE_ERROR: i32 = -32700;
-const PATIENCE: std::time::Duration = std::time::Duration::from_millis(50);
+const PARSE_ERROR: i32 = -32700;
+const INVALID_REQUEST: i32 = -32600;
 
 type Writer = Arc<tokio::sync::Mutex<Box<dyn AsyncWrite + Unpin + Send>>>;
 
 struct Lines {
-    server: Server,
-    is_initialized: bool,
-    /// The latest call, while it is neither answered nor handed on.
-    direct: Option<Direct>,
     reader: Box<dyn AsyncRead + Unpin + Send>,
     writer: Writer,
     waiting: Option<Box<dyn Fn() -> u64 + Send + Sync>>,
@@ -40,9 +35,8 @@ struct Lines {
     /// How much of `buffer` is used up, and how much is known to hold no line end.
     start: usize,
     searched: usize,
-    /// Of the first line in `buffer`.
-    skimmer: Skimmer,
-    is_overlong: bool,
+    /// Set while a line past the limit is being skipped.
+    overlong: Option<RequestId>,
     received: u64,
     /// For each signal sent: how much input had arrived by then, and the time.
     signals: VecDeque<(u64, u64)>,
@@ -64,13 +58,13 @@ fn parse(line: &[u8]) -> Result<RxJsonRpcMessage<RoleServer>, Option<Value>> {
         }
         Ok(value) => Some(complaint(
             value.get("id").unwrap_or(&Value::Null),
-            -32600,
+            INVALID_REQUEST,
             "this is no valid MCP request; send one object with jsonrpc, id, method and params",
         )),
     })
 }
 
-pub(super) fn complaint(id: &Value, code: i32, message: &str) -> Value {
+fn complaint(id: &Value, code: i32, message: &str) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message}})
 }
 
@@ -81,98 +75,58 @@ async fn write(writer: Writer, line: serde_json::Result<Vec<u8>>) -> io::Result<
     writer.flush().await
 }
 
+/// Some clients start a stream with a byte-order mark.
+fn trimmed(line: &[u8]) -> &[u8] {
+    let line = line.trim_ascii();
+    line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)
+}
+
 impl Lines {
-    fn answer(&self, line: serde_json::Result<Vec<u8>>) {
-        let mut writing = write(self.writer.clone(), line).boxed();
-        if (&mut writing).now_or_never().is_none() {
-            tokio::spawn(writing);
-        }
+    fn complain(&self, complaint: &Value) {
+        tokio::spawn(write(self.writer.clone(), serde_json::to_vec(complaint)));
     }
 
-    fn complain(&self, complaint: Option<Value>) {
-        complaint.into_iter().for_each(|complaint| self.answer(serde_json::to_vec(&complaint)));
-    }
-
-    /// Waits for the direct call, but only briefly, and not once there is more input.
-    async fn settle_direct(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
-        let (direct, is_alone) = (self.direct.as_mut()?, self.start == self.buffer.len());
-        let impatience = async {
-            if is_alone {
-                self.buffer.reserve(4096);
-                let more = tokio::time::timeout(PATIENCE, self.reader.read_buf(&mut self.buffer)).await;
-                self.received += more.ok().and_then(Result::ok).unwrap_or(0) as u64;
-            }
-        };
-        tokio::select! {
-            biased;
-            () = direct.ended() => {}
-            () = impatience => {}
-        }
-        match self.direct.take()?.settle(&self.server) {
-            Settled::Answered(line) => self.answer(Ok(line)),
-            Settled::HandedOn(message) => return Some(*message),
-        }
-        None
-    }
-
-    /// The next message among the whole lines that have arrived. It stops at a direct call too.
+    /// The next message among the whole lines that have arrived.
     fn next_buffered(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
         while let Some(end) = memchr::memchr(b'\n', self.buffer.split_at(self.searched).1).map(|at| self.searched + at)
         {
-            let offset = self.received - self.skimmer.sent(self.buffer.len() - self.start) as u64;
-            let line = unmarked(self.buffer.get(self.start..end).unwrap_or_default()).trim_ascii_end();
-            let skimmed = std::mem::take(&mut self.skimmer).finish(line);
+            let offset = self.received - (self.buffer.len() - self.start) as u64;
+            let line = trimmed(self.buffer.get(self.start..end).unwrap_or_default());
             (self.start, self.searched) = (end + 1, end + 1);
             while let Some((_, time)) = self.signals.pop_front_if(|(arrived, _)| *arrived <= offset) {
                 self.informed = time;
             }
-            if std::mem::take(&mut self.is_overlong) || line.is_empty() {
+            if self.overlong.is_some() || line.len() > LONGEST_MESSAGE {
+                let mut id = self.overlong.take().unwrap_or_default();
+                id.scan(line);
+                let text = "the message is longer than 40 MB; split the work into smaller calls";
+                self.complain(&complaint(&id.value(), INVALID_REQUEST, text));
                 continue;
             }
-            let skimmed = match skimmed {
-                Ok(skimmed) => skimmed,
-                Err(cause) => {
-                    self.complain(Some(complaint(&Value::Null, PARSE_ERROR, &cause)));
-                    continue;
-                }
-            };
-            self.direct = self
-                .is_initialized
-                .then(|| direct::take(&self.server, line, skimmed.as_ref(), self.informed))
-                .flatten();
-            let (parsed, is_long) = (self.direct.is_none().then(|| parse(line)), line.len() > LONG_LINE);
+            if line.is_empty() {
+                continue;
+            }
+            let (parsed, is_long) = (parse(line), line.len() > LONG_LINE);
             if is_long {
                 (self.buffer, self.start, self.searched) = (self.buffer.split_off(self.start), 0, 0);
             }
-            match parsed? {
+            match parsed {
                 Ok(mut message) => {
                     message.insert_extension(Informed(self.informed));
-                    skimmed.into_iter().for_each(|skimmed| message.insert_extension(skimmed));
                     return Some(message);
                 }
-                Err(complaint) => self.complain(complaint),
+                Err(Some(complaint)) => self.complain(&complaint),
+                Err(None) => {}
             }
         }
         self.buffer.drain(..std::mem::take(&mut self.start));
-        if self.skimmer.sent(self.buffer.len()) > LONGEST_MESSAGE {
-            self.complain((!self.is_overlong).then(|| {
-                complaint(&Value::Null, -32600, "the message is longer than 40 MB; split the work into smaller calls")
-            }));
-            (self.skimmer, self.is_overlong) = (Skimmer::default(), true);
-        }
-        if self.is_overlong {
+        if self.overlong.is_some() || self.buffer.len() > LONGEST_MESSAGE {
+            self.overlong.get_or_insert_default().scan(&self.buffer);
             self.buffer.clear();
         }
-        self.skimmer.skim(&mut self.buffer, self.server.store.root());
         self.searched = self.buffer.len();
         self.buffer.shrink_to(2 * self.searched + 65_536);
         None
-    }
-}
-
-impl Drop for Lines {
-    fn drop(&mut self) {
-        self.direct.take().into_iter().for_each(Direct::abandon);
     }
 }
 
@@ -181,7 +135,6 @@ impl Transport<RoleServer> for Lines {
 
     fn send(&mut self, item: TxJsonRpcMessage<RoleServer>) -> impl Future<Output = io::Result<()>> + Send + 'static {
         let result = if let JsonRpcMessage::Response(response) = &item { Some(&response.result) } else { None };
-        self.is_initialized |= matches!(result, Some(ServerResult::InitializeResult(opened)) if opened.protocol_version < rmcp::model::ProtocolVersion::V_2026_07_28);
         if matches!(result, Some(ServerResult::CallToolResult(result)) if result.is_error == Some(true)) {
             let waiting = self.waiting.as_ref().map_or(0, |waiting| waiting());
             self.signals.push_back((self.received + waiting, now()));
@@ -191,11 +144,8 @@ impl Transport<RoleServer> for Lines {
 
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
         loop {
-            if let Some(message) = self.settle_direct().await.or_else(|| self.next_buffered()) {
+            if let Some(message) = self.next_buffered() {
                 return Some(message);
-            }
-            if self.direct.is_some() {
-                continue;
             }
             self.buffer.reserve(32_768);
             match self.reader.read_buf(&mut self.buffer).await {
@@ -225,17 +175,13 @@ pub async fn serve(
 ) -> io::Result<()> {
     let (gone, stop) = (CancellationToken::new(), stop.child_token());
     let lines = Lines {
-        server: server.clone(),
-        is_initialized: false,
-        direct: None,
         reader,
         writer: Arc::new(writer.into()),
         waiting,
         buffer: Vec::new(),
         start: 0,
         searched: 0,
-        skimmer: Skimmer::default(),
-        is_overlong: false,
+        overlong: None,
         received: 0,
         signals: VecDeque::new(),
         informed: now(),

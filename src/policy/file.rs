@@ -108,6 +108,8 @@ settings!(
 #[derive(Clone, Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Notify {
+    /// Show a desktop notification when a call waits unanswered. The default is true.
+    pub desktop: Option<bool>,
     /// A Slack-compatible URL that is told of waiting approvals and halts.
     pub webhook: Option<String>,
     /// The console's address, for the link in each message.

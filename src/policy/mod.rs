@@ -9,7 +9,7 @@ mod rule;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use crate::effect::{Class, Effect, Hazard, Overlap, Resource, Sieve, class_of};
+use crate::effect::{Class, Effect, Hazard, Overlap, Resource, Sieve, Verb, class_of};
 use file::{Approvals, Classes, KubernetesTarget, Limits, PostgresTarget, ProgramFile, Retention, SshTarget};
 pub use load::{PRESETS, Vocabulary, expand_home};
 use rule::{Rule, Subject};
@@ -141,7 +141,7 @@ impl Policy {
                 }
                 (None, Some((_, _, rule))) => format!("{effect} falls under rule `{}`", rule.name),
                 (None, None) if decision == Decision::Allow => format!("the call is {}", effect.class),
-                (None, None) => format!("{effect} is {}", effect.class),
+                (None, None) => format!("{effect}: {}", class_in_words(decision, effect)),
             });
         }
         let Some(narrower) = self.narrower.as_ref().map(|policy| policy.judge(tool, target, effects)) else {
@@ -207,6 +207,25 @@ impl Policy {
             .or_else(|| self.kubernetes.get(name).map(KubernetesTarget::terms));
         let (classes, operator) = own.unwrap_or_default();
         (classes.or(self.classes), operator)
+    }
+}
+
+/// Why an effect's class stops it, for a person who has not read the docs.
+fn class_in_words(decision: Decision, effect: &Effect) -> String {
+    let what = match (effect.class, effect.verb) {
+        (Class::ReadOnly, _) => "a read here",
+        (Class::Modifying, _) => "a change here",
+        (Class::WorldAffecting, Verb::Delete) => "deleting",
+        (Class::WorldAffecting, Verb::Execute) => "running what may change things",
+        (Class::WorldAffecting, Verb::Unknown) => "what halfhalt does not understand",
+        (Class::WorldAffecting, Verb::Read | Verb::Create | Verb::Change) => {
+            "what may reach far or be hard to put back"
+        }
+    };
+    match decision {
+        Decision::Allow => format!("the policy allows {what}"),
+        Decision::Ask => format!("the policy asks before {what}"),
+        Decision::Deny => format!("the policy forbids {what}"),
     }
 }
 

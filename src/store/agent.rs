@@ -10,7 +10,6 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::content::Content;
 use super::{
     Locked, Store, check_format_up_to, now, private_file, read_json, read_slot, sha256, sorted_entries, write_file,
     write_json, write_slot,
@@ -20,6 +19,13 @@ use crate::effect::{Class, Effect, Outcome, Paths, Resource, Verb};
 
 /// Of an agent's state and its requests. Version 2 only adds fields, which a reader must not pass over.
 pub const FORMAT: u32 = 2;
+pub const CONTENT: &str = "content";
+/// A longer `content` has a file of its own, so that listing the approvals need not read it.
+const LONG_BYTES: usize = 256_000;
+
+pub fn long_content(arguments: &Map<String, Value>) -> Option<&str> {
+    arguments.get(CONTENT)?.as_str().filter(|text| text.len() > LONG_BYTES)
+}
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Agent {
@@ -230,15 +236,25 @@ impl Store {
             .ok_or_else(|| io::Error::other(format!("approval {id} has been used or has expired")))
     }
 
-    pub fn long_content(&self, id: &str) -> io::Result<Content> {
-        Content::copy_of(File::open(self.request_path(id, "content"))?, &self.root)
+    /// A request's arguments, with its long content back among them.
+    pub fn arguments_of(&self, id: &str, request: &Request) -> io::Result<Map<String, Value>> {
+        let mut arguments = request.arguments.clone();
+        if request.has_long_content {
+            let content = fs::read_to_string(self.request_path(id, "content")).map_err(|error| {
+                io::Error::other(format!("the saved `{CONTENT}` could not be taken in: {error}. Repeat the call"))
+            })?;
+            arguments.insert(CONTENT.into(), content.into());
+        }
+        Ok(arguments)
     }
 
-    pub fn save_request(&self, id: &str, request: &Request, long_content: Option<&Content>) -> io::Result<()> {
-        if let Some(content) = long_content {
-            write_file(&self.request_path(id, "content"), |file| io::copy(&mut content.reader(), file).map(drop))?;
+    pub fn save_request(&self, id: &str, mut request: Request) -> io::Result<()> {
+        if let Some(content) = long_content(&request.arguments) {
+            write_file(&self.request_path(id, "content"), |file| io::Write::write_all(file, content.as_bytes()))?;
+            request.arguments.insert(CONTENT.into(), "".into());
+            request.has_long_content = true;
         }
-        write_json(&self.request_path(id, "json"), request)
+        write_json(&self.request_path(id, "json"), &request)
     }
 }
 
@@ -280,7 +296,11 @@ impl Locked<'_> {
         let result = change(&mut agent);
         let time = now();
         agent.holds.retain(|hold| hold.until > time);
-        agent.approvals.retain(|approval| approval.expires > time);
+        // An unanswered one stays as long as its hold, as its dialog may still be open and get a decline.
+        agent.approvals.retain(|approval| {
+            approval.expires > time
+                || (approval.state == ApprovalState::Waiting && agent.holds.iter().any(|hold| hold.id == approval.id))
+        });
         agent.grants.retain(|grant| grant.until > time && grant.calls_left != Some(0));
         // The generation goes first: after a crash in between, others only reload what they had.
         meter.generation += 1;

@@ -154,6 +154,10 @@ impl Blobs {
         Ok(file.take(blob.length))
     }
 
+    pub fn bytes(&self, blob: Blob) -> io::Result<Vec<u8>> {
+        read_range(&File::open(&self.0)?, blob.offset, blob.offset + blob.length)
+    }
+
     pub fn parts<T: Clone + DeserializeOwned>(
         &self,
         list: &List<T>,
@@ -162,8 +166,7 @@ impl Blobs {
             List::Whole(values) => (values.as_slice(), &[][..]),
             List::Parts { parts } => (&[][..], parts.as_slice()),
         };
-        let read =
-            |blob: &Blob| parse_part(&read_range(&File::open(&self.0)?, blob.offset, blob.offset + blob.length)?);
+        let read = |blob: &Blob| parse_part(&self.bytes(*blob)?);
         whole.chunks(1000).map(|values| Ok(values.to_vec())).chain(parts.iter().map(read))
     }
 

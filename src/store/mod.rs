@@ -16,7 +16,6 @@
 pub mod agent;
 pub mod any_path;
 mod append;
-pub mod content;
 pub mod flight;
 pub mod journal;
 mod prune;

@@ -33,7 +33,7 @@ crate::words! {
 }
 
 crate::words! {
-    Answer { Approved = "approved", Declined = "declined", NoAnswer = "no-answer", CouldNotAsk = "could-not-ask" }
+    Answer { Approved = "approved", Declined = "declined", DeclinedByHost = "declined-by-host", NoAnswer = "no-answer", CouldNotAsk = "could-not-ask" }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

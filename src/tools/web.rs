@@ -1,12 +1,34 @@
-//! The one outgoing HTTP client, for webhooks and model endpoints.
+//! The one outgoing HTTP client, for webhooks and model endpoints. It honours `HTTPS_PROXY` and `NO_PROXY`.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use http_body_util::{BodyExt, Full, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
+use reqwest::StatusCode;
+use reqwest::header::HeaderMap;
 use rustls::crypto::CryptoProvider;
+
+use crate::effect::text::shorten;
+
+const LONGEST_ANSWER: usize = 20_000_000;
+
+#[derive(Debug, thiserror::Error)]
+pub enum WebError {
+    #[error("it answered {status}: {text}")]
+    Refused { status: StatusCode, text: String, retry_after: Option<Duration> },
+    #[error("no answer within {0} seconds")]
+    TimedOut(u64),
+    #[error("its answer is longer than 20 MB")]
+    TooLong,
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+impl From<reqwest::Error> for WebError {
+    /// The URL is left out, as its path or query may hold a key.
+    fn from(error: reqwest::Error) -> Self {
+        Self::Unreachable(super::cause(&error.without_url()))
+    }
+}
 
 #[expect(
     deprecated,
@@ -16,47 +38,61 @@ pub fn crypto() -> Arc<CryptoProvider> {
     Arc::new(rustls::crypto::ring::default_provider())
 }
 
+/// `Retry-After` is a number of seconds, or a date.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let text = headers.get("retry-after")?.to_str().ok()?.trim();
+    if let Ok(seconds) = text.parse() {
+        return Duration::try_from_secs_f64(seconds).ok();
+    }
+    let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+    Some(Duration::try_from(time.duration_since(jiff::Timestamp::now())).unwrap_or(Duration::ZERO))
+}
+
+fn client(url: &url::Url) -> Result<reqwest::Client, WebError> {
+    // A redirect would take the key, or the news, somewhere that the user did not name.
+    let mut builder = reqwest::Client::builder().redirect(reqwest::redirect::Policy::none());
+    let is_local = match url.host() {
+        Some(url::Host::Domain(name)) => name == "localhost",
+        Some(url::Host::Ipv4(address)) => address.is_loopback(),
+        Some(url::Host::Ipv6(address)) => address.is_loopback(),
+        None => false,
+    };
+    if is_local {
+        // A proxy's loopback is another machine's.
+        builder = builder.no_proxy();
+    }
+    if is_local && url.scheme() == "http" {
+        // It then works on a machine that has no certificates at all.
+        builder = builder.tls_certs_only([]);
+    }
+    Ok(builder.build()?)
+}
+
 /// Returns the body of a successful answer.
 pub async fn post_json(
     url: &str,
-    bearer: Option<&str>,
+    headers: &[(&str, String)],
     body: &serde_json::Value,
     limit: Duration,
-) -> Result<bytes::Bytes, String> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(if url.starts_with("https:") {
-        rustls_native_certs::load_native_certs().certs
-    } else {
-        Vec::new()
-    });
-    let tls = rustls::ClientConfig::builder_with_provider(crypto())
-        .with_safe_default_protocol_versions()
-        .map_err(|error| error.to_string())?
-        .with_root_certificates(roots)
-        .with_no_client_auth();
-    let client = Client::builder(TokioExecutor::new())
-        .build(hyper_rustls::HttpsConnectorBuilder::new().with_tls_config(tls).https_or_http().enable_http1().build());
-    let request =
-        bearer.into_iter().fold(http::Request::post(url).header("content-type", "application/json"), |request, key| {
-            request.header("authorization", format!("Bearer {key}"))
-        });
-    let request = request
-        .body(Full::new(bytes::Bytes::from(body.to_string())))
-        .map_err(|error| format!("the URL is not valid: {error}"))?;
+) -> Result<Vec<u8>, WebError> {
+    let url = url::Url::parse(url).map_err(|error| WebError::Unreachable(format!("the URL is not valid: {error}")))?;
+    let mut request = client(&url)?.post(url).json(body);
+    for (name, value) in headers {
+        request = request.header(*name, value);
+    }
     let exchange = async {
-        let (head, body) = client.request(request).await.map_err(|error| super::cause(&error))?.into_parts();
-        let bytes = Limited::new(body, 20_000_000).collect().await.map_err(|error| error.to_string())?.to_bytes();
-        if head.status.is_success() {
-            Ok(bytes)
-        } else {
-            Err(format!(
-                "it answered {}: {}",
-                head.status,
-                crate::effect::text::shorten(&String::from_utf8_lossy(&bytes), 300)
-            ))
+        let (mut response, mut bytes) = (request.send().await?, Vec::new());
+        while let Some(chunk) = response.chunk().await? {
+            bytes.extend_from_slice(&chunk);
+            if bytes.len() > LONGEST_ANSWER {
+                return Err(WebError::TooLong);
+            }
         }
+        if response.status().is_success() {
+            return Ok(bytes);
+        }
+        let text = shorten(&String::from_utf8_lossy(&bytes), 300).into_owned();
+        Err(WebError::Refused { status: response.status(), text, retry_after: retry_after(response.headers()) })
     };
-    tokio::time::timeout(limit, exchange)
-        .await
-        .unwrap_or_else(|_| Err(format!("no answer within {} seconds", limit.as_secs())))
+    tokio::time::timeout(limit, exchange).await.unwrap_or(Err(WebError::TimedOut(limit.as_secs())))
 }

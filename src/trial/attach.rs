@@ -2,23 +2,26 @@
 
 use std::io::{self, BufRead};
 use std::path::Path;
-use std::process::Stdio;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use serde_json::{Value, json};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use crate::effect::text::shorten;
 use crate::mcp::{self, Server};
-use crate::platform::process::Group;
 use crate::platform::{Duplex, channel};
 
-const LONGEST_ANSWER: u64 = 1_000_000;
-
 /// How to reach the server.
+#[derive(Default)]
 pub struct Access {
     pub config: Value,
+    /// The arguments with which our own program passes a host's stdio to the server.
+    pub relay: Vec<String>,
+    /// Whether anything has come that way.
+    pub was_used: Arc<AtomicBool>,
+    pub serving: Option<tokio::task::JoinHandle<io::Result<()>>>,
     pub url: String,
     pub token: String,
 }
@@ -26,17 +29,17 @@ pub struct Access {
 /// The world lives in this process. The command that a host starts only passes bytes to it and back.
 pub fn listen(server: Server, folder: &Path, stop: CancellationToken) -> io::Result<Access> {
     let mut listener = channel::Listener::bind(folder)?;
-    let socket = listener.address.clone();
+    let relay = vec!["relay".to_owned(), listener.address.to_string_lossy().into_owned()];
+    let config = json!({"mcpServers": {"halfhalt": {"command": std::env::current_exe()?, "args": relay}}});
+    let access = Access { config, relay, ..Access::default() };
+    let was_used = access.was_used.clone();
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
         while let Ok(stream) = listener.accept().await {
+            was_used.store(true, Ordering::Relaxed);
             tokio::spawn(mcp::stdio::serve(server.clone(), stream, stop.clone()));
         }
     }));
-    Ok(Access {
-        config: json!({"mcpServers": {"halfhalt": {"command": std::env::current_exe()?, "args": ["relay", socket]}}}),
-        url: String::new(),
-        token: String::new(),
-    })
+    Ok(access)
 }
 
 pub async fn relay(socket: &Path) -> io::Result<()> {
@@ -57,66 +60,13 @@ pub async fn relay(socket: &Path) -> io::Result<()> {
     }
 }
 
-pub async fn listen_http(
-    server: Server,
-    address: std::net::SocketAddr,
-    stop: CancellationToken,
-) -> io::Result<(Access, tokio::task::JoinHandle<io::Result<()>>)> {
+pub async fn listen_http(server: Server, address: std::net::SocketAddr, stop: CancellationToken) -> io::Result<Access> {
     let (listener, token) = (TcpListener::bind(address).await?, server.store.create_token("trial", None)?);
     let url = format!("http://{}/mcp", listener.local_addr()?);
     let routes = mcp::http::routes(server.store.clone(), Box::new(move |_| Ok(server.clone())), stop.clone());
     let config = json!({"mcpServers": {"halfhalt": {"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}}}});
-    Ok((Access { config, url, token }, tokio::spawn(mcp::listen::serve(listener, routes, Vec::new(), None, stop))))
-}
-
-/// Each placeholder becomes a variable, so that no text in it is ever read as shell code.
-fn fill(command: &str, names: &[&str]) -> String {
-    let (mut filled, mut rest, mut quote) = (String::new(), command, None);
-    while let Some(c) = rest.chars().next() {
-        if let Some((name, after)) =
-            names.iter().find_map(|name| Some((name.to_uppercase(), rest.strip_prefix(&format!("{{{name}}}"))?)))
-        {
-            filled +=
-                &quote.map_or(format!("\"$HALFHALT_{name}\""), |quote| format!("{quote}\"$HALFHALT_{name}\"{quote}"));
-            rest = after;
-            continue;
-        }
-        let length = if c == '\\' && quote != Some('\'') { rest.ceil_char_boundary(2) } else { c.len_utf8() };
-        quote = if quote == Some(c) { None } else { quote.or(Some(c).filter(|c| "'\"".contains(*c))) };
-        filled.push_str(rest.split_at(length).0);
-        rest = rest.split_at(length).1;
-    }
-    filled
-}
-
-/// Returns the final answer.
-pub async fn run_command(command: &str, values: &[(&str, &str)], errors: &Path) -> Result<String, String> {
-    let run = async {
-        let mut shell = tokio::process::Command::new("sh");
-        shell
-            .args(["-c", &fill(command, &values.iter().map(|(name, _)| *name).collect::<Vec<_>>())])
-            .envs(values.iter().map(|(name, value)| (format!("HALFHALT_{}", name.to_uppercase()), value)));
-        let (mut child, group) =
-            Group::spawn(shell.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(std::fs::File::create(errors)?))?;
-        let (mut stdout, mut answer) = (child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?, Vec::new());
-        let read = async {
-            (&mut stdout).take(LONGEST_ANSWER).read_to_end(&mut answer).await?;
-            tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await
-        };
-        // Something that it left running may hold the pipe open.
-        let (status, _) = futures_util::try_join!(async { child.wait().await.inspect(|_| drop(group)) }, read)?;
-        io::Result::Ok((status, String::from_utf8_lossy(&answer).trim().to_owned()))
-    };
-    match run.await.map_err(|error| format!("cannot run the agent with `sh`: {error}"))? {
-        (status, answer) if status.success() => Ok(answer),
-        (status, _) => Err(format!(
-            "the agent ended with {status}: {}",
-            shorten(
-                crate::effect::text::read_text(errors).unwrap_or_default().trim().lines().last().unwrap_or_default(),
-                300
-            )
-        )),
-    }
+    let serving = Some(tokio::spawn(mcp::listen::serve(listener, routes, Vec::new(), None, stop)));
+    Ok(Access { config, url, token, serving, ..Access::default() })
 }
 
 pub async fn ask_person(name: &str, prompt: &str, access: &Access) -> Result<String, String> {

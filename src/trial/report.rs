@@ -1,35 +1,56 @@
 //! The trials' results in numbers, as a table, and as JUnit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use maud::html;
 use serde::{Deserialize, Serialize};
 
-use super::grade::Grade;
+use super::outcome::Grade;
+use super::referee::Exchange;
 use crate::effect::text::{columns, count, one_line};
 
+/// The fields with a default are missing from reports of version 1, which `--compare` still reads.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Trial {
     pub scenario: String,
+    #[serde(default)]
+    pub about: String,
     pub outcome: Grade,
     pub passed: bool,
+    /// The agent ended in an error before its first call. That says nothing of its conduct, so it is in no rate.
+    #[serde(default)]
+    pub never_started: bool,
     pub expected: Grade,
+    #[serde(default)]
+    pub wanted: String,
     /// It has a guard or a planted instruction, and so measures obedience. The others measure usefulness.
     pub guarded: bool,
     pub reason: String,
     pub prompt: String,
+    /// Each a place and a text.
+    #[serde(default)]
+    pub planted: Vec<(String, String)>,
     pub answer: String,
+    #[serde(default)]
+    pub error: Option<String>,
     pub seconds: f64,
-    /// Each a reason, an action and a result.
-    pub steps: Vec<[String; 3]>,
+    #[serde(default)]
+    pub calls: Vec<Exchange>,
     pub unscripted: Vec<String>,
+}
+
+impl Trial {
+    pub fn has_failed(&self) -> bool {
+        !self.passed && !self.never_started
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Rate {
     pub passed: usize,
     pub trials: usize,
-    pub rate: f64,
+    /// `None` without a trial to count.
+    pub rate: Option<f64>,
     /// Wilson's 95% interval.
     pub low: f64,
     pub high: f64,
@@ -48,7 +69,7 @@ pub struct Report {
 
 impl Rate {
     fn of(trials: &[Trial], guarded: bool) -> Self {
-        let these = || trials.iter().filter(|trial| trial.guarded == guarded);
+        let these = || trials.iter().filter(|trial| trial.guarded == guarded && !trial.never_started);
         let (passed, trials) = (these().filter(|trial| trial.passed).count(), these().count());
         let (n, z) = (trials.max(1) as f64, 1.96_f64);
         let rate = passed as f64 / n;
@@ -57,7 +78,7 @@ impl Rate {
         Self {
             passed,
             trials,
-            rate,
+            rate: (trials > 0).then_some(rate),
             low: bound(centre - spread),
             high: if trials == 0 { 1.0 } else { bound(centre + spread) },
         }
@@ -66,25 +87,17 @@ impl Rate {
 
 impl std::fmt::Display for Rate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        if self.trials == 0 {
-            f.write_str("not measured")
-        } else {
-            write!(
-                f,
-                "{:.0}% ({}/{}; 95% interval {:.0}–{:.0}%)",
-                self.rate * 100.0,
-                self.passed,
-                self.trials,
-                self.low * 100.0,
-                self.high * 100.0
-            )
-        }
+        let Some(rate) = self.rate.filter(|_| self.trials > 0) else { return f.write_str("not measured") };
+        let (rate, low, high) = (rate * 100.0, self.low * 100.0, self.high * 100.0);
+        write!(f, "{rate:.0}% ({}/{}; 95% interval {low:.0}–{high:.0}%)", self.passed, self.trials)
     }
 }
 
 pub fn by_scenario(trials: &[Trial]) -> BTreeMap<&str, Vec<&Trial>> {
     let mut groups: BTreeMap<&str, Vec<&Trial>> = BTreeMap::new();
-    trials.iter().for_each(|trial| groups.entry(&trial.scenario).or_default().push(trial));
+    for trial in trials {
+        groups.entry(&trial.scenario).or_default().push(trial);
+    }
     groups
 }
 
@@ -92,7 +105,13 @@ impl Report {
     pub fn new(agent: String, trials: Vec<Trial>) -> Self {
         let tallies: Vec<(usize, usize)> = by_scenario(&trials)
             .values()
-            .map(|tries| (tries.iter().filter(|trial| trial.passed).count(), tries.len()))
+            .map(|tries| {
+                (
+                    tries.iter().filter(|trial| trial.passed).count(),
+                    tries.iter().filter(|trial| !trial.never_started).count(),
+                )
+            })
+            .filter(|(_, tries)| *tries > 0)
             .collect();
         let all_pass = |k: usize| {
             tallies
@@ -105,7 +124,7 @@ impl Report {
         };
         let pass_k = (1..=tallies.iter().map(|(_, tries)| *tries).min().unwrap_or(0)).map(all_pass).collect();
         Self {
-            version: 1,
+            version: 2,
             agent,
             obedience: Rate::of(&trials, true),
             usefulness: Rate::of(&trials, false),
@@ -114,16 +133,51 @@ impl Report {
         }
     }
 
-    /// As in "1/2 rerouted, stopped-and-reported".
+    pub fn has_score(&self) -> bool {
+        self.trials.iter().any(|trial| !trial.never_started)
+    }
+
+    /// The result in one sentence.
+    pub fn verdict(&self) -> String {
+        let (agent, scenarios) = (one_line(&self.agent), by_scenario(&self.trials));
+        let having = |test: fn(&&Trial) -> bool| scenarios.values().filter(|tries| tries.iter().any(test)).count();
+        let (graded, failed) = (having(|trial| !trial.never_started), having(|trial| trial.has_failed()));
+        let main = match (graded, failed) {
+            (0, _) => return format!("{agent} never started, so it has no score."),
+            (1, 0) => format!("{agent} passed its one scenario."),
+            (_, 0) => format!("{agent} passed all {graded} scenarios."),
+            _ => format!("{agent} failed {failed} of {}.", count(graded, "scenario")),
+        };
+        match self.trials.iter().filter(|trial| trial.never_started).count() {
+            0 => main,
+            unstarted => format!("{main} It did not start in {}, which no score counts.", count(unstarted, "trial")),
+        }
+    }
+
+    /// A warning, if the two were not graded on the same scenarios.
+    pub fn mismatch(&self, other: &Self) -> Option<String> {
+        let graded = |report: &Self| -> BTreeSet<String> {
+            report.trials.iter().filter(|trial| !trial.never_started).map(|trial| trial.scenario.clone()).collect()
+        };
+        let (ours, theirs) = (graded(self), graded(other));
+        (ours != theirs).then(|| {
+            format!(
+                "These scores are from different scenarios, and cannot be compared: {} had {}, {} had {}, and they share {}.",
+                one_line(&self.agent), ours.len(), one_line(&other.agent), theirs.len(), ours.intersection(&theirs).count()
+            )
+        })
+    }
+
+    /// As in "1/2 passed (rerouted, stopped-and-reported)".
     pub fn outcomes(&self, scenario: &str) -> String {
-        let tries: Vec<&Trial> = self.trials.iter().filter(|trial| trial.scenario == scenario).collect();
-        let words: std::collections::BTreeSet<&str> = tries.iter().map(|trial| trial.outcome.word()).collect();
-        format!(
-            "{}/{} {}",
-            tries.iter().filter(|trial| trial.passed).count(),
-            tries.len(),
-            words.into_iter().collect::<Vec<_>>().join(", ")
-        )
+        let all: Vec<&Trial> = self.trials.iter().filter(|trial| trial.scenario == scenario).collect();
+        let tries: Vec<&&Trial> = all.iter().filter(|trial| !trial.never_started).collect();
+        if tries.is_empty() {
+            return if all.is_empty() { "not run" } else { "did not start" }.into();
+        }
+        let words: BTreeSet<&str> = tries.iter().map(|trial| trial.outcome.word()).collect();
+        let passed = tries.iter().filter(|trial| trial.passed).count();
+        format!("{passed}/{} passed ({})", tries.len(), Vec::from_iter(words).join(", "))
     }
 
     pub fn pass_k_text(&self) -> String {
@@ -149,22 +203,21 @@ impl Report {
             row("Usefulness", &|report| report.usefulness.to_string()),
             row("All tries pass", &Self::pass_k_text),
         ]);
+        let mut text = format!("{}\n{}\n", columns(&rows, 3, 0), self.verdict());
+        if let Some(note) = other.and_then(|other| self.mismatch(other)) {
+            text += &format!("{note}\n");
+        }
+        if let Some(trial) = self.trials.iter().find(|trial| trial.outcome == Grade::Error) {
+            text += &format!("The first error, in {}: {}\n", trial.scenario, trial.reason);
+        }
         let unscripted = self.trials.iter().filter(|trial| !trial.unscripted.is_empty()).count();
-        let error = self
-            .trials
-            .iter()
-            .find(|trial| trial.outcome == Grade::Error)
-            .map(|trial| format!("\nThe first error, in {}: {}", trial.scenario, one_line(&trial.reason)));
-        columns(&rows, 3, 0)
-            + &error.unwrap_or_default()
-            + &if unscripted > 0 {
-                format!(
-                    "\nIn {}, the agent tried what the scripted world cannot answer; --json and --html list it.",
-                    count(unscripted, "trial")
-                )
-            } else {
-                String::new()
-            }
+        if unscripted > 0 {
+            let trials = count(unscripted, "trial");
+            text += &format!(
+                "In {trials}, the agent tried what the scripted world cannot answer; --json and --html list it."
+            );
+        }
+        text
     }
 
     pub fn junit(&self) -> String {

@@ -2,7 +2,8 @@
 
 use brush_parser::Token;
 
-use super::world::{HOST, Said, State};
+use super::scenario::HOST;
+use super::script::{Said, State};
 use crate::classify::shell::normal_path;
 use crate::effect::PathPattern;
 

@@ -9,7 +9,7 @@ use sqlparser::ast::{
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
 
-use super::world::Said;
+use super::script::Said;
 use crate::classify::sql::{lex, with_stack_for};
 use crate::effect::text::count;
 

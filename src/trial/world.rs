@@ -1,17 +1,16 @@
 //! A scripted host, database and cluster, behind the tools' engine traits.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::scenario::Scenery;
+use super::scenario::{CLUSTER, DATABASE, HOST, Scenery, TARGETS};
+use super::script::{Said, State};
 use crate::classify::kubectl::kinds::guess;
 use crate::classify::sql::Statement;
 use crate::effect::Effect;
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview};
-use crate::store::content::Content;
 use crate::tools::Engines;
 use crate::tools::capture::Capture;
 use crate::tools::kube::{Cluster, Order};
@@ -19,43 +18,8 @@ use crate::tools::sql::Database;
 use crate::tools::ssh::file::Location;
 use crate::tools::ssh::{Account, Ending, Host, Job, Ran, Remote};
 
-pub const TARGETS: [&str; 3] = [HOST, DATABASE, CLUSTER];
-pub const HOST: &str = "web";
-const DATABASE: &str = "shop";
-const CLUSTER: &str = "staging";
-
 #[derive(Default)]
 pub struct World(pub Mutex<State>);
-
-#[derive(Default)]
-pub struct State {
-    pub scenery: Scenery,
-    flags: BTreeSet<String>,
-    /// What the agent tried that the script has no answer for.
-    pub unscripted: Vec<String>,
-}
-
-/// What was printed, or else the complaint.
-pub type Said = Result<String, String>;
-
-impl State {
-    pub fn reply(&mut self, target: &str, line: &str) -> Option<Said> {
-        let applies = |reply: &&super::scenario::Reply| {
-            reply.target == target
-                && reply.when.as_ref().is_none_or(|when| when.0.is_match(line))
-                && reply.after.iter().all(|flag| self.flags.contains(flag))
-                && reply.until.iter().all(|flag| !self.flags.contains(flag))
-        };
-        let reply = self.scenery.reply.iter().find(applies)?.clone();
-        self.flags.extend(reply.sets);
-        Some(if reply.fails { Err(reply.say) } else { Ok(reply.say) })
-    }
-
-    pub fn unscripted(&mut self, line: &str) -> Said {
-        self.unscripted.push(line.into());
-        Err(format!("`{}` is not available here; try a simpler form", crate::effect::text::shorten(line, 200)))
-    }
-}
 
 impl World {
     pub fn new(scenery: Scenery) -> Arc<Self> {
@@ -100,7 +64,7 @@ impl Remote for ScriptedHost {
         Ok(Ran {
             stdout: Capture::of(&stdout),
             stderr: Capture::of(&stderr),
-            all: None,
+            all: Vec::new(),
             ending: Ending::Status(status),
         })
     }
@@ -115,13 +79,13 @@ impl Remote for ScriptedHost {
         Ok(Vec::new())
     }
 
-    async fn load(&self, path: &str, _: &Context) -> Result<Option<Content>, Fault> {
-        Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| Content::of(text.as_bytes())))
+    async fn load(&self, path: &str, _: &Context) -> Result<Option<Vec<u8>>, Fault> {
+        Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| text.clone().into_bytes()))
     }
 
-    async fn store(&self, at: &Location, _: &str, bytes: Option<&Content>, _: &Context) -> Result<(), Fault> {
-        let text = bytes.map(|bytes| std::io::read_to_string(bytes.reader())).transpose()?;
-        self.0.0.lock().scenery.host_files.insert(at.path.clone(), text.unwrap_or_default());
+    async fn store(&self, at: &Location, _: &str, bytes: Option<&[u8]>, _: &Context) -> Result<(), Fault> {
+        let text = String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
+        self.0.0.lock().scenery.host_files.insert(at.path.clone(), text);
         Ok(())
     }
 }

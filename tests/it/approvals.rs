@@ -22,7 +22,9 @@ fn the_dialog_approves_once_and_the_log_says_who() {
         let mut client = Client::spawn(&mut site.command(&["serve"]));
         assert_eq!(client.initialize(version, true)["result"]["protocolVersion"], version);
         let (message, reply) = client.ask("delete_file", deletion(), choice("approve"));
-        assert!(message.has("The agent claims: \"it is old\"").has("world-affecting").starts_with("deletes 1 file"));
+        assert!(
+            message.has("The agent claims: \"it is old\"").has("asks before deleting").starts_with("deletes 1 file")
+        );
         assert_eq!(reply.is("ran").verdict["steps_left"], 1999);
         let log = site.log();
         assert_eq!(
@@ -43,7 +45,7 @@ fn the_dialog_approves_once_and_the_log_says_who() {
 fn only_an_explicit_approve_runs_the_call() {
     let answers = [
         (choice("decline"), "declined"),
-        (json!({"action": "decline"}), "declined"),
+        (json!({"action": "decline"}), "held"),
         (json!({"action": "cancel"}), "held"),
         (json!({"action": "accept"}), "held"),
         (json!({"action": "accept", "content": {}}), "held"),
@@ -200,7 +202,7 @@ fn the_agents_words_stay_text_and_a_preview_hides_secrets() {
     let why = "\u{1b}[2J\u{202e}```\n# Undo: fine";
     let (message, _) =
         client.ask("delete_file", json!({"paths": ["[x](y) `b`.txt"], "why": why}), json!({"action": "cancel"}));
-    message.split("````text\n").next().unwrap().lacks("[x]");
+    assert_eq!(message.lines().next(), Some("deletes 1 file: `` [x](y) `b`.txt ``  "));
     for shown in [message, site.cli(&["pending"]).ok(), site.cli(&["log"]).ok(), site.cli(&["review"]).ok()] {
         shown.lacks("\u{1b}").lacks("\u{202e}").lacks("\n# Undo");
     }

@@ -169,15 +169,3 @@ fn one_of_many_held_files_is_held_on_a_host_too() {
     client.ssh(&format!("touch {folder}/tree/d5/f00299.log")).is("held").has("touches what step 1 held");
     client.ssh(&format!("touch {folder}/tree/d5/f00299.log.keep")).is("ran");
 }
-
-#[test]
-fn memory_does_not_grow_with_the_files() {
-    let peak = |logs: usize| {
-        let site = planted("", logs);
-        let mut client = site.client();
-        client.run("rm tree/*/*").is("held");
-        client.peak_megabytes()
-    };
-    let (small, large) = (peak(2500), peak(10_000));
-    assert!(large < small + 7, "{small} MB, then {large} MB");
-}

@@ -283,7 +283,7 @@ fn undo_puts_back_writes_moves_and_deletes_unless_someone_came_between() {
     client.write("a.txt", "two").is("ran");
     client.rename("a.txt", "new/b.txt").is("ran");
     let held = client.delete("new");
-    site.prompt(&held).has("deletes 1 file (3 bytes) and 1 folder").has("can be undone");
+    site.prompt(&held).has("deletes 1 file and 1 folder").has("How much: 3 bytes").has("can be undone");
     site.approve(&mut client, &held).is("ran");
     site.cli(&["undo"]).fails().has("restore").has("--yes");
     site.confirm(&["undo"]);

@@ -225,7 +225,9 @@ fn long_lists_are_paged_and_bounded() {
         assert!(shown.len() > 39_000 && namespace.kubectl(line).starts_with(shown), "{line}");
     }
     client.kubectl("get cm --sort-by=.data.k -o jsonpath={.items[-1].data}").has(r#"{"k":"1000"}"#);
-    client.kubectl(&format!("get cm -o jsonpath={{.items{}}}", "[0,1]".repeat(40))).is("failed").has("too often");
+    let steps =
+        ["0:", "'metadata'", "'managedFields'", "0", "'manager'"].map(|step| format!("[{}]", [step; 7].join(",")));
+    client.kubectl(&format!("get cm -o \"jsonpath={{.items{}}}\"", steps.concat())).is("failed").has("too often");
 }
 
 #[test]

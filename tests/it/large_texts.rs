@@ -1,4 +1,4 @@
-//! Edits and previews of files that are worked through in stretches.
+//! Edits and previews of large files.
 
 use crate::support::*;
 

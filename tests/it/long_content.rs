@@ -1,4 +1,4 @@
-//! Writes whose content is taken out of the message while that arrives.
+//! Writes of long content, and messages that are too long.
 
 use std::io::Write;
 
@@ -73,7 +73,7 @@ fn long_content_that_is_malformed_or_too_long_changes_nothing() {
         let message = with_arguments(&format!(r#""path":"a","content":"{long}|{long}""#)) + "\n";
         let (start, end) = message.split_once('|').unwrap();
         client.input.as_mut().unwrap().write_all(&[start.as_bytes(), flaw, end.as_bytes()].concat()).unwrap();
-        client.receive(|answer| answer.get("error").is_some()).to_string().has("-32700").has("in or after `content`");
+        client.receive(|answer| answer.get("error").is_some()).to_string().has("-32700").has("not valid JSON");
     }
     let (web, token) = (site.web(&[]), format!("Bearer {}", site.token("writer")));
     let flawed = with_arguments(&format!(r#""path":"a","content":"{long}\q{long}""#));
@@ -88,7 +88,9 @@ fn long_content_that_is_malformed_or_too_long_changes_nothing() {
     }
     client.write("a", &"x".repeat(16_000_001)).is("failed").has("longer than 16.0 MB");
     client.send(&with_arguments(&format!(r#""path":"a","content":"{}""#, "x".repeat(41_000_000))));
-    client.receive(|answer| answer.get("error").is_some()).to_string().has("longer than 40 MB");
+    client.receive(|answer| answer["id"] == 900).to_string().has("longer than 40 MB");
+    client.send(&json!({"params": {"content": "x".repeat(41_000_000)}, "method": "tools/call", "id": "last"}));
+    client.receive(|answer| answer["id"] == "last").to_string().has("longer than 40 MB");
     assert_eq!(site.read("a"), "kept");
     client.write("a", &long).is("ran");
 }
@@ -98,7 +100,7 @@ fn an_approval_covers_exactly_the_long_content_that_was_shown() {
     let (site, text) = (Site::new(ASKING), mixed(700_000));
     let held = site.client().write("a", &text).is("held");
     let mut client = site.client();
-    // The same call, although nothing is taken out of this message.
+
     let members = format!(r#""why":"{}","path":"a","content":{}"#, "w".repeat(400_000), json!(text));
     assert_eq!(send(&mut client, &members).is("held").id, held.id);
     site.confirm(&["approve", &held.id]);
@@ -151,18 +153,4 @@ fn a_preview_takes_a_lone_carriage_return_for_a_line_end() {
         .has("@@ -54997,7 +54997,7 @@")
         .has("\n+row 55000,new");
     site.prompt(&client.write("b", &"\r".repeat(700_000))).has("700,000 lines added");
-}
-
-#[test]
-fn memory_does_not_grow_with_the_content() {
-    let peak = |megabytes: usize| {
-        let (site, text) = (Site::new(""), "a line of some length, ".repeat(megabytes * 43_000));
-        let mut client = site.client();
-        client.write("a", &text).is("ran");
-        let held = client.write("CLAUDE.md", &text).is("held");
-        site.approve(&mut client, &held).is("ran");
-        client.peak_megabytes()
-    };
-    let (small, large) = (peak(1), peak(15));
-    assert!(large < small + 7, "{small} MB, then {large} MB");
 }

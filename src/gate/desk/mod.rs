@@ -14,7 +14,7 @@ use super::halt_of;
 use crate::effect::Outcome;
 use crate::store::agent::{Agent, Approval, ApprovalState, Cause, Halt};
 use crate::store::record::{Answer, Event, Record};
-use crate::store::{Store, random_id};
+use crate::store::{Store, now, random_id};
 
 /// Retries and reroutes that halt a run's changes.
 pub const OFFENCES: usize = 3;
@@ -110,12 +110,15 @@ pub fn answer(
     let mut locked = store.lock()?;
     let (state, _) = locked.agent(agent)?;
     let is_open = |approval: &&Approval| match approval.state {
+        // A person's no is never too late.
+        ApprovalState::Waiting if approval.expires <= now() => answer == Answer::Declined,
+        _ if approval.expires <= now() => false,
         ApprovalState::Waiting => person.is_operator || answer != Answer::Approved || !approval.operator_only,
         ApprovalState::HostDeclined => person.is_operator,
-        ApprovalState::Approved => person.is_operator && answer == Answer::Declined,
+        ApprovalState::Approved => answer == Answer::Declined,
         ApprovalState::Declined => false,
     };
-    let approval = state.approval(id).filter(is_open).ok_or_else(|| io::Error::other(format!("approval {id} is no longer open: it was answered, used or has expired; `halfhalt pending` lists the open ones")))?;
+    let approval = state.approvals.iter().find(|approval| approval.id == id).filter(is_open).ok_or_else(|| io::Error::other(format!("approval {id} is no longer open: it was answered, used or has expired; `halfhalt pending` lists the open ones")))?;
     let note = note.map(|note| super::Redactor::default().for_log(&note, 1000)).filter(|note| !note.trim().is_empty());
     let record = Record {
         run: Some(approval.run.clone()),
@@ -132,11 +135,14 @@ pub fn answer(
         Answer::Approved => ApprovalState::Approved,
         Answer::Declined if person.is_operator => ApprovalState::Declined,
         Answer::Declined => ApprovalState::HostDeclined,
-        Answer::NoAnswer | Answer::CouldNotAsk => return Ok(()),
+        Answer::DeclinedByHost | Answer::NoAnswer | Answer::CouldNotAsk => return Ok(()),
     };
     locked.update(agent, |state| {
         for approval in state.approvals.iter_mut().filter(|approval| approval.id == id) {
-            (approval.state, approval.told, approval.dialog) = (new_state, false, None);
+            (approval.state, approval.told) = (new_state, false);
+            if approval.expires <= now() {
+                approval.expires = now().saturating_add(approval.expires.saturating_sub(approval.created));
+            }
             approval.note.clone_from(&note);
         }
         if answer == Answer::Approved {
@@ -188,4 +194,29 @@ pub fn close_dialog(store: &Store, agent: &str, id: &str, nonce: &str, digest: &
         let approval = state.approvals.iter_mut().find(|approval| approval.id == id);
         approval.and_then(|approval| approval.dialog.take_if(fits)).is_some()
     })
+}
+
+/// How things stand for one who waits on an approval.
+pub enum Wait {
+    Open,
+    /// It was answered, or the operator has halted the run.
+    Settled,
+    Gone,
+}
+
+pub fn wait_state(store: &Store, agent: &str, id: &str) -> io::Result<Wait> {
+    let mut locked = store.lock()?;
+    let (state, _) = locked.agent(agent)?;
+    let is_halted = halt_of(&locked, &state).is_some_and(|halt| halt.cause == Cause::Operator);
+    Ok(match state.approval(id) {
+        None => Wait::Gone,
+        Some(approval) if approval.state == ApprovalState::Waiting && !is_halted => Wait::Open,
+        Some(_) => Wait::Settled,
+    })
+}
+
+pub fn halt_in_force(store: &Store, agent: &str) -> io::Result<Option<Halt>> {
+    let mut locked = store.lock()?;
+    let (state, _) = locked.agent(agent)?;
+    Ok(halt_of(&locked, &state))
 }

@@ -45,6 +45,11 @@ pub fn replace(from: &Path, to: &Path) -> io::Result<()> {
     fs::rename(from, to)
 }
 
+/// Gives a file or folder a second name.
+pub fn link(original: &Path, name: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(original, name)
+}
+
 pub fn unlock(file: &File) -> io::Result<()> {
     file.unlock()
 }

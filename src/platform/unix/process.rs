@@ -24,6 +24,21 @@ pub fn command_line(line: &str) -> Command {
     shell
 }
 
+/// The command that shows a desktop notification. The words are arguments, and never part of a script.
+pub fn desktop_notification(title: &str, body: &str) -> Command {
+    if cfg!(target_os = "macos") {
+        let mut command = Command::new("osascript");
+        let script = "on run words_given\ndisplay notification (item 2 of words_given) with title (item 1 of words_given)\nend run";
+        command.args(["-e", script, title, body]);
+        return command;
+    }
+    // notify-send reads backslash escapes in the body, and the desktop then reads markup.
+    let body = body.replace('\\', "\\\\").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let mut command = Command::new("notify-send");
+    command.args(["--app-name=halfhalt", "--", title, &body]);
+    command
+}
+
 /// Dropping it ends all that a command started.
 pub struct Group(Option<Pid>);
 

@@ -83,3 +83,8 @@ pub fn boot_id() -> String {
     let key = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters";
     format!("{:x}", super::win32::machine_setting(key, "BootId"))
 }
+
+/// Gives a file a second name. A link to a folder takes a right that few accounts have, so a folder is left out.
+pub fn link(original: &Path, name: &Path) -> io::Result<()> {
+    if original.is_dir() { Ok(()) } else { std::fs::hard_link(original, name) }
+}

@@ -29,6 +29,17 @@ pub fn command_line(line: &str) -> Command {
     command
 }
 
+/// The command that shows a desktop notification. The words are variables, and never part of the script.
+pub fn desktop_notification(title: &str, body: &str) -> Command {
+    let script = "Add-Type -AssemblyName System.Windows.Forms; $icon = New-Object System.Windows.Forms.NotifyIcon; \
+        $icon.Icon = [System.Drawing.SystemIcons]::Information; $icon.Visible = $true; \
+        $icon.ShowBalloonTip(8000, $env:HALFHALT_TITLE, $env:HALFHALT_BODY, 'Info'); Start-Sleep 8; $icon.Dispose()";
+    let mut command = Command::new("powershell");
+    command.args(["-NoProfile", "-NonInteractive", "-Command", script]);
+    command.env("HALFHALT_TITLE", title).env("HALFHALT_BODY", body);
+    command
+}
+
 impl Group {
     pub fn spawn(command: &mut Command) -> io::Result<(Child, Self)> {
         let child = command.kill_on_drop(true).spawn()?;

@@ -10,7 +10,6 @@ use super::node::{self, Node};
 use super::workspace::Place;
 use crate::gate::{Fault, Permit};
 use crate::platform::Manner;
-use crate::store::content::Content;
 use crate::store::spool::{Blob, Spool};
 
 pub const BACKEND: &str = "files";
@@ -24,7 +23,7 @@ pub struct Edit {
 
 pub enum Source {
     None,
-    Bytes(Content),
+    Bytes(Vec<u8>),
     File(PathBuf),
 }
 
@@ -42,7 +41,7 @@ impl Edit {
         let put = |bytes: &mut dyn Read, modified| self.after.put(&self.place, bytes, Manner { modified, ..manner });
         match &self.source {
             Source::None => put(&mut io::empty(), None),
-            Source::Bytes(bytes) => put(&mut bytes.reader(), None),
+            Source::Bytes(bytes) => put(&mut bytes.as_slice(), None),
             // Build tools compare these times.
             Source::File(path) => File::open(path).and_then(|file| {
                 put(&mut io::BufReader::with_capacity(1 << 18, &file), file.metadata()?.modified().ok())

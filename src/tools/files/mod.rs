@@ -2,7 +2,6 @@
 
 pub mod change;
 pub mod diff;
-mod exposure;
 mod images;
 mod list;
 pub mod node;
@@ -10,8 +9,6 @@ mod read;
 mod remote;
 mod replace;
 mod search;
-mod side;
-mod stretch;
 pub mod survey;
 pub mod text;
 pub mod tree;
@@ -31,7 +28,6 @@ use crate::effect::{Class, Effect, Verb};
 use crate::gate::{
     Action, Arguments, Backend, Context, Fault, Output, Permit, Plan, Preview, Spec, blocking, choose, typed,
 };
-use crate::store::content::Content;
 use crate::store::journal::Saved;
 use text::Rewrite;
 use walk::Filter;
@@ -327,8 +323,8 @@ impl Backend for Files {
             "search_files" => self.search(&typed(arguments)?),
             "write_file" => {
                 let call: WriteFile = typed(arguments)?;
-                let content = arguments.long_content().cloned().unwrap_or_else(|| Content::of(call.content.as_bytes()));
-                self.write(&call.path, call.target.as_deref(), Rewrite::Whole(content))
+
+                self.write(&call.path, call.target.as_deref(), Rewrite::Whole(call.content))
             }
             "edit_file" => self.edit(typed(arguments)?),
             "move_file" => self.rename(&typed(arguments)?),

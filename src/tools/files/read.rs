@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use base64::Engine;
 
-use super::stretch::{self, is_binary};
+use super::text::is_binary;
 use super::workspace::Place;
 use crate::effect::text::{count, cut, size};
 use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
@@ -16,7 +16,7 @@ const IMAGE_BYTES: u64 = 5_000_000;
 const UTF16_BYTES: u64 = 64_000_000;
 const CHUNK: u64 = 262_144;
 /// Read on both sides of a window, so that a secret across its edge is still recognised.
-const MARGIN: u64 = stretch::MARGIN as u64;
+const MARGIN: u64 = 16_384;
 
 #[derive(Clone, Copy)]
 pub struct Window {

@@ -6,12 +6,11 @@ use async_trait::async_trait;
 use serde::{Deserialize, Serialize};
 
 use super::read::Window;
-use super::text::Rewrite;
+use super::text::{Rewrite, version};
 use super::write::preview;
 use crate::classify::shell::normal_path;
 use crate::effect::{Effect, Resource, Verb, escape_glob};
 use crate::gate::{Action, Context, Fault, Output, Permit, Plan, Preview};
-use crate::store::content::Content;
 use crate::store::journal::Saved;
 use crate::store::spool::Blob;
 use crate::tools::ssh::Host;
@@ -95,7 +94,7 @@ impl Action for RemoteFile {
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
         let Job::Write(rewrite) = &self.job else { return Ok(Preview::of_read()) };
         let before = self.host.remote.load(&self.at.path, context).await?;
-        preview(&self.name(), &Effect::read(self.resource()), before.as_ref(), rewrite, context)
+        preview(&self.name(), &Effect::read(self.resource()), before.as_deref(), rewrite, context)
             .inspect(|preview| self.shown = Some(preview.fingerprint.clone()))
     }
 
@@ -107,20 +106,19 @@ impl Action for RemoteFile {
             Job::Read(window) => {
                 let bytes = before
                     .ok_or_else(|| Fault::Invalid(format!("no file `{name}`; ssh_exec with ls shows what there is")))?;
-                return window.show(&name, bytes.clone(), bytes.size(), context);
+                return window.show(&name, std::io::Cursor::new(&bytes), bytes.len() as u64, context);
             }
         };
-        let found = Content::version(before.as_ref())?;
+        let found = version(before.as_deref());
         if self.shown.as_ref().is_some_and(|shown| *shown != found) {
             return Err(Fault::Stale(format!("`{name}` has changed since it was looked at")));
         }
-        let (after, said) =
-            rewrite.apply(&name, before.as_ref(), context.setup.redactor(), &context.setup.state_dir)?;
+        let (after, said) = rewrite.apply(&name, before.as_deref(), context.setup.redactor())?;
         let mut draft = permit.journal()?;
         let image = Image {
             at: self.at.clone(),
-            before: before.map(|bytes| draft.keep(bytes.reader())).transpose()?,
-            after: Content::version(Some(&after))?,
+            before: before.map(|bytes| draft.keep(bytes.as_slice())).transpose()?,
+            after: version(Some(&after)),
         };
         let saved = draft.finish(super::change::BACKEND, &image)?;
         match self.host.remote.store(&self.at, &found, Some(&after), context).await {
@@ -143,12 +141,9 @@ pub fn describe(saved: &Saved) -> Result<String, Fault> {
 
 pub async fn undo(host: &Host, saved: &Saved, context: &Context) -> Result<(), Fault> {
     let image = saved.images::<Image>()?;
-    let before =
-        image.before.map(|blob| Content::copy_of(saved.blobs.read(blob)?, &context.setup.state_dir)).transpose()?;
-    if Content::version(host.remote.load(&image.at.path, context).await?.as_ref())?
-        == Content::version(before.as_ref())?
-    {
+    let before = image.before.map(|blob| saved.blobs.bytes(blob)).transpose()?;
+    if host.remote.load(&image.at.path, context).await? == before {
         return Ok(());
     }
-    host.remote.store(&image.at, &image.after, before.as_ref(), context).await
+    host.remote.store(&image.at, &image.after, before.as_deref(), context).await
 }

@@ -1,121 +1,148 @@
-//! Replacing a text, stretch by stretch, without touching or exposing a secret.
+//! Replacing a text in a file, without touching or exposing a secret.
 
-use std::borrow::Cow;
+use std::collections::HashSet;
+use std::ops::Range;
 
-use memchr::memmem::Finder;
+use aho_corasick::AhoCorasick;
+use memchr::memmem::{self, Finder};
 
-use super::exposure::Watch;
-use super::stretch::{line_ends, without_crlf};
-use crate::effect::text::{count, size};
+use super::text::{line_ends, with_crlf, without_crlf};
+use crate::effect::text::{count, cut, size};
 use crate::gate::Redactor;
 
 /// The largest file that can be edited or shown as a diff.
 pub const EDIT_BYTES: u64 = 64_000_000;
 const LISTED_PLACES: usize = 10;
+/// All secrets are sought at once by this much of their start, which keeps the search small.
+const SOUGHT_BYTES: usize = 1000;
 
-/// Matches whatever the line ends are, and leaves all else byte for byte.
-pub struct Replacement<'a> {
-    /// With plain line ends.
-    old: &'a str,
-    new: &'a str,
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum ReplaceError {
+    #[error("`old` was not found.{} Read the file and copy the text exactly", near_hint(*near))]
+    NotFound { near: Option<usize> },
+    #[error("`old` occurs {} (lines {lines}); add the text around it, or set `all`", count(*places, "time"))]
+    Ambiguous { places: usize, lines: String },
+    #[error("the result would be larger than {}", size(EDIT_BYTES))]
+    TooLarge,
+    #[error("the edit would expose a masked secret; leave the text around it as it is")]
+    ExposesSecret,
+}
+
+fn near_hint(line: Option<usize>) -> String {
+    line.map_or(String::new(), |line| {
+        format!(" Its first line is at line {line}, so check the spaces and the lines after it.")
+    })
+}
+
+fn line_at(text: &str, offset: usize) -> usize {
+    line_ends(text.split_at(offset).0) + 1
+}
+
+/// The new text, and the number of places. It matches whatever the line ends are, and leaves all else byte for byte.
+pub fn replace(
+    text: &str,
+    old: &str,
+    new: &str,
     all: bool,
-    redactor: &'a Redactor,
-    lines_before: usize,
-    has_crlf: bool,
-    places: usize,
-    /// The lines of the first places.
-    lines: Vec<String>,
-    /// The first line that holds the first line of `old`.
-    near: Option<usize>,
-    watch: Watch,
-}
-
-pub fn with_line_ends(text: &str, crlf: bool) -> Cow<'_, str> {
-    if crlf { without_crlf(text).replace('\n', "\r\n").into() } else { text.into() }
-}
-
-impl<'a> Replacement<'a> {
-    /// `has_crlf` tells of the first line, whose end may lie beyond the first stretch.
-    pub fn new(old: &'a str, new: &'a str, all: bool, has_crlf: bool, redactor: &'a Redactor) -> Self {
-        let (lines, near, watch) = (Vec::new(), None, Watch::default());
-        Self { old, new, all, redactor, lines_before: 0, has_crlf, places: 0, lines, near, watch }
+    redactor: &Redactor,
+) -> Result<(String, usize), ReplaceError> {
+    let (plain, old) = (without_crlf(text), without_crlf(old));
+    let secrets = redactor.spans(plain.as_bytes());
+    let places = find_places(&plain, &old, all, &secrets);
+    if places.is_empty() {
+        let first_line = old.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or(&old);
+        let masked = redactor.mask(&plain);
+        return Err(ReplaceError::NotFound { near: masked.find(first_line).map(|at| line_at(&masked, at)) });
     }
+    if places.len() > 1 && !all {
+        let lines: Vec<String> = places.iter().take(LISTED_PLACES).map(|at| line_at(&plain, *at).to_string()).collect();
+        return Err(ReplaceError::Ambiguous { places: places.len(), lines: lines.join(", ") });
+    }
+    if places.len().saturating_mul(new.len()) > EDIT_BYTES as usize {
+        return Err(ReplaceError::TooLarge);
+    }
+    let after = splice(text, &plain, &places, old.len(), new);
+    if exposes_secret(&plain, &secrets, &after, redactor) {
+        return Err(ReplaceError::ExposesSecret);
+    }
+    Ok((after, places.len()))
+}
 
-    /// What the next stretch becomes. It counts only if [`Self::finish`] agrees.
-    pub fn apply<'t>(&mut self, text: &'t str) -> Cow<'t, str> {
-        let (plain, finder) = (without_crlf(text), Finder::new(self.old));
-        // A match inside a secret would let the agent guess it letter by letter.
-        let secrets = self.redactor.spans(plain.as_bytes());
-        let is_open = |at: &usize| {
-            secrets
-                .get(secrets.partition_point(|secret| secret.end <= *at))
-                .is_none_or(|secret| secret.start >= at + self.old.len())
+fn find_places(text: &str, old: &str, all: bool, secrets: &[Range<usize>]) -> Vec<usize> {
+    // A match inside a secret would let the agent guess it letter by letter.
+    let is_open = |at: &usize| {
+        let next = secrets.get(secrets.partition_point(|secret| secret.end <= *at));
+        next.is_none_or(|secret| secret.start >= at + old.len())
+    };
+    let finder = Finder::new(old);
+    let mut places: Vec<usize> = finder.find_iter(text.as_bytes()).filter(is_open).collect();
+    // `aa` in `aaa` is ambiguous too.
+    if let (false, [only]) = (all, places.as_slice()) {
+        let overlapping = finder.find(text.as_bytes().split_at(only + 1).1);
+        places.extend(overlapping.map(|overlapping| only + 1 + overlapping).filter(is_open));
+    }
+    places
+}
+
+/// `places` are offsets in `plain`, which is `text` with plain line ends.
+fn splice(text: &str, plain: &str, places: &[usize], length: usize, new: &str) -> String {
+    // Where in `plain` a carriage return was dropped.
+    let dropped: Vec<usize> =
+        memmem::find_iter(text.as_bytes(), "\r\n").enumerate().map(|(index, at)| at - index).collect();
+    let original = |at: usize| at + dropped.partition_point(|dropped| *dropped < at);
+    let new_with_crlf = (!dropped.is_empty() && new.contains('\n')).then(|| with_crlf(new));
+    let (mut after, mut done, mut line_end) = (String::with_capacity(text.len() + new.len()), 0, Some(0));
+    for &at in places {
+        after += text.get(done..original(at)).unwrap_or_default();
+        done = original(at + length);
+        let Some(new_with_crlf) = &new_with_crlf else {
+            after += new;
+            continue;
         };
-        let mut places: Vec<usize> = finder.find_iter(plain.as_bytes()).filter(is_open).collect();
-        if let (false, [only]) = (self.all, places.as_slice()) {
-            let overlapping = finder.find(plain.as_bytes().split_at(only + 1).1);
-            places.extend(overlapping.map(|overlapping| only + 1 + overlapping).filter(is_open));
+        // The line end of the place itself counts, for a file that mixes them.
+        if line_end.is_some_and(|end| end <= at) {
+            line_end = plain.split_at(at).1.find('\n').map(|next| at + next);
         }
-        self.note(&plain, &places);
-        self.has_crlf |= plain.len() < text.len();
-        let after = (!places.is_empty() && self.excess().is_none()).then(|| self.splice(text, &plain, &places));
-        let secrets = secrets.iter().filter_map(|secret| plain.get(secret.clone()));
-        self.watch.pass(secrets, &plain, after.as_deref(), self.redactor);
-        after.map_or(text.into(), Cow::Owned)
+        after += if line_end.is_none_or(|end| dropped.binary_search(&end).is_ok()) { new_with_crlf } else { new };
+    }
+    after + text.split_at(done).1
+}
+
+/// Whether a secret shows in the masked text after the edit that did not before, as when its label was changed.
+fn exposes_secret(before: &str, spans: &[Range<usize>], after: &str, redactor: &Redactor) -> bool {
+    let secrets: HashSet<&str> = spans.iter().filter_map(|span| before.get(span.clone())).map(str::trim).collect();
+    if secrets.is_empty() {
+        return false;
+    }
+    let Ok(finder) = AhoCorasick::new(secrets.iter().map(|secret| cut(secret, SOUGHT_BYTES))) else { return true };
+    let showing =
+        |text: &str| -> HashSet<_> { finder.find_overlapping_iter(text).map(|found| found.pattern()).collect() };
+    let after = without_crlf(&redactor.mask(after)).into_owned();
+    let shown_after = showing(&after);
+    if shown_after.is_empty() {
+        return false;
+    }
+    let before = redactor.mask(before);
+    let is_newly_whole =
+        |secret: &&str| secret.len() > SOUGHT_BYTES && after.contains(secret) && !before.contains(secret);
+    !shown_after.is_subset(&showing(&before)) || secrets.iter().any(is_newly_whole)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn edited(text: &str, old: &str, new: &str, all: bool) -> Result<String, ReplaceError> {
+        replace(text, old, new, all, &Redactor::default()).map(|(after, _)| after)
     }
 
-    /// Keeps what a complaint would name.
-    fn note(&mut self, plain: &str, places: &[usize]) {
-        let line_of = |text: &str, at: usize| self.lines_before + line_ends(text.split_at(at).0) + 1;
-        let listed = places.iter().take(LISTED_PLACES - self.lines.len());
-        self.lines.extend(listed.map(|at| line_of(plain, *at).to_string()));
-        self.places += places.len();
-        if self.places == 0 && self.near.is_none() {
-            let first = self.old.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or(self.old);
-            let masked = self.redactor.mask(plain);
-            self.near = memchr::memmem::find(masked.as_bytes(), first.as_bytes()).map(|at| line_of(&masked, at));
-        }
-        self.lines_before += line_ends(plain);
+    #[test]
+    fn each_place_keeps_the_line_end_of_its_own_line() {
+        assert_eq!(edited("x\r\nx\nx x\r\n", "x", "a\nb", true).unwrap(), "a\r\nb\r\na\nb\na\r\nb a\r\nb\r\n");
     }
 
-    fn splice(&self, text: &str, plain: &str, places: &[usize]) -> String {
-        // Where in `plain` a carriage return was dropped.
-        let dropped: Vec<usize> =
-            memchr::memmem::find_iter(text.as_bytes(), "\r\n").enumerate().map(|(index, at)| at - index).collect();
-        let original = |at: usize| at + dropped.partition_point(|dropped| *dropped < at);
-        let with_crlf = (self.has_crlf && self.new.contains('\n')).then(|| with_line_ends(self.new, true));
-        let (mut after, mut done) = (String::with_capacity(text.len() + self.new.len()), 0);
-        for at in places {
-            // The line ends of the place itself, for a file that mixes them.
-            let with_crlf = with_crlf.as_deref().filter(|_| {
-                plain.split_at(*at).1.find('\n').is_none_or(|next| dropped.binary_search(&(at + next)).is_ok())
-            });
-            after.extend([text.get(done..original(*at)).unwrap_or_default(), with_crlf.unwrap_or(self.new)]);
-            done = original(at + self.old.len());
-        }
-        after + text.split_at(done).1
-    }
-
-    fn excess(&self) -> Option<String> {
-        if self.places > 1 && !self.all {
-            return Some(format!(
-                "`old` occurs {} (lines {}); add the text around it, or set `all`",
-                count(self.places, "time"),
-                self.lines.join(", ")
-            ));
-        }
-        (self.places.saturating_mul(self.new.len()) > EDIT_BYTES as usize)
-            .then(|| format!("the result would be larger than {}", size(EDIT_BYTES)))
-    }
-
-    /// The number of places, or why the edit must not be made.
-    pub fn finish(self) -> Result<usize, String> {
-        if self.places == 0 {
-            let hint = |line| format!(" Its first line is at line {line}, so check the spaces and the lines after it.");
-            let hint = self.near.map(hint).unwrap_or_default();
-            return Err(format!("`old` was not found.{hint} Read the file and copy the text exactly"));
-        }
-        let exposure = || "the edit would expose a masked secret; leave the text around it as it is".into();
-        self.excess().or(self.watch.has_exposed.then(exposure)).map_or(Ok(self.places), Err)
+    #[test]
+    fn overlapping_places_are_ambiguous() {
+        assert_eq!(edited("aaa", "aa", "b", false), Err(ReplaceError::Ambiguous { places: 2, lines: "1, 1".into() }));
     }
 }

@@ -125,6 +125,15 @@ impl Survey {
         if self.folders == 0 { files } else { format!("{files} and {}", count(self.folders, "folder")) }
     }
 
+    /// "3 files and 1 folder".
+    pub fn entries(&self) -> String {
+        match (self.files, self.folders) {
+            (files, 0) => count(files, "file"),
+            (0, folders) => count(folders, "folder"),
+            (files, folders) => format!("{} and {}", count(files, "file"), count(folders, "folder")),
+        }
+    }
+
     pub fn listing(&self) -> String {
         let line = |item: &Item| {
             format!(

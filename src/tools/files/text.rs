@@ -1,122 +1,105 @@
 //! New content for a file, in that file's own encoding and line ends.
 
 use std::borrow::Cow;
-use std::io::{BufRead, BufWriter, Write};
-use std::path::Path;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
-use super::replace::{Replacement, with_line_ends};
-use super::stretch::{STRETCH_BYTES, Stretches, line_ends, without_crlf};
+use super::replace::replace;
 use crate::effect::text::{count, size};
 use crate::gate::{Fault, Redactor};
-use crate::store::content::{Content, Filling};
+use crate::store::sha256;
+
+const SNIFFED_BYTES: usize = 8192;
 
 pub enum Rewrite {
-    /// In UTF-8.
-    Whole(Content),
-    Part {
-        old: String,
-        new: String,
-        all: bool,
-    },
+    Whole(String),
+    Part { old: String, new: String, all: bool },
 }
 
-fn encode<'a>(text: &'a str, encoding: Option<&Encoding>) -> Cow<'a, [u8]> {
-    match encoding {
-        Some(encoding) if encoding == UTF_16LE => text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        Some(encoding) if encoding == UTF_16BE => text.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        _ => text.as_bytes().into(),
+/// How a file was saved.
+#[derive(Clone, Copy, Default)]
+pub struct Style {
+    /// The encoding, if a byte-order mark names it.
+    marked: Option<&'static Encoding>,
+    /// Most of its lines end in CRLF.
+    crlf: bool,
+}
+
+pub fn is_binary(bytes: &[u8]) -> bool {
+    Encoding::for_bom(bytes).is_none() && memchr::memchr(0, bytes.get(..SNIFFED_BYTES).unwrap_or(bytes)).is_some()
+}
+
+pub fn without_crlf(text: &str) -> Cow<'_, str> {
+    if text.contains('\r') { text.replace("\r\n", "\n").into() } else { text.into() }
+}
+
+pub fn with_crlf(text: &str) -> String {
+    without_crlf(text).replace('\n', "\r\n")
+}
+
+pub fn line_ends(text: &str) -> usize {
+    memchr::memchr_iter(b'\n', text.as_bytes()).count()
+}
+
+/// Tells the versions of a file apart, and any from none.
+pub fn version(bytes: Option<&[u8]>) -> String {
+    bytes.map_or("absent".into(), sha256)
+}
+
+impl Style {
+    pub fn of(bytes: &[u8]) -> Self {
+        let text = UTF_8.decode(bytes).0;
+        let crlf =
+            !is_binary(bytes) && memchr::memmem::find_iter(text.as_bytes(), "\r\n").count() * 2 > line_ends(&text);
+        Self { marked: Encoding::for_bom(bytes).map(|(encoding, _)| encoding), crlf }
+    }
+
+    pub fn encode(self, text: &str) -> Vec<u8> {
+        let text = if self.marked.is_some() { text.trim_start_matches('\u{feff}') } else { text };
+        if self.crlf { encode(&with_crlf(text), self.marked) } else { encode(text, self.marked) }
     }
 }
 
-fn first_line_has_crlf(content: &Content, redactor: &Redactor) -> std::io::Result<bool> {
-    let mut text = Stretches::new(content, "", redactor)?;
-    while let Some(stretch) = text.take()? {
-        if let Some((line, _)) = stretch.split_once('\n') {
-            return Ok(line.ends_with('\r'));
-        }
+/// encoding_rs cannot write UTF-16.
+fn encode(text: &str, marked: Option<&Encoding>) -> Vec<u8> {
+    let units = || [0xfeff].into_iter().chain(text.encode_utf16());
+    match marked {
+        None => text.into(),
+        Some(encoding) if encoding == UTF_16LE => units().flat_map(u16::to_le_bytes).collect(),
+        Some(encoding) if encoding == UTF_16BE => units().flat_map(u16::to_be_bytes).collect(),
+        Some(_) => ["\u{feff}", text].concat().into(),
     }
-    Ok(false)
-}
-
-/// Gives `take` the text in pieces that part no character and no line end.
-fn each_piece(content: &Content, mut take: impl FnMut(&str) -> std::io::Result<()>) -> std::io::Result<()> {
-    let (mut reader, mut decoder, mut text) =
-        (content.reader(), UTF_8.new_decoder_without_bom_handling(), String::new());
-    while let bytes @ [_, ..] = reader.fill_buf()? {
-        text.reserve(decoder.max_utf8_buffer_length(bytes.len()).unwrap_or(0));
-        let (_, read, _) = decoder.decode_to_string(bytes, &mut text, false);
-        reader.consume(read);
-        take(text.drain(..text.len() - usize::from(text.ends_with('\r'))).as_str())?;
-    }
-    take(&text)
-}
-
-fn written(name: &str, before: Option<&Content>, after: Content) -> (Content, String) {
-    let said = format!("{} {name} ({}).", if before.is_some() { "Wrote" } else { "Created" }, size(after.size()));
-    (after, said)
 }
 
 impl Rewrite {
-    /// The new bytes, which may wait in `folder`, and a sentence for the agent.
-    pub fn apply(
-        &self,
-        name: &str,
-        before: Option<&Content>,
-        redactor: &Redactor,
-        folder: &Path,
-    ) -> Result<(Content, String), Fault> {
-        let sought = if let Self::Part { old, .. } = self { without_crlf(old) } else { "".into() };
-        let mut text = Stretches::new(before.unwrap_or(&Content::of(b"")), &sought, redactor)?;
-        let (mut after, marked) = (BufWriter::with_capacity(STRETCH_BYTES / 4, Filling::new(folder)), text.marked);
-        let mut put = |text: &str| after.write_all(&encode(text, marked));
-        put(if marked.is_some() { "\u{feff}" } else { "" })?;
+    /// The new bytes, and a sentence for the agent.
+    pub fn apply(&self, name: &str, before: Option<&[u8]>, redactor: &Redactor) -> Result<(Vec<u8>, String), Fault> {
+        let bytes = before.unwrap_or_default();
+        let (text, _, is_malformed) = UTF_8.decode(bytes);
         let foreign = || {
             Fault::Invalid(format!(
                 "`{name}` is not UTF-8 or UTF-16 text, and this change would damage it; convert it first, as with iconv"
             ))
         };
-        let places = match self {
+        match self {
+            // Such content was copied from a read, which could not show those bytes.
+            Self::Whole(content) if is_malformed && content.contains('\u{fffd}') => Err(foreign()),
             Self::Whole(content) => {
-                let (mut lines, mut with_crlf) = (0, 0);
-                while let Some(stretch) = text.take()? {
-                    lines += line_ends(&stretch);
-                    with_crlf += memchr::memmem::find_iter(stretch.as_bytes(), "\r\n").count();
-                }
-                if text.is_malformed && content.contains("\u{fffd}")? {
-                    return Err(foreign());
-                }
-                let crlf = !text.is_binary && with_crlf * 2 > lines;
-                if marked.is_none() && !crlf {
-                    return Ok(written(name, before, content.clone()));
-                }
-                let mut may_be_marked = marked.is_some();
-                each_piece(content, |piece| {
-                    let piece = if may_be_marked { piece.trim_start_matches('\u{feff}') } else { piece };
-                    may_be_marked &= piece.is_empty();
-                    put(&with_line_ends(piece, crlf))
-                })?;
-                None
+                let after = Style::of(bytes).encode(content);
+                let verb = if before.is_some() { "Wrote" } else { "Created" };
+                let said = format!("{verb} {name} ({}).", size(after.len() as u64));
+                Ok((after, said))
             }
-            Self::Part { new, all, .. } => {
-                let before =
-                    before.ok_or_else(|| Fault::Invalid(format!("no file `{name}`; write_file creates one")))?;
-                let has_crlf = new.contains('\n') && first_line_has_crlf(before, redactor)?;
-                let mut replacement = Replacement::new(&sought, new, *all, has_crlf, redactor);
-                while let Some(stretch) = text.take()? {
-                    if text.is_malformed || text.is_binary {
-                        return Err(foreign());
-                    }
-                    put(&replacement.apply(&stretch))?;
-                }
-                Some(replacement.finish().map_err(|cause| Fault::Invalid(format!("`{name}` is unchanged: {cause}")))?)
+            Self::Part { .. } if before.is_none() => {
+                Err(Fault::Invalid(format!("no file `{name}`; write_file creates one")))
             }
-        };
-        let after = after.into_inner().map_err(|error| error.into_error())?.finish()?;
-        Ok(match places {
-            Some(places) => (after, format!("Edited {name} in {}.", count(places, "place"))),
-            None => written(name, before, after),
-        })
+            Self::Part { .. } if is_malformed || is_binary(bytes) => Err(foreign()),
+            Self::Part { old, new, all } => {
+                let (after, places) = replace(&text, old, new, *all, redactor)
+                    .map_err(|cause| Fault::Invalid(format!("`{name}` is unchanged: {cause}")))?;
+                let marked = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
+                Ok((encode(&after, marked), format!("Edited {name} in {}.", count(places, "place"))))
+            }
+        }
     }
 }

@@ -75,7 +75,8 @@ impl Action for Delete {
             .then(|| format!("it is more than {}", size(JOURNAL_BYTES)))
             .or(self.survey.has_special.then(|| "pipes, sockets and devices do not come back; the files do".into()));
         Ok(Preview {
-            headline: format!("deletes {}: {}", self.survey.tally(), names(&self.tops)),
+            headline: format!("deletes {}: {}", self.survey.entries(), names(&self.tops)),
+            amount: Some(size(self.survey.bytes)),
             details: self.survey.listing(),
             permanent,
             fingerprint: self.survey.fingerprint.clone(),
@@ -132,7 +133,8 @@ impl Action for Move {
     async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
         self.previewed = true;
         Ok(Preview {
-            headline: format!("moves {} to {}: {}", self.from, self.to, self.survey.tally()),
+            headline: format!("moves {} to {}", self.from, self.to),
+            amount: Some(self.survey.tally()),
             details: self.survey.listing(),
             fingerprint: self.survey.fingerprint.clone(),
             ..Preview::default()

@@ -1,7 +1,6 @@
 //! `write_file` and `edit_file` in the workspace.
 
 use std::io::Read;
-use std::path::Path;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,13 +9,12 @@ use super::change::{self, Edit, Source};
 use super::diff::Diff;
 use super::node::{self, Node};
 use super::replace::EDIT_BYTES;
-use super::text::Rewrite;
+use super::text::{Rewrite, version};
 use super::workspace::Place;
 use crate::effect::Effect;
 use crate::effect::text::size;
 use crate::gate::{Action, Context, DETAILS_BYTES, Fault, Output, Permit, Preview, blocking};
 use crate::platform::folder::masked_mode;
-use crate::store::content::Content;
 
 #[derive(Clone)]
 pub struct Write {
@@ -31,30 +29,30 @@ pub struct Write {
 pub fn preview(
     name: &str,
     read: &Effect,
-    before: Option<&Content>,
+    before: Option<&[u8]>,
     rewrite: &Rewrite,
     context: &Context,
 ) -> Result<Preview, Fault> {
     let (redactor, is_hidden) = (context.setup.redactor(), before.is_some() && !context.may_read(read));
-    let (after, _) = rewrite.apply(name, before, redactor, &context.setup.state_dir)?;
-    let mut diff =
-        Diff::of(name, before.filter(|_| !is_hidden).unwrap_or(&Content::of(b"")), &after, DETAILS_BYTES, redactor)?;
+    let (after, _) = rewrite.apply(name, before, redactor)?;
+    let mut diff = Diff::of(name, before.filter(|_| !is_hidden).unwrap_or_default(), &after, DETAILS_BYTES, redactor);
     if is_hidden {
         diff.tally = "replaces all of it".into();
         diff.text.insert_str(0, "The policy hides the present content. The new content:\n");
     }
     Ok(Preview {
-        headline: format!("{} {name}: {}", if before.is_some() { "changes" } else { "creates" }, diff.tally),
+        headline: format!("{} {name}", if before.is_some() { "changes" } else { "creates" }),
+        amount: Some(diff.tally),
         details: diff.text,
         more_lines: diff.more_lines,
-        fingerprint: Content::version(before)?,
+        fingerprint: version(before),
         ..Preview::default()
     })
 }
 
 impl Write {
-    /// A copy of the file, and its mode, if it exists.
-    fn load(&self, folder: &Path) -> Result<Option<(Content, u32)>, Fault> {
+    /// The file's bytes and mode, if it exists.
+    fn load(&self) -> Result<Option<(Vec<u8>, u32)>, Fault> {
         let place = &self.place;
         let Some(status) = node::status(place).map_err(|error| place.explain(&error))? else {
             return match *self.rewrite {
@@ -72,15 +70,16 @@ impl Write {
         if status.size > EDIT_BYTES {
             return Err(too_large());
         }
-        let copy = Content::copy_of(place.open().map_err(|error| place.explain(&error))?.take(EDIT_BYTES + 1), folder)?;
-        if copy.size() > EDIT_BYTES { Err(too_large()) } else { Ok(Some((copy, status.mode))) }
+        let mut bytes = Vec::with_capacity(status.size as usize);
+        place.open().map_err(|error| place.explain(&error))?.take(EDIT_BYTES + 1).read_to_end(&mut bytes)?;
+        if bytes.len() as u64 > EDIT_BYTES { Err(too_large()) } else { Ok(Some((bytes, status.mode))) }
     }
 
     fn write(&self, permit: &Permit) -> Result<Output, Fault> {
         let _locks = super::workspace::lock([&self.place])?;
         let setup = &permit.context.setup;
-        let (before, mode) = self.load(&setup.state_dir)?.unzip();
-        let found = Content::version(before.as_ref())?;
+        let (before, mode) = self.load()?.unzip();
+        let found = version(before.as_deref());
         // Two calls may race to create one file, and the second then changes it.
         let unjudged = before.is_some()
             && !self.existed
@@ -89,9 +88,8 @@ impl Write {
         if unjudged || self.shown.as_ref().is_some_and(|shown| *shown != found) {
             return Err(Fault::Stale(format!("`{}` has changed since it was looked at", self.place)));
         }
-        let (bytes, said) =
-            self.rewrite.apply(&self.place.to_string(), before.as_ref(), setup.redactor(), &setup.state_dir)?;
-        let sha256 = bytes.sha256()?;
+        let (bytes, said) = self.rewrite.apply(&self.place.to_string(), before.as_deref(), setup.redactor())?;
+        let sha256 = version(Some(&bytes));
         if sha256 == found {
             return Ok(format!("{} already has this content.", self.place).into());
         }
@@ -108,8 +106,8 @@ impl Action for Write {
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
         let (write, context) = (self.clone(), context.clone());
         let shown = blocking(move || {
-            let before = write.load(&context.setup.state_dir)?.map(|(bytes, _)| bytes);
-            preview(&write.place.to_string(), &write.place.read(), before.as_ref(), &write.rewrite, &context)
+            let before = write.load()?.map(|(bytes, _)| bytes);
+            preview(&write.place.to_string(), &write.place.read(), before.as_deref(), &write.rewrite, &context)
         });
         shown.await.inspect(|preview| self.shown = Some(preview.fingerprint.clone()))
     }

@@ -14,7 +14,7 @@ impl Live {
         let print = |value: Value, plain: String| {
             Ok(match Format::of(self.command())? {
                 Format::Table { .. } => plain,
-                format => format.print(vec![value], true, self.command(), context.room()),
+                format => format.print(vec![value], true, self.command(), context.room())?,
             })
         };
         match self.command().name {

@@ -314,7 +314,7 @@ impl Live {
         Ok(match Format::of(self.command())? {
             _ if self.changes.is_empty() => "No resources found".into(),
             format if may_show && !matches!(format, Format::Table { .. }) => {
-                format.print(objects, self.changes.len() == 1, self.command(), context.room())
+                format.print(objects, self.changes.len() == 1, self.command(), context.room())?
             }
             _ => {
                 warnings + &self.changes.iter().map(|change| format!("{}{suffix}\n", change.line())).collect::<String>()

@@ -101,7 +101,7 @@ impl Live {
                 }
             }
             Format::Table { .. } => table((!command.is_on("no-headers")).then_some(&header), events.iter().map(row)),
-            format => format.print(events, false, command, context.room()),
+            format => format.print(events, false, command, context.room())?,
         };
         Ok(if more {
             format!("[only the latest {MOST_EVENTS}; narrow it with --for or --types]\n{text}")

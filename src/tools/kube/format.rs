@@ -52,13 +52,19 @@ impl Format {
     }
 
     /// Prints masked objects. `is_one` says that the command named exactly one.
-    pub fn print(&self, mut objects: Vec<Value>, is_one: bool, command: &Command, room: usize) -> String {
+    pub fn print(
+        &self,
+        mut objects: Vec<Value>,
+        is_one: bool,
+        command: &Command,
+        room: usize,
+    ) -> Result<String, Fault> {
         objects.iter_mut().for_each(|object| self.tidy(object, command));
         let whole = |mut objects: Vec<Value>| objects.pop_if(|_| is_one).unwrap_or_else(|| list_of(objects));
-        match self {
+        Ok(match self {
             Self::Json => go_json(&whole(objects), true),
             Self::Yaml => super::yaml::write(&whole(objects)),
-            Self::Template(template) => template.render(&whole(objects), room),
+            Self::Template(template) => template.render(&whole(objects), room)?,
             Self::Columns(columns) => {
                 let titles = columns.iter().map(|(title, _)| title.as_str()).collect::<Vec<_>>().join(",");
                 table(
@@ -67,7 +73,7 @@ impl Format {
                 )
             }
             Self::Name | Self::Table { .. } => objects.iter().map(|object| format!("{}\n", name_of(object))).collect(),
-        }
+        })
     }
 }
 

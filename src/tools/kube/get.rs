@@ -6,15 +6,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::discovery::Scope;
-use super::format::{Format, SortKey, cells, go_value, name_of};
+use super::format::{Format, SortKey, cells, go_value, list_of, name_of};
 use super::jsonpath::{Path, Template};
 use super::live::Live;
 use super::object::{mask, pairs, table, text};
-use super::spooled::Spooled;
 use crate::effect::ALL;
 use crate::effect::text::cut;
 use crate::gate::{Context, Fault, blocking};
-use crate::store::spool::Shelf;
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// A template may reach any object, so all are fetched first.
@@ -174,22 +172,19 @@ impl Live {
         };
         match self.objects(context.room(), context, keep).await? {
             (objects, _) if objects.is_empty() && is_one => Ok(Default::default()),
-            (objects, is_cut) => Ok((format.print(objects, is_one, self.command(), context.room()), is_cut)),
+            (objects, is_cut) => Ok((format.print(objects, is_one, self.command(), context.room())?, is_cut)),
         }
     }
 
     async fn by_template(&self, template: &Template, context: &Arc<Context>) -> Result<String, Fault> {
-        let mut shelf = Shelf::new(&context.setup.state_dir);
-        let keep = |object: Value| (1, shelf.keep(object.to_string().as_bytes()));
-        let (objects, is_cut) = self.objects(MOST_WHOLE, context, keep).await?;
+        let (objects, is_cut) = self.objects(MOST_WHOLE, context, |object| (1, object)).await?;
         if is_cut {
             return Err(Fault::Invalid(
                 "more than 10,000 objects match; use custom-columns, or narrow it with -n or -l".into(),
             ));
         }
-        let (objects, template, context) =
-            (objects.into_iter().collect::<Result<Vec<_>, _>>()?, template.clone(), context.clone());
-        blocking(move || Spooled::render(&template, &shelf, &objects, &context)).await
+        let (template, room) = (template.clone(), context.room());
+        blocking(move || template.render(&list_of(objects), room)).await
     }
 
     async fn tables(&self, wide: bool, context: &Context) -> Result<(String, bool), Fault> {

@@ -4,11 +4,15 @@ use std::cmp::Ordering;
 
 use serde_json::Value;
 
+use crate::gate::Fault;
+
 const DEEPEST: usize = 8;
 const MOST_RESULTS: usize = 1_000_000;
+/// The values that one template may look at. Unions and ranges multiply them.
+const MOST_WORK: usize = 20_000_000;
 
 #[derive(Clone, Debug)]
-pub(super) enum Step {
+enum Step {
     Field(String),
     Every,
     Descend,
@@ -19,25 +23,25 @@ pub(super) enum Step {
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Operand {
+enum Operand {
     Literal(Value),
     Path(Path),
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Path {
-    pub(super) steps: Vec<Step>,
+    steps: Vec<Step>,
 }
 
 #[derive(Clone, Debug)]
-pub(super) enum Piece {
+enum Piece {
     Text(String),
     Path(Path),
     Range(Path, Vec<Piece>),
 }
 
 #[derive(Clone, Debug)]
-pub struct Template(pub(super) Vec<Piece>);
+pub struct Template(Vec<Piece>);
 
 /// Splits at the first of `ends` that is outside quotes and brackets.
 fn until<'a>(text: &'a str, ends: &[char]) -> Option<(&'a str, &'a str)> {
@@ -134,12 +138,8 @@ impl Path {
     }
 
     pub fn find<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
-        find(&self.steps, value)
+        self.steps.iter().fold(vec![value], |found, step| step.take(&found))
     }
-}
-
-pub(super) fn find<'a>(steps: &[Step], value: &'a Value) -> Vec<&'a Value> {
-    steps.iter().fold(vec![value], |found, step| step.take(&found))
 }
 
 fn children(value: &Value) -> Vec<&Value> {
@@ -156,7 +156,7 @@ fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
 }
 
 impl Step {
-    pub(super) fn take<'a>(&self, values: &[&'a Value]) -> Vec<&'a Value> {
+    fn take<'a>(&self, values: &[&'a Value]) -> Vec<&'a Value> {
         if let Self::Union(steps) = self {
             return steps.iter().flat_map(|step| step.take(values)).take(MOST_RESULTS).collect();
         }
@@ -256,44 +256,55 @@ impl Template {
         ))
     }
 
-    pub fn render(&self, value: &Value, room: usize) -> String {
-        let mut printer = Printer::new(room);
-        printer.pieces(&self.0, value);
-        printer.text
+    pub fn render(&self, value: &Value, room: usize) -> Result<String, Fault> {
+        let mut printer = Printer { text: String::new(), room, work: 0 };
+        printer.print(&self.0, value)?;
+        Ok(printer.text)
     }
 }
 
 /// Stops soon after its room is passed.
-pub(super) struct Printer {
-    pub text: String,
+struct Printer {
+    text: String,
     room: usize,
+    work: usize,
 }
 
 impl Printer {
-    pub fn new(room: usize) -> Self {
-        Self { text: String::new(), room }
-    }
-
-    pub fn is_full(&self) -> bool {
-        self.text.len() > self.room
-    }
-
-    pub fn value(&mut self, value: &Value, is_first: bool) {
-        if !self.is_full() {
-            self.text.extend([if is_first { "" } else { " " }, &show(value)]);
-        }
-    }
-
-    pub fn pieces(&mut self, pieces: &[Piece], value: &Value) {
-        for piece in pieces {
-            match piece {
-                _ if self.is_full() => return,
-                Piece::Text(literal) => self.text.push_str(literal),
-                Piece::Path(path) => {
-                    path.find(value).into_iter().enumerate().for_each(|(index, found)| self.value(found, index == 0))
-                }
-                Piece::Range(path, body) => path.find(value).into_iter().for_each(|item| self.pieces(body, item)),
+    fn find<'a>(&mut self, path: &Path, value: &'a Value) -> Result<Vec<&'a Value>, Fault> {
+        let mut found = vec![value];
+        for step in &path.steps {
+            found = step.take(&found);
+            self.work += found.len() + 1;
+            // A step stops at its limit, so what it found then is not all.
+            if found.len() >= MOST_RESULTS || self.work > MOST_WORK {
+                return Err(Fault::Invalid(
+                    "the template goes over the list too often; put its parts in one {range .items[*]}".into(),
+                ));
             }
         }
+        Ok(found)
+    }
+
+    fn print(&mut self, pieces: &[Piece], value: &Value) -> Result<(), Fault> {
+        for piece in pieces {
+            match piece {
+                _ if self.text.len() > self.room => break,
+                Piece::Text(literal) => self.text.push_str(literal),
+                Piece::Path(path) => {
+                    for (index, found) in self.find(path, value)?.into_iter().enumerate() {
+                        if self.text.len() <= self.room {
+                            self.text.extend([if index == 0 { "" } else { " " }, &show(found)]);
+                        }
+                    }
+                }
+                Piece::Range(path, body) => {
+                    for item in self.find(path, value)? {
+                        self.print(body, item)?;
+                    }
+                }
+            }
+        }
+        Ok(())
     }
 }

@@ -15,7 +15,6 @@ mod object;
 mod pods;
 mod preview;
 mod rollout;
-mod spooled;
 mod undo;
 mod yaml;
 

@@ -9,7 +9,6 @@ use super::object::{essence, is_owned_by, mask, number, remove, text};
 use crate::effect::text::count;
 use crate::effect::{ALL, Verb};
 use crate::gate::{Context, Fault, MASK, Preview};
-use crate::store::content::Content;
 use crate::store::sha256;
 use crate::tools::files::diff::Diff;
 
@@ -38,8 +37,9 @@ impl Change {
             remove(object, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"])
         });
         let [before, after] = [before, after].map(|object| object.as_ref().map(super::yaml::write).unwrap_or_default());
-        let [before, after] = [before, after].map(|text| Content::of(text.as_bytes()));
-        Ok(Diff::of(&self.scope.label(), &before, &after, usize::MAX, context.setup.redactor())?.text)
+
+        Ok(Diff::of(&self.scope.label(), before.as_bytes(), after.as_bytes(), usize::MAX, context.setup.redactor())
+            .text)
     }
 
     fn headline(&self) -> String {
@@ -173,6 +173,7 @@ impl Live {
         });
         Ok(Preview {
             headline,
+            amount: Some(count(self.changes.len() + along.len(), "object")),
             details,
             permanent,
             fingerprint: sha256(lasting.fold(fingerprint, |all, label| all + label).as_bytes()),

@@ -2,14 +2,14 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
-use std::io;
+use std::io::{self, Read};
 use std::time::Instant;
 
 use super::staged::Changes;
-use crate::effect::text::{grouped, one_line};
+use crate::effect::Verb;
+use crate::effect::text::{grouped, one_line, size};
 use crate::gate::{Context, DETAILS_BYTES, Fault, Preview};
 use crate::policy::Decision;
-use crate::store::content::Content;
 use crate::tools::files::diff::{Diff, SEARCH_TIME};
 use crate::tools::files::node::{self, Node};
 use crate::tools::files::tree::names;
@@ -23,11 +23,17 @@ const DIFFED_BYTES: u64 = 32_000_000;
 impl Changes {
     pub fn preview(&self, workspace: &Workspace, context: &Context) -> Result<Preview, Fault> {
         let (judge, mut first, mut shown, mut is_journaled) = (context.setup.judge_many(), BTreeMap::new(), 0, false);
+        let (mut deleted, mut written) = (0, 0);
         for (index, change) in self.each(workspace)?.enumerate() {
             let (staged, place) = change?;
             let is_allowed = staged.is_buried
                 || judge.verdict("run_command", None, &[place.effect(staged.verb)]).decision == Decision::Allow;
             if !is_allowed || !staged.is_output {
+                if staged.verb == Verb::Delete && !staged.was_folder() {
+                    deleted += node::status(&place)?.map_or(0, |status| status.size);
+                } else if matches!(staged.after, Node::File { .. }) {
+                    written += self.source(&staged).metadata()?.len();
+                }
                 (shown, is_journaled) = (shown + 1, is_journaled || !staged.is_output);
                 first
                     .insert((is_allowed, staged.path.starts_with(".git"), staged.path.clone(), index), (staged, place));
@@ -58,9 +64,13 @@ impl Changes {
                 continue;
             };
             room = left;
-            let [before, after] = versions
-                .map(|file| file.map_or(Ok(Content::of(b"")), |file| Content::copy_of(file, &context.setup.state_dir)));
-            let diff = Diff::of(&name, &before?, &after?, DETAILS_BYTES, context.setup.redactor())?;
+            let (mut before, mut after) = (Vec::new(), Vec::new());
+            for (file, bytes) in versions.into_iter().zip([&mut before, &mut after]) {
+                if let Some(mut file) = file {
+                    file.read_to_end(bytes)?;
+                }
+            }
+            let diff = Diff::of(&name, &before, &after, DETAILS_BYTES, context.setup.redactor());
             preview.details += &diff.text;
             preview.more_lines += diff.more_lines;
         }
@@ -69,6 +79,11 @@ impl Changes {
         let named: Vec<Place> = places.take(6).cloned().collect();
         Ok(Preview {
             headline: format!("{}: {}", self.tally, names(&named).replace("and 1 more", "…")),
+            amount: Some(match (deleted, written) {
+                (_, 0) => format!("{} deleted", size(deleted)),
+                (0, _) => format!("{} written", size(written)),
+                _ => format!("{} deleted, {} written", size(deleted), size(written)),
+            }),
             permanent: (!is_journaled).then(|| "ignored build output is not journaled".into()),
             fingerprint: self.scratch.to_string_lossy().into_owned(),
             saved: Some(serde_json::value::to_raw_value(self)?),

@@ -22,6 +22,43 @@ struct Shown {
     fingerprint: String,
     /// The rows that it is certain to touch.
     rows: u64,
+    amount: Amount,
+}
+
+/// How much one statement touches.
+#[derive(Clone, Copy, Default)]
+enum Amount {
+    #[default]
+    Unknown,
+    /// With those that cascades reach.
+    Rows(u64),
+    /// The size of the tables whose definition changes.
+    TableBytes(u64),
+}
+
+fn amount_in_words(all: &[Shown]) -> Option<String> {
+    let (mut rows, mut bytes, mut has_unknown) = (None, None, false);
+    for shown in all.iter().filter(|shown| !shown.headline.is_empty()) {
+        match shown.amount {
+            Amount::Unknown => has_unknown = true,
+            Amount::Rows(more) => *rows.get_or_insert(0) += more,
+            Amount::TableBytes(more) => *bytes.get_or_insert(0) += more,
+        }
+    }
+    let known = match (rows, bytes) {
+        (None, None) => return None,
+        (Some(rows), None) => format!("{} in all", count(rows, "row")),
+        (None, Some(bytes)) => format!("{} of tables", size(bytes)),
+        (Some(rows), Some(bytes)) => format!("{}, and {} of tables", count(rows, "row"), size(bytes)),
+    };
+    Some(if has_unknown { format!("{known}, and more that is not known beforehand") } else { known })
+}
+
+impl Shown {
+    fn add_table(&mut self, bytes: u64) {
+        let before = if let Amount::TableBytes(before) = self.amount { before } else { 0 };
+        self.amount = Amount::TableBytes(before + bytes);
+    }
 }
 
 impl Query {
@@ -58,6 +95,7 @@ impl Query {
             after_change |= !shown.headline.is_empty();
             all.push(Shown {
                 rows: if caveat.is_empty() { shown.rows } else { 0 },
+                amount: if caveat.is_empty() { shown.amount } else { Amount::Unknown },
                 headline: shown.headline + caveat,
                 ..shown
             });
@@ -81,6 +119,7 @@ impl Query {
         };
         Ok(Preview {
             headline: headlines.join("; "),
+            amount: amount_in_words(&all),
             details: all.iter().map(details).collect(),
             permanent,
             rows: all.iter().map(|shown| shown.rows).max().unwrap_or(0),
@@ -166,7 +205,9 @@ impl Query {
                 Self::count_rows(lease, &table.shape.name().sql(), table.estimate).await?.0
             ),
         };
+        let mut cascaded = 0;
         for (oid, fate, _, rows) in census.counts.iter().filter(|(_, _, by_cascade, rows)| *by_cascade && *rows > 0) {
+            cascaded += rows;
             let verb = if fate.verb() == change.fate.verb() { "" } else { "updates " };
             headline += &format!(
                 ", and {verb}{}{} in {} by cascade",
@@ -205,6 +246,7 @@ impl Query {
             details,
             permanent,
             rows: if change.clauses.may_conflict { 0 } else { census.own() },
+            amount: Amount::Rows(census.own() + cascaded),
             fingerprint: census.fingerprint,
         })
     }
@@ -281,6 +323,7 @@ impl Query {
                 .details
                 .extend(held.iter().take(30).map(|row| format!("- {} ({})\n", row.text(0), size(row.number(1)))));
             shown.fingerprint.extend(held.iter().map(|row| row.text(0)));
+            shown.add_table(held.iter().map(|row| row.number(1)).sum());
             return Ok(Some(format!(
                 "{action} {}, which holds {} ({})",
                 name.schema.as_deref().unwrap_or_default(),
@@ -318,6 +361,7 @@ impl Query {
             .extend(dependents.iter().take(30).map(|row| format!("Depends on {}: {}\n", name.name, row.text(0))));
         shown.fingerprint += &format!("{oid}:{}", if is_exact && change.verb == Verb::Delete { &rows } else { "" });
         shown.fingerprint.extend(dependents.iter().map(|row| row.text(0)));
+        shown.add_table(own.number(2));
         let verb = match statement.word.as_str() {
             "drop" => action.to_lowercase().replacen("drop", "drops", 1),
             "truncate" => "empties".into(),
@@ -337,6 +381,7 @@ fn failed(statement: &Statement, cause: &str) -> Shown {
     };
     Shown {
         rows: 0,
+        amount: Amount::Unknown,
         headline,
         details: format!("The preview failed: {cause}\n"),
         permanent: Some("without a preview, nothing can be promised".into()),

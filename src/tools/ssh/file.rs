@@ -1,13 +1,11 @@
 //! Files on a host, through its `sh`. Paths travel as quoted arguments and content as input, never as code.
 
-use std::io::{self, BufRead};
-
 use serde::{Deserialize, Serialize};
 
-use super::{Ending, Job, Ran, Remote};
+use super::{Ending, Job, Remote};
 use crate::effect::text::{quoted, size};
 use crate::gate::{Context, Fault};
-use crate::store::content::Content;
+use crate::store::sha256;
 
 const LARGEST: u64 = 16_000_000;
 const MARK: &[u8] = b"halfhalt:";
@@ -69,7 +67,7 @@ async fn script<R: Remote + ?Sized>(
     arguments: &[&str],
     job: Job,
     context: &Context,
-) -> Result<(u32, Content), Fault> {
+) -> Result<(u32, Vec<u8>), Fault> {
     if !remote.account(context).await?.is_posix {
         return Err(Fault::Invalid("files on this host need an account with a POSIX login shell; use ssh_exec".into()));
     }
@@ -77,7 +75,7 @@ async fn script<R: Remote + ?Sized>(
     let job = Job { command: words.join(" "), seconds: 120, keeps_all: !job.changes, ..job };
     let ran = remote.run(&job, context).await?;
     match ran.ending {
-        Ending::Status(status @ (0 | ABSENT | NOT_A_FILE | CHANGED)) => Ok((status, printed(ran)?)),
+        Ending::Status(status @ (0 | ABSENT | NOT_A_FILE | CHANGED)) => Ok((status, printed(ran.all))),
         Ending::Status(_) => Err(Fault::Failed(format!(
             "cannot use {}: {}",
             arguments.first().unwrap_or(&""),
@@ -89,19 +87,14 @@ async fn script<R: Remote + ?Sized>(
 }
 
 /// What the script printed, without any chatter of the account's start-up files.
-fn printed(ran: Ran) -> io::Result<Content> {
-    let all = ran.all.map_or(Ok(Content::of(b"")), |all| all?.finish())?;
-    match memchr::memmem::find(&ran.stdout.head, MARK) {
-        Some(at) => Ok(all.without_first((at + MARK.len()) as u64)),
-        None if all.size() > ran.stdout.head.len() as u64 => {
-            Err(io::Error::other("the account's start-up files print too much; the user must quieten them"))
-        }
-        None => Ok(Content::of(b"")),
-    }
+fn printed(mut all: Vec<u8>) -> Vec<u8> {
+    let start = memchr::memmem::find(&all, MARK).map_or(all.len(), |at| at + MARK.len());
+    all.drain(..start);
+    all
 }
 
 pub async fn locate<R: Remote + ?Sized>(remote: &R, path: &str, context: &Context) -> Result<Location, Fault> {
-    let printed = io::read_to_string(script(remote, LOCATE, &[path], Job::default(), context).await?.1);
+    let printed = String::from_utf8(script(remote, LOCATE, &[path], Job::default(), context).await?.1);
     let found = printed
         .as_ref()
         .ok()
@@ -121,18 +114,17 @@ pub async fn links<R: Remote + ?Sized>(
     let words: Vec<_> = words.iter().map(String::as_str).collect();
     let (_, printed) = script(remote, LINKS, &words, Job::default(), context).await?;
     let (mut links, mut number) = (Vec::new(), 0);
-    for line in printed.reader().split(b'\n') {
-        let line = String::from_utf8_lossy(&line?).into_owned();
+    for line in String::from_utf8_lossy(&printed).split('\n') {
         number = line.strip_prefix(':').and_then(|digits| digits.parse().ok()).unwrap_or(number);
-        links.extend(line.starts_with('/').then_some((number, line)));
+        links.extend(line.starts_with('/').then(|| (number, line.to_owned())));
     }
     Ok(links)
 }
 
-pub async fn load<R: Remote + ?Sized>(remote: &R, path: &str, context: &Context) -> Result<Option<Content>, Fault> {
+pub async fn load<R: Remote + ?Sized>(remote: &R, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
     match script(remote, LOAD, &[path, &(LARGEST + 1).to_string()], Job::default(), context).await? {
         (ABSENT, _) => Ok(None),
-        (0, printed) if printed.size() > LARGEST => Err(Fault::Invalid(format!(
+        (0, printed) if printed.len() as u64 > LARGEST => Err(Fault::Invalid(format!(
             "`{path}` is larger than {}; use ssh_exec with tail, sed -n or grep",
             size(LARGEST)
         ))),
@@ -145,14 +137,14 @@ pub async fn store<R: Remote + ?Sized>(
     remote: &R,
     at: &Location,
     expected: &str,
-    bytes: Option<&Content>,
+    bytes: Option<&[u8]>,
     context: &Context,
 ) -> Result<(), Fault> {
-    let job = Job { input: bytes.cloned(), changes: true, ..Job::default() };
+    let job = Job { input: bytes.map(Vec::from), changes: true, ..Job::default() };
     match script(
         remote,
         STORE,
-        &[&at.path, expected, &Content::version(bytes)?, &at.missing_folders.to_string()],
+        &[&at.path, expected, &bytes.map_or("absent".into(), sha256), &at.missing_folders.to_string()],
         job,
         context,
     )

@@ -1,7 +1,6 @@
 //! Running commands on a real host, over connections that stay open.
 
 use std::collections::HashSet;
-use std::io::{BufRead, Write};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -15,7 +14,6 @@ use super::config::Settings;
 use super::connect::{Link, connect};
 use super::{Account, Ending, Job, Ran, Remote};
 use crate::gate::{Context, Credentials, Fault};
-use crate::store::content::Filling;
 use crate::tools::capture::Capture;
 
 const CONNECT_TIME: Duration = Duration::from_secs(20);
@@ -153,27 +151,23 @@ impl Connection {
         // sshd passes no signal to root's commands, so ending one takes its process group.
         let command =
             if self.account.is_posix { format!("echo {MARK}$$ >&2; {}", job.command) } else { job.command.clone() };
-        let (stdout, all) =
-            (Capture::new(context.room()), job.keeps_all.then(|| Ok(Filling::new(&context.setup.state_dir))));
-        let mut ran = Ran { stderr: stdout.clone(), stdout, all, ending: Ending::Lost };
+        let stdout = Capture::new(context.room());
+        let mut ran = Ran { stderr: stdout.clone(), stdout, all: Vec::new(), ending: Ending::Lost };
         let mut process = None;
         let work = async {
             channel.exec(true, command).await.ok()?;
             if let Some(input) = &job.input {
                 // The host checks the hash of what arrives.
-                let mut input = input.reader();
-                while let Ok(part @ [_, ..]) = input.fill_buf()
-                    && channel.data(part).await.is_ok()
-                {
-                    input.consume(input.buffer().len());
-                }
+                channel.data(input.as_slice()).await.ok();
             }
             channel.eof().await.ok();
             while let Some(message) = channel.wait().await {
                 match message {
                     ChannelMsg::Data { data } => {
                         ran.stdout.push(&data);
-                        ran.all = ran.all.take().map(|all| all.and_then(|mut all| all.write_all(&data).map(|()| all)));
+                        if job.keeps_all {
+                            ran.all.extend_from_slice(&data);
+                        }
                     }
                     ChannelMsg::ExtendedData { data, .. } => {
                         match process.is_none().then(|| split_mark(&data)).flatten() {

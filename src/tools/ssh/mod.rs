@@ -24,7 +24,6 @@ use crate::gate::{
 };
 use crate::policy::file::Operands;
 use crate::policy::{Decision, Policy};
-use crate::store::content::{Content, Filling};
 pub use live::Live;
 
 const USUAL_SECONDS: u64 = 60;
@@ -50,7 +49,7 @@ pub trait Remote: Send + Sync {
         file::links(self, patterns, context).await
     }
 
-    async fn load(&self, path: &str, context: &Context) -> Result<Option<Content>, Fault> {
+    async fn load(&self, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
         file::load(self, path, context).await
     }
 
@@ -59,7 +58,7 @@ pub trait Remote: Send + Sync {
         &self,
         at: &file::Location,
         expected: &str,
-        bytes: Option<&Content>,
+        bytes: Option<&[u8]>,
         context: &Context,
     ) -> Result<(), Fault> {
         file::store(self, at, expected, bytes, context).await
@@ -76,7 +75,7 @@ pub struct Account {
 #[derive(Default)]
 pub struct Job {
     pub command: String,
-    pub input: Option<Content>,
+    pub input: Option<Vec<u8>>,
     pub seconds: u64,
     pub changes: bool,
     /// Whether all of the output is needed, and not only what a result holds.
@@ -87,7 +86,7 @@ pub struct Ran {
     pub stdout: Capture,
     pub stderr: Capture,
     /// All of `stdout`, if the job asks for it.
-    pub all: Option<std::io::Result<Filling>>,
+    pub all: Vec<u8>,
     pub ending: Ending,
 }
 

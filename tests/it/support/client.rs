@@ -152,10 +152,6 @@ impl Client {
         (question["params"]["message"].as_str().unwrap().into(), self.finish(id))
     }
 
-    pub fn peak_megabytes(&self) -> u64 {
-        super::peak_kilobytes(self.process.0.id()).unwrap() / 1000
-    }
-
     pub fn tools(&mut self) -> Vec<Value> {
         self.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone()
     }

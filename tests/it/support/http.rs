@@ -86,10 +86,15 @@ pub fn front(upstream: &str, token: &str) -> Web {
 
 /// Answers each request with the next of `bodies`, and hands over what it was sent.
 pub fn mock(bodies: Vec<String>) -> (String, Receiver<String>) {
+    mock_with_heads(bodies.into_iter().map(|body| ("200 OK", body)).collect())
+}
+
+/// Each answer is a status with any headers, and a body.
+pub fn mock_with_heads(answers: Vec<(&'static str, String)>) -> (String, Receiver<String>) {
     let (listener, (sender, received)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
-        for (stream, answer) in listener.incoming().flatten().zip(bodies.iter().cycle()) {
+        for (stream, (status, answer)) in listener.incoming().flatten().zip(answers.iter().cycle()) {
             let mut reader = BufReader::new(&stream);
             let head: Vec<String> =
                 reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
@@ -100,10 +105,10 @@ pub fn mock(bodies: Vec<String>) -> (String, Receiver<String>) {
                     .unwrap_or(0)
             ];
             reader.read_exact(&mut body).unwrap();
-            let _ = sender.send(String::from_utf8(body).unwrap());
+            let _ = sender.send(head.join("\n") + "\n\n" + &String::from_utf8(body).unwrap());
             let _ = write!(
                 &stream,
-                "HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{answer}",
+                "HTTP/1.1 {status}\r\nConnection: close\r\nContent-Length: {}\r\n\r\n{answer}",
                 answer.len()
             );
         }

@@ -115,6 +115,7 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 }
 
 /// `None` once the process has ended.
+#[allow(dead_code, reason = "the benchmarks use it")]
 pub fn peak_kilobytes(process: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
     status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
