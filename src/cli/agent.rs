@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 
 use clap::Args;
 
+use super::common::{Common, Done, FINE, Folders};
 use super::terminal::say;
-use super::{Common, Done, FINE, Folders};
 use crate::effect::text::{one_line, shorten};
 use crate::mcp::Server;
 use crate::mcp::client::Client;

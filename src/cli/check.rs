@@ -6,7 +6,7 @@ use std::sync::Arc;
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{Common, Done, FINE, Folders};
+use super::common::{Common, Done, FINE, Folders};
 use crate::effect::Class;
 use crate::gate::{Fault, Setup};
 use crate::tools::files::workspace::Workspace;
@@ -61,15 +61,15 @@ fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
     if ["status", "run_approved"].contains(&tool.as_str()) {
         return json!({"decision": "allow", "class": Class::ReadOnly, "rule": "read-only", "reason": "it runs nothing that has not been approved"});
     }
-    if offered.spec.targets.contains(&Some(ASSUMED.into())) {
-        arguments
-            .get_mut("target")
-            .filter(|name| name.as_str().is_some_and(|name| !name.is_empty()))
-            .into_iter()
-            .for_each(|name| *name = ASSUMED.into());
+    if offered.spec.targets.contains(&Some(ASSUMED.into()))
+        && let Some(name) =
+            arguments.get_mut("target").filter(|name| name.as_str().is_some_and(|name| !name.is_empty()))
+    {
+        *name = ASSUMED.into();
     }
     let call = setup.call(tool, arguments);
-    match setup.parse(tool, &call.arguments).map(|plan| setup.judge(tool, plan.target.as_deref(), &plan.effects)) {
+    match setup.parse(tool, &call.arguments).map(|plan| setup.guard.judge(tool, plan.target.as_deref(), &plan.effects))
+    {
         Ok(verdict) => {
             json!({"decision": verdict.decision, "class": verdict.class, "rule": verdict.rule, "reason": verdict.reason})
         }

@@ -4,13 +4,11 @@ use std::sync::Arc;
 
 use serde_json::json;
 
+use super::common::{Done, FINE};
 use super::terminal::{confirm, say, show_prompt};
-use super::{Done, FINE};
-use crate::gate::desk::Person;
 use crate::mcp::Server;
 use crate::mcp::client::{Asker, Client};
 use crate::policy::Policy;
-use crate::store::Store;
 use crate::tools::files::workspace::Workspace;
 use crate::tools::reload::Current;
 use crate::tools::{self, VOCABULARY, undo};
@@ -30,7 +28,7 @@ pub async fn run() -> Done {
     ] {
         std::fs::write(folder.path().join(name), content)?;
     }
-    let store = Arc::new(Store::open(&folder.path().join("state"))?);
+    let store = crate::store::open(&folder.path().join("state"))?;
     let setup = tools::setup(
         Policy::load("default", &VOCABULARY)?,
         Arc::new(Workspace::open(&[(workspace.clone(), false)])?),
@@ -60,13 +58,13 @@ pub async fn run() -> Done {
     if workspace.join("draft.md").exists() {
         say("\ndraft.md is still there.")?;
     } else {
-        for step in undo::choose(&store, None, None, None)? {
-            step.undo(&store, &Person::operator("demo")).await?;
+        for step in undo::choose(&*store, None, None, None)? {
+            step.undo(&store, &crate::gate::operator::person("demo")).await?;
         }
         say("\ndraft.md was deleted. `halfhalt undo` puts such a change back, and the demo has just done so.")?;
     }
-    let run = store.lock()?.agent("demo")?.0.run.id.clone();
+    let run = store.snapshot("demo")?.agent.run.id.clone();
     super::terminal::say_raw("\n`halfhalt review` sums up a run:\n\n")?;
-    super::review::print(&store, &run, super::review::Format::Text)?;
+    super::review::print(&*store, &run, super::review::Format::Text)?;
     say("\nNext: `halfhalt setup HOST` connects your own MCP host.").and(FINE)
 }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use clap::{Args, ValueEnum};
 
+use super::common::{Common, Done};
+use super::terminal::print_json;
 use super::terminal::say;
-use super::{Common, Done, print_json};
 use crate::effect::text::count;
 use crate::gate::{Context, Finding, Health};
 use crate::host::document::Document;
@@ -21,7 +22,7 @@ pub struct Doctor {
 
 fn state(common: &Common) -> Finding {
     let examine = || {
-        let store = crate::store::Store::open(&common.state_dir())?;
+        let store = crate::store::open(&common.state_dir())?;
         tempfile::tempfile_in(store.root())?;
         let (report, path, free) = (store.verify(None)?, store.root().display(), disk::free_bytes(store.root())?);
         std::io::Result::Ok(match report.broken {
@@ -83,38 +84,43 @@ impl Doctor {
                         "policy",
                         format!("other accounts may write to the policy file; {mend}"),
                     ),
+                    None if policy.has_no_settings => Finding::new(
+                        Health::Fine,
+                        "policy",
+                        format!("{name} loads, but holds no setting, so the `default` preset is in force"),
+                    ),
                     None => Finding::new(
                         Health::Fine,
                         "policy",
                         format!("{name} loads, with {}", count(policy.targets().count(), "target")),
                     ),
                 });
-                for token in crate::store::token::tokens_in(&common.state_dir()).unwrap_or_default() {
+                for token in crate::store::tokens_in(&common.state_dir()).unwrap_or_default() {
                     let cause =
                         token.policy.and_then(|name| policy.load_narrower(&name, &crate::tools::VOCABULARY).err());
                     findings.extend(
                         cause.map(|cause| Finding::new(Health::Broken, format!("token {}", token.name), cause)),
                     );
                 }
-                let context = Context::for_operator(crate::tools::setup(policy, Arc::default(), &common.state_dir()));
-                let found = futures_util::future::join_all(
-                    context.setup.backends.iter().map(|backend| backend.examine(&context)),
-                )
-                .await;
+                let setup = crate::tools::setup(policy, Arc::default(), &common.state_dir());
+                let context = Context::for_operator(setup.guard.clone());
+                let found =
+                    futures_util::future::join_all(setup.backends.iter().map(|backend| backend.examine(&context)))
+                        .await;
                 findings.extend(
                     found
                         .into_iter()
                         .flatten()
-                        .map(|finding| Finding { text: context.setup.redactor().mask_owned(finding.text), ..finding }),
+                        .map(|finding| Finding { text: context.guard.redactor().mask_owned(finding.text), ..finding }),
                 );
             }
         }
         if self.json {
             print_json(&findings)?;
         } else {
-            findings
-                .iter()
-                .try_for_each(|finding| say(&format!("{:<8} {}: {}", finding.health, finding.subject, finding.text)))?;
+            for finding in findings.iter() {
+                say(&format!("{:<8} {}: {}", finding.health, finding.subject, finding.text))?;
+            }
         }
         Ok(u8::from(findings.iter().any(|finding| finding.health == Health::Broken)).into())
     }

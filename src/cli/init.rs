@@ -5,8 +5,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
+use super::common::{Done, FINE};
 use super::terminal::{advise, say_raw};
-use super::{Done, FINE};
 use crate::effect::text::{read_text, typed_word};
 use crate::policy::expand_home;
 

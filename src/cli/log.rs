@@ -6,12 +6,13 @@ use std::time::Duration;
 use clap::{Args, ValueEnum};
 use memchr::memmem::Finder;
 
+use super::common::{Common, Done, FINE};
+use super::terminal::print_json;
 use super::terminal::say;
-use super::{Common, Done, FINE, print_json};
 use crate::effect::text::{count, one_line};
 use crate::effect::{Class, Outcome};
-use crate::store::read::Cursor;
-use crate::store::record::{Event, Record};
+use crate::state::record::{Event, Record};
+use crate::store::audit::Cursor;
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Format {
@@ -75,14 +76,18 @@ fn line(record: &Record) -> String {
             let relation = record.relation.map(|relation| format!(" ({relation})")).unwrap_or_default();
             format!(
                 "{}{relation} {}: {}{}",
-                record.outcome.map_or("starting", Outcome::word),
+                if record.staged == Some(true) { "staged" } else { record.outcome.map_or("starting", Outcome::word) },
                 text(&record.tool),
                 text(if record.action.is_some() { &record.action } else { &record.result }),
                 record.why.as_ref().map(|why| format!("  # {why}")).unwrap_or_default()
             )
         }
-        Event::Signal | Event::Recovery | Event::Pruned => format!("{} {}", record.event, text(&record.action)),
-        _ => format!("{} {}", record.event, record.deed()),
+        Event::Signal | Event::Recovery | Event::Pruned | Event::Policy => {
+            format!("{} {}", record.event, text(&record.action))
+        }
+        Event::Approval | Event::Halt | Event::Resume | Event::Grant | Event::Undo => {
+            format!("{} {}", record.event, record.deed())
+        }
     };
     one_line(&format!(
         "{:.0} {} {} {what}",
@@ -114,13 +119,13 @@ impl Log {
             .collect();
         let finders: Vec<Finder<'_>> = needles.iter().map(Finder::new).collect();
         let first =
-            self.last.map(|last| store.lock().map(|locked| locked.next_seq().saturating_sub(last))).transpose()?;
+            self.last.map(|last| store.shared().map(|shared| shared.next_seq.saturating_sub(last))).transpose()?;
         let (mut cursor, mut out) = (
             first.map_or(Ok(Cursor::default()), |first| store.cursor_before(first))?,
             BufWriter::with_capacity(1 << 16, io::stdout().lock()),
         );
         loop {
-            store.scan(&mut cursor, |bytes| {
+            store.scan(&mut cursor, &mut |bytes| {
                 if finders.iter().any(|finder| finder.find(bytes).is_none()) {
                     return Ok(());
                 }
@@ -146,11 +151,13 @@ impl Log {
 impl Verify {
     pub fn run(self, common: &Common) -> Done {
         // It must change nothing in a log that it is about to judge.
-        let report = crate::store::Store::open(&common.state_dir())?.verify(self.expect.as_deref())?;
+        let report = crate::store::open(&common.state_dir())?.verify(self.expect.as_deref())?;
         if self.json {
             print_json(&report)?;
         } else {
-            report.crashes.iter().try_for_each(|crash| say(&format!("Note: {crash}.")))?;
+            for crash in report.crashes.iter() {
+                say(&format!("Note: {crash}."))?;
+            }
             say(&report.broken.as_ref().map_or_else(
                 || {
                     format!(

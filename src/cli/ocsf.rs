@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::effect::{Outcome, Verb};
-use crate::store::record::{Event, Record};
+use crate::state::record::{Event, Record};
 
 const CLASS: u64 = 6003;
 
@@ -13,7 +13,7 @@ pub fn event(record: &Record) -> Value {
         Some(Verb::Read) => 2,
         Some(Verb::Change) => 3,
         Some(Verb::Delete) => 4,
-        _ => 99,
+        Some(Verb::Execute | Verb::Unknown) | None => 99,
     };
     // Action, disposition, status and severity.
     let (action, disposition, status, severity) = match record.outcome {
@@ -22,7 +22,7 @@ pub fn event(record: &Record) -> Value {
         Some(Outcome::Failed) => (1, 1, 2, 1),
         Some(Outcome::Unknown) => (1, 1, 0, 3),
         Some(Outcome::Held | Outcome::Throttled) => (2, 14, 2, 2),
-        Some(_) => (2, 2, 2, 3),
+        Some(Outcome::Declined | Outcome::Denied | Outcome::Halted) => (2, 2, 2, 3),
         None => (3, 17, 0, 1),
     };
     let actor = record.by.as_ref().or(record.agent.as_ref()).map_or("halfhalt", String::as_str);

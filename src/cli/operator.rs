@@ -2,12 +2,15 @@
 
 use clap::{Args, Subcommand};
 
+use super::common::{Common, Done, FINE, Failure};
+use super::terminal::print_json;
 use super::terminal::{confirm, require_person, say, show_prompt};
-use super::{Common, Done, FINE, Failure, print_json};
 use crate::effect::text::{count, one_line};
-use crate::gate::desk::{self, Leave, Pending, Person};
-use crate::store::record::Answer;
-use crate::store::{SECOND, Store, now, timestamp};
+use crate::gate::operator::{self, Pending};
+use crate::state::grant::GrantTerms;
+use crate::state::record::{Answer, Person};
+use crate::state::{SECOND, control, timestamp};
+use crate::store::{Store, now};
 use crate::tools::undo;
 
 #[derive(Args)]
@@ -104,11 +107,11 @@ pub struct Undo {
 }
 
 pub(super) fn person() -> Person {
-    Person::operator("terminal")
+    operator::person("terminal")
 }
 
-fn find(store: &Store, id: &str) -> Result<Pending, Failure> {
-    Ok(desk::pending(store)?.into_iter().find(|pending| pending.approval.id == id).ok_or_else(|| {
+fn find(store: &dyn Store, id: &str) -> Result<Pending, Failure> {
+    Ok(operator::pending(store)?.into_iter().find(|pending| pending.approval.id == id).ok_or_else(|| {
         format!(
             "no approval `{id}` waits: it was answered, used or has expired. `halfhalt pending` lists those that do"
         )
@@ -129,7 +132,7 @@ fn show(pending: &Pending) -> Result<(), Failure> {
 
 impl Listing {
     pub fn pending(self, common: &Common) -> Done {
-        let all = desk::pending(&*common.store()?)?;
+        let all = operator::pending(&*common.store()?)?;
         if self.json {
             let entry = |Pending { agent, approval: call, prompt }: &Pending| serde_json::json!({"id": call.id, "agent": agent, "run": call.run, "step": call.step, "tool": call.tool, "action": call.action, "class": call.class, "rule": call.rule, "state": call.state, "expires": timestamp(call.expires), "preview": prompt});
             return print_json(&all.iter().map(entry).collect::<Vec<_>>());
@@ -151,9 +154,9 @@ impl Approve {
         let all = self
             .id
             .as_ref()
-            .map_or_else(|| Ok(desk::pending(&store)?), |id| find(&store, id).map(|pending| vec![pending]))?;
+            .map_or_else(|| Ok(operator::pending(&*store)?), |id| find(&*store, id).map(|pending| vec![pending]))?;
         let seconds = self.duration.map(|duration| duration.as_secs().max(1).unsigned_abs());
-        let leave = (seconds.is_some() || self.calls.is_some() || self.folder).then(|| Leave {
+        let terms = (seconds.is_some() || self.calls.is_some() || self.folder).then(|| GrantTerms {
             seconds: seconds.unwrap_or(3600),
             calls: self.calls,
             folder: self.folder,
@@ -161,7 +164,7 @@ impl Approve {
         let mut approved = 0;
         for pending in &all {
             show(pending)?;
-            let grant = leave.as_ref().map(|leave| desk::draft_grant(&pending.approval, leave)).transpose()?;
+            let grant = terms.as_ref().map(|terms| operator::draft_grant(&pending.approval, terms)).transpose()?;
             grant.iter().try_for_each(|grant| {
                 say(&format!("\nThis also approves, unasked, {}", one_line(&grant.to_string())))
             })?;
@@ -169,8 +172,15 @@ impl Approve {
                 say("Not approved. It still waits.")?;
                 continue;
             }
-            desk::answer(&store, &pending.agent, &pending.approval.id, Answer::Approved, &person(), self.note.clone())?;
-            grant.map(|grant| desk::grant(&store, &pending.agent, grant, &person())).transpose()?;
+            operator::answer(
+                &*store,
+                &pending.agent,
+                &pending.approval.id,
+                Answer::Approved,
+                &person(),
+                self.note.clone(),
+            )?;
+            grant.map(|grant| operator::grant(&*store, &pending.agent, grant, &person())).transpose()?;
             say("Approved. Tell the agent to go on.")?;
             approved += 1;
         }
@@ -181,16 +191,11 @@ impl Approve {
 impl Decline {
     pub fn run(self, common: &Common) -> Done {
         let store = common.store()?;
-        let names = store.agent_names()?;
         // One that is approved but not yet used can still be withdrawn.
-        let owner = names.into_iter().find(|name| {
-            store
-                .lock()
-                .and_then(|mut locked| locked.agent(name))
-                .is_ok_and(|(agent, _)| agent.approval(&self.id).is_some())
-        });
-        let agent = owner.map_or_else(|| find(&store, &self.id).map(|pending| pending.agent), Ok)?;
-        desk::answer(&store, &agent, &self.id, Answer::Declined, &person(), self.note)?;
+        let owner = store.agents()?.into_iter().find(|state| state.agent.approval(&self.id).is_some());
+        let owner = owner.map(|state| state.agent.name.clone());
+        let agent = owner.map_or_else(|| find(&*store, &self.id).map(|pending| pending.agent), Ok)?;
+        operator::answer(&*store, &agent, &self.id, Answer::Declined, &person(), self.note)?;
         say(&format!("Declined {}.", self.id)).and(FINE)
     }
 }
@@ -199,10 +204,10 @@ impl Grants {
     pub fn run(self, common: &Common) -> Done {
         let store = common.store()?;
         if let Some(GrantAction::Revoke { id }) = &self.action {
-            desk::revoke(&store, id, &person())?;
+            operator::revoke(&*store, id, &person())?;
             return say(&format!("Revoked {id}.")).and(FINE);
         }
-        let all = desk::grants(&store)?;
+        let all = operator::grants(&*store)?;
         if self.json {
             return print_json(&all.iter().map(|(agent, grant)| serde_json::json!({"id": grant.id, "agent": agent, "covers": grant.to_string(), "until": timestamp(grant.until), "calls_left": grant.calls_left})).collect::<Vec<_>>());
         }
@@ -222,7 +227,7 @@ impl Which {
 
 impl Halt {
     pub fn run(self, common: &Common) -> Done {
-        desk::halt(&*common.store()?, self.which.agent(), self.note.as_deref(), &person())?;
+        operator::halt(&*common.store()?, self.which.agent(), self.note.as_deref(), &person())?;
         say(&format!("Halted {}. `halfhalt resume` lifts this.", self.which.agent().unwrap_or("all agents"))).and(FINE)
     }
 }
@@ -231,16 +236,18 @@ impl Resume {
     pub fn run(self, common: &Common) -> Done {
         require_person("resume")?;
         let (store, agent) = (common.store()?, self.which.agent());
-        for state in desk::agents(&store)?.iter().filter(|state| agent.is_none_or(|name| name == state.agent.name)) {
-            state.halt.iter().try_for_each(|halt| say(&format!("{}: {}", state.agent.name, halt.reason)))?;
+        for state in store.agents()?.iter().filter(|state| agent.is_none_or(|name| name == state.agent.name)) {
+            if let Some(halt) = &state.halt {
+                say(&format!("{}: {}", state.agent.name, halt.reason))?;
+            }
         }
         if !confirm(&format!("Resume {}?", agent.unwrap_or("all agents")))? {
             return Err("nothing was resumed".into());
         }
-        desk::resume(
-            &store,
+        operator::resume(
+            &*store,
             agent,
-            &desk::Resume { steps: self.steps, release_holds: self.release_holds, fresh_run: self.fresh },
+            &control::Resume { steps: self.steps, release_holds: self.release_holds, fresh_run: self.fresh },
             &person(),
         )?;
         say("Resumed.").and(FINE)
@@ -250,9 +257,9 @@ impl Resume {
 impl Undo {
     pub async fn run(self, common: &Common) -> Done {
         let store = common.store()?;
-        let steps = undo::choose(&store, self.run.as_deref(), self.step, common.policy.as_deref())?;
+        let steps = undo::choose(&*store, self.run.as_deref(), self.step, common.policy.as_deref())?;
         if let Some(first) = steps.last().filter(|_| self.step.is_none()) {
-            for change in undo::lasting(&store, first)? {
+            for change in undo::lasting(&*store, first)? {
                 let text = undo::warning(&change);
                 if self.run.is_none() {
                     let step = first.saved.entry.step;

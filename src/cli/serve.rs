@@ -10,10 +10,11 @@ use serde_json::json;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use super::common::{Common, Done, FINE, Failure, Folders};
+use super::terminal::print_json;
 use super::terminal::{advise, say};
-use super::{Common, Done, FINE, Failure, Folders, print_json};
 use crate::effect::text::{columns, cut};
-use crate::gate::desk;
+use crate::gate::operator;
 use crate::mcp::{self, Server};
 use crate::platform::channel;
 use crate::platform::process::stop_on_signal;
@@ -142,7 +143,7 @@ impl Exposure {
     }
 }
 
-fn link(base: &str, store: &Store) -> std::io::Result<String> {
+fn link(base: &str, store: &dyn Store) -> std::io::Result<String> {
     Ok(format!("{}/#key={}", base.trim_end_matches('/'), store.console_key()?))
 }
 
@@ -156,7 +157,14 @@ impl Serve {
             state_dir: store.root().into(),
         };
         let (setups, stop) = (Current::load(recipe.clone(), None)?, stop_on_signal()?);
+        let policy = setups.get().0.policy.clone();
+        let warn_if_unset = || {
+            if policy.has_no_settings {
+                tracing::warn!("{} holds no setting, so the `default` preset is in force", common.policy_name());
+            }
+        };
         let Some(address) = &self.http else {
+            warn_if_unset();
             if std::io::stdin().is_terminal() {
                 advise(
                     "halfhalt is waiting for an MCP client on stdin. `halfhalt setup HOST` connects one, and `halfhalt --help` lists the commands.",
@@ -183,7 +191,7 @@ impl Serve {
         let announce = |base: &str| {
             // A log file is no place for the operator's key.
             let console = if std::io::stderr().is_terminal() {
-                link(base, &store)?
+                link(base, &*store)?
             } else {
                 format!("{base}/ (`halfhalt console --link --http {base}` prints its sign-in link)")
             };
@@ -195,6 +203,7 @@ impl Serve {
                     ""
                 }
             ));
+            warn_if_unset();
             Ok(())
         };
         self.exposure.serve(address, routes, stop, announce).await
@@ -207,13 +216,13 @@ impl Console {
         if self.link {
             return say(&link(
                 &if self.http.contains("://") { self.http } else { format!("http://{}", with_host(&self.http)) },
-                &store,
+                &*store,
             )?)
             .and(FINE);
         }
         let announce = |base: &str| {
             advise("Open this link, and keep it from agents: it holds your key.");
-            say(&link(base, &store)?)
+            say(&link(base, &*store)?)
         };
         self.exposure.serve(&self.http, crate::console::routes(Arc::clone(&store)), stop_on_signal()?, announce).await
     }
@@ -245,7 +254,7 @@ impl Token {
             }
             Self::Revoke { name } => {
                 store.revoke_token(&name)?;
-                desk::withdraw(&store, &name, &super::operator::person())?;
+                operator::withdraw(&*store, &name, &super::operator::person())?;
                 say(&format!("Revoked {name}."))?;
             }
         }

@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use serde_json::{Map, Value};
 
+use super::common::{Common, Done, FINE, Failure, refuse_home};
 use super::terminal::{advise, ask_line, say_raw};
-use super::{Common, Done, FINE, Failure, refuse_home};
 use crate::effect::text::typed_word;
 use crate::host::install::{Installation, Saved};
 use crate::host::{Facts, Host, flag_in};

@@ -2,7 +2,7 @@
 
 use std::io::{self, IsTerminal, Write};
 
-use super::Failure;
+use super::common::{Done, FINE, Failure};
 use crate::effect::text::visible;
 
 pub fn say_raw(text: &str) -> Result<(), Failure> {
@@ -60,4 +60,7 @@ pub fn ask_line(question: &str) -> Result<Option<String>, Failure> {
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
     Ok(Some(answer.trim().to_owned()).filter(|answer| !answer.is_empty()))
+}
+pub fn print_json(value: &impl serde::Serialize) -> Done {
+    say_raw(&(serde_json::to_string_pretty(value)? + "\n")).and(FINE)
 }

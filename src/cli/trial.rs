@@ -7,8 +7,9 @@ use std::time::Duration;
 use clap::{ArgGroup, Args};
 use futures_util::StreamExt;
 
+use super::common::{Done, FINE, Failure};
+use super::terminal::print_json;
 use super::terminal::{advise, say, say_raw};
-use super::{Done, FINE, Failure, print_json};
 use crate::effect::text::{columns, read_text, suggestion};
 use crate::trial::model::Model;
 use crate::trial::report::Report;
@@ -160,11 +161,11 @@ impl Trial {
         };
         let mut order: Vec<_> =
             (0..self.repeat).flat_map(|round| all.iter().map(move |known| (round, known))).collect();
-        self.seed.into_iter().for_each(|seed| {
+        if let Some(seed) = self.seed {
             order.sort_by_cached_key(|(round, known)| {
                 crate::store::sha256(format!("{seed} {round} {}", known.name).as_bytes())
             })
-        });
+        }
         let running = futures_util::stream::iter(&order)
             .map(|(round, known)| subject.trial(known, *round))
             .buffered(self.jobs.max(1));

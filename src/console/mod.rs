@@ -12,10 +12,11 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use serde::Deserialize;
 
-use crate::gate::desk::{self, Person, Resume};
+use crate::gate::operator;
 use crate::gate::{Fault, blocking};
 use crate::mcp::http::bearer;
-use crate::store::record::Answer;
+use crate::state::control::Resume;
+use crate::state::record::Answer;
 use crate::store::{Store, sha256};
 use crate::tools::undo;
 
@@ -38,7 +39,7 @@ struct Order {
     plan: Option<String>,
 }
 
-pub fn routes(store: Arc<Store>) -> Router {
+pub fn routes(store: Arc<dyn Store>) -> Router {
     let private = Router::new()
         .route("/console/view", get(show))
         .route("/console/act", post(act))
@@ -63,7 +64,7 @@ async fn harden(response: Response) -> impl IntoResponse {
     )
 }
 
-async fn require_key(State(store): State<Arc<Store>>, request: Request, next: Next) -> Response {
+async fn require_key(State(store): State<Arc<dyn Store>>, request: Request, next: Next) -> Response {
     // Hashes are compared, so the time taken tells nothing of the key.
     match bearer(request.headers())
         .zip(store.console_key().ok())
@@ -81,16 +82,16 @@ fn respond(result: Result<impl IntoResponse, Fault>) -> Response {
     result.map_or_else(|fault| (StatusCode::CONFLICT, fault.to_string()).into_response(), IntoResponse::into_response)
 }
 
-async fn show(State(store): State<Arc<Store>>, Query(place): Query<Place>) -> Response {
-    respond(blocking(move || Ok(Html(view::main(&store, place.agent.as_deref())?.into_string()))).await)
+async fn show(State(store): State<Arc<dyn Store>>, Query(place): Query<Place>) -> Response {
+    respond(blocking(move || Ok(Html(view::main(&*store, place.agent.as_deref())?.into_string()))).await)
 }
 
-async fn act(State(store): State<Arc<Store>>, Json(order): Json<Order>) -> Response {
+async fn act(State(store): State<Arc<dyn Store>>, Json(order): Json<Order>) -> Response {
     respond(order.carry_out(&store).await)
 }
 
 impl Order {
-    fn undo_plan(&self, store: &Store) -> Result<(Vec<undo::Undoable>, String), Fault> {
+    fn undo_plan(&self, store: &dyn Store) -> Result<(Vec<undo::Undoable>, String), Fault> {
         let step = self.id.as_ref().map(|step| step.parse().unwrap_or(0));
         let steps = undo::choose(store, Some(self.run.as_deref().unwrap_or_default()), step, None)?;
         let lasting = steps.last().filter(|_| step.is_none()).map(|first| undo::lasting(store, first)).transpose()?;
@@ -100,31 +101,33 @@ impl Order {
         Ok((steps, plan))
     }
 
-    async fn carry_out(self, store: &Store) -> Result<String, Fault> {
+    async fn carry_out(self, shared: &Arc<dyn Store>) -> Result<String, Fault> {
+        let store = &**shared;
         let (person, agent, id) =
-            (Person::operator("console"), self.agent.as_deref(), self.id.as_deref().unwrap_or_default());
-        let answer = |answer| desk::answer(store, agent.unwrap_or_default(), id, answer, &person, self.note.clone());
+            (operator::person("console"), self.agent.as_deref(), self.id.as_deref().unwrap_or_default());
+        let answer =
+            |answer| operator::answer(store, agent.unwrap_or_default(), id, answer, &person, self.note.clone());
         Ok(match self.action.as_str() {
             "approve" => answer(Answer::Approved).map(|()| "Approved. Tell the agent to go on.".into())?,
             "decline" => answer(Answer::Declined).map(|()| "Declined.".into())?,
             "approve-like" | "approve-folder" => {
-                let waiting = desk::pending(store)?
+                let waiting = operator::pending(store)?
                     .into_iter()
                     .find(|pending| pending.approval.id == id && Some(pending.agent.as_str()) == agent);
                 let grant = waiting
                     .map(|pending| {
-                        desk::draft_grant(&pending.approval, &view::a_while(self.action == "approve-folder"))
+                        operator::draft_grant(&pending.approval, &view::a_while(self.action == "approve-folder"))
                     })
                     .transpose()?;
                 answer(Answer::Approved)?;
-                grant.map(|grant| desk::grant(store, agent.unwrap_or_default(), grant, &person)).transpose()?;
+                grant.map(|grant| operator::grant(store, agent.unwrap_or_default(), grant, &person)).transpose()?;
                 "Approved, with calls like it for 30 minutes.".into()
             }
-            "revoke" => desk::revoke(store, id, &person).map(|()| "Revoked.".into())?,
-            "halt" => desk::halt(store, agent, None, &person).map(|()| "Halted.".into())?,
-            "resume" => desk::resume(store, agent, &Resume::default(), &person).map(|_| "Resumed.".into())?,
+            "revoke" => operator::revoke(store, id, &person).map(|()| "Revoked.".into())?,
+            "halt" => operator::halt(store, agent, None, &person).map(|()| "Halted.".into())?,
+            "resume" => operator::resume(store, agent, &Resume::default(), &person).map(|_| "Resumed.".into())?,
             "release" => {
-                desk::release_holds(store, agent.unwrap_or_default(), &person).map(|()| "Holds released.".into())?
+                operator::release_holds(store, agent.unwrap_or_default(), &person).map(|()| "Holds released.".into())?
             }
             "undo-plan" => self.undo_plan(store)?.1,
             "undo" => {
@@ -133,7 +136,7 @@ impl Order {
                     return Err(Fault::Invalid("Nothing was undone: the run has changed since. Look again.".into()));
                 }
                 for step in steps {
-                    step.undo(store, &person).await?;
+                    step.undo(shared, &person).await?;
                 }
                 "Undone.".into()
             }

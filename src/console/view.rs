@@ -6,15 +6,17 @@ use maud::{DOCTYPE, Markup, html};
 
 use crate::effect::Resource;
 use crate::effect::text::{count, grouped, one_line, visible};
-use crate::gate::desk::{self, Leave, Pending, Standing};
-use crate::store::{Store, timestamp};
+use crate::gate::operator::{self, Pending};
+use crate::state::grant::GrantTerms;
+use crate::state::{Snapshot, timestamp};
+use crate::store::Store;
 
 const SHOWN_STEPS: usize = 200;
 /// How far back in the log a timeline looks.
 const SCANNED: u64 = 20_000;
 
-pub fn a_while(folder: bool) -> Leave {
-    Leave { seconds: 1800, calls: None, folder }
+pub fn a_while(folder: bool) -> GrantTerms {
+    GrantTerms { seconds: 1800, calls: None, folder }
 }
 
 pub fn shell() -> Markup {
@@ -44,11 +46,11 @@ fn button(label: &str, action: &str, class: &str) -> Markup {
 }
 
 /// Each child of the result has a key, by which the script leaves unchanged ones, and what is typed in them, alone.
-pub fn main(store: &Store, agent: Option<&str>) -> io::Result<Markup> {
-    let (mut pending, agents) = (desk::pending(store)?, desk::agents(store)?);
+pub fn main(store: &dyn Store, agent: Option<&str>) -> io::Result<Markup> {
+    let (mut pending, agents) = (operator::pending(store)?, store.agents()?);
     let chosen = agents.iter().find(|state| Some(state.agent.name.as_str()) == agent);
     pending.retain(|pending| chosen.is_none_or(|state| state.agent.name == pending.agent));
-    let all_halted = store.lock()?.halted_since() > 0;
+    let all_halted = store.shared()?.halt_of_all != 0;
     Ok(html! {
         @if let Some(state) = chosen { p data-key="back" { a href="#" { "← All agents" } } (standing(state, true)) }
         @if chosen.is_none() || !pending.is_empty() { h2 data-key="waiting" { "Waiting for you" } }
@@ -70,7 +72,7 @@ fn approval(Pending { agent, approval, prompt }: &Pending) -> Markup {
         .effects
         .iter()
         .any(|effect| matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. }));
-    let scope = |folder| desk::draft_grant(approval, &a_while(folder)).ok().map(|grant| one_line(&grant.reach()));
+    let scope = |folder| operator::draft_grant(approval, &a_while(folder)).ok().map(|grant| one_line(&grant.reach()));
     html! {
         article.card.waiting data-key=(approval.id) data-id=(approval.id) data-agent=(agent) data-notice=(headline) {
             h3 { (headline) }
@@ -110,9 +112,8 @@ fn preview(details: &str) -> Markup {
     }
 }
 
-fn standing(Standing { agent, steps, halt, .. }: &Standing, in_full: bool) -> Markup {
-    let (budget, holds) =
-        (agent.run.budget.saturating_add(agent.run.extra_steps), agent.live_holds().collect::<Vec<_>>());
+fn standing(Snapshot { agent, meter, halt, .. }: &Snapshot, in_full: bool) -> Markup {
+    let (steps, budget, holds) = (&meter.steps, agent.run.budget.saturating_add(agent.run.extra_steps), &agent.holds);
     html! {
         article.card data-key={ "agent " (agent.name) } data-agent=(agent.name) data-notice=[halt.as_ref().map(|_| format!("{} is halted", agent.name))] {
             div.heading {
@@ -121,8 +122,9 @@ fn standing(Standing { agent, steps, halt, .. }: &Standing, in_full: bool) -> Ma
             }
             p.quiet { progress value=(steps) max=(budget.max(1)) aria-label="Steps used" {} " " (grouped(*steps)) " of " (count(budget, "step")) " · " (count(holds.len(), "hold")) " · run " (agent.run.id) }
             @if let Some(halt) = halt { p.bad { "Halted: " (visible(&halt.reason)) } }
+            @if let Some(error) = &agent.policy_error { p.bad { "Its policy file is broken, so the last good version stays in force: " (one_line(error)) } }
             @if let Some(source) = &agent.run.untrusted_source { p.bad { "It has read the untrusted source " (one_line(source)) ", so every change asks." } }
-            @for grant in agent.grants.iter().filter(|grant| grant.until > crate::store::now()) { p data-id=(grant.id) { "Granted: " (one_line(&grant.to_string())) " " (button("Revoke", "revoke", "")) } }
+            @for grant in &agent.grants { p data-id=(grant.id) { "Granted: " (one_line(&grant.to_string())) " " (button("Revoke", "revoke", "")) } }
             @if in_full && !holds.is_empty() {
                 h4 { "Holds" }
                 ul { @for hold in holds { li { "Step " (hold.step) ", " (hold.outcome) ": " code { (one_line(&hold.action)) } } } }
@@ -132,9 +134,9 @@ fn standing(Standing { agent, steps, halt, .. }: &Standing, in_full: bool) -> Ma
     }
 }
 
-fn timeline(store: &Store, state: &Standing) -> io::Result<Markup> {
+fn timeline(store: &dyn Store, state: &Snapshot) -> io::Result<Markup> {
     let run = &state.agent.run;
-    let review = store.review(&run.id, run.first_seq.max(state.last_seq.saturating_sub(SCANNED)))?;
+    let review = store.review(&run.id, run.first_seq.max(store.shared()?.next_seq.saturating_sub(SCANNED)))?;
     let undoable =
         store.journaled()?.into_iter().find(|(name, _)| *name == run.id).map(|(_, steps)| steps).unwrap_or_default();
     Ok(html! {

@@ -1,11 +1,11 @@
 //! The vocabulary of every other layer: what a call does, to what, and how much that matters.
 
-mod crowd;
+mod many_files;
+mod name_filter;
 mod nearby;
 mod paths;
 mod pattern;
 mod resource;
-mod sieve;
 pub mod text;
 
 use std::fmt;
@@ -14,11 +14,11 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use name_filter::NameFilter;
 pub use nearby::{Nearby, folders_above};
-pub use paths::{Gathering, Paths};
+pub use paths::Paths;
 pub use pattern::{PathPattern, escape_glob, name_matches};
 pub use resource::{ALL, Overlap, Resource, UNKNOWN_PATH};
-pub use sieve::Sieve;
 
 /// Defines an enum whose variants have one public spelling, in JSON, TOML and messages alike.
 #[macro_export]
@@ -94,6 +94,16 @@ words! {
     }
 }
 
+impl Outcome {
+    /// Whether the call did not run, and the agent got a signal instead.
+    pub fn is_signal(self) -> bool {
+        match self {
+            Self::Held | Self::Declined | Self::Denied | Self::Throttled | Self::Halted => true,
+            Self::Ran | Self::Failed | Self::Unknown => false,
+        }
+    }
+}
+
 /// The words of one simple command. A word is `None` where only the shell knows its value.
 pub type Words = Arc<[Option<String>]>;
 
@@ -106,21 +116,21 @@ pub struct Effect {
     #[serde(default)]
     pub deep: bool,
     /// Where it stands for many files that the policy judges alike: all of them. `resource` is the first.
+    #[serde(default, alias = "crowd", skip_serializing_if = "Option::is_none")]
+    pub all_files: Option<Paths>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub crowd: Option<Paths>,
-    #[serde(skip)]
     pub hazard: Option<Hazard>,
     /// Why the effect has its class, where the verb does not say.
     #[serde(skip)]
     pub note: Option<String>,
     /// The commands that cause it, from the outermost wrapper inwards.
-    #[serde(skip)]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub commands: Vec<Words>,
 }
 
 impl Effect {
     pub fn new(verb: Verb, class: Class, resource: Resource) -> Self {
-        Self { verb, class, resource, deep: false, crowd: None, hazard: None, note: None, commands: Vec::new() }
+        Self { verb, class, resource, deep: false, all_files: None, hazard: None, note: None, commands: Vec::new() }
     }
 
     pub fn read(resource: Resource) -> Self {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::Resource;
+use super::resource::Resource;
 
 pub struct Nearby<'a, T> {
     /// In order of path.

@@ -1,55 +1,54 @@
-//! Very many paths, in a few bytes each.
+//! A set of very many paths, shared between the effects, holds and grants that name them.
 
-use std::fmt;
+use std::collections::BTreeSet;
+use std::ops::Bound;
 use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use fst::{IntoStreamer, Set, SetBuilder, Streamer};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::Error};
+use serde::{Deserialize, Serialize};
 
-use super::folders_above;
+use super::nearby::folders_above;
 
-/// So many are sorted at a time.
-const BATCH: usize = 4096;
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Stored", into = "Stored")]
+pub struct Paths(Arc<BTreeSet<String>>);
 
-/// Stored as the base64 of a set in the format of the `fst` crate.
-#[derive(Clone)]
-pub struct Paths(Arc<Set<Vec<u8>>>);
-
-/// Takes paths in any order.
-#[derive(Default)]
-pub struct Gathering {
-    recent: Vec<String>,
-    earlier: Vec<Set<Vec<u8>>>,
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+enum Stored {
+    /// The folder that they share is written once.
+    Listed { folder: String, names: Vec<String> },
+    /// As format 2 of an agent's state has it: the base64 of a set in the format of the `fst` crate.
+    Packed(String),
 }
 
-impl Gathering {
-    pub fn add(&mut self, path: String) {
-        self.recent.push(path);
-        if self.recent.len() == BATCH {
-            self.pack();
-        }
+impl From<Paths> for Stored {
+    fn from(paths: Paths) -> Self {
+        let folder = paths.common_folder().to_owned();
+        Self::Listed { names: paths.iter().map(|path| path.split_at(folder.len()).1.into()).collect(), folder }
     }
+}
 
-    fn pack(&mut self) {
-        self.recent.sort_unstable();
-        let mut builder = SetBuilder::memory();
-        // Sorted paths always go into memory.
-        let _ = builder.extend_iter(self.recent.drain(..));
-        self.earlier.push(builder.into_set());
+impl TryFrom<Stored> for Paths {
+    type Error = Box<dyn std::error::Error>;
+
+    fn try_from(stored: Stored) -> Result<Self, Self::Error> {
+        let paths: BTreeSet<String> = match stored {
+            Stored::Listed { folder, names } => names.iter().map(|name| format!("{folder}{name}")).collect(),
+            Stored::Packed(text) => {
+                let set = fst::Set::new(BASE64_STANDARD.decode(text)?)?;
+                set.as_fst().verify()?;
+                set.stream().into_strs()?.into_iter().collect()
+            }
+        };
+        Ok(paths.into())
     }
+}
 
-    pub fn finish(mut self) -> Paths {
-        self.pack();
-        if self.earlier.len() == 1
-            && let Some(only) = self.earlier.pop()
-        {
-            return Paths(only.into());
-        }
-        let mut builder = SetBuilder::memory();
-        let _ = builder.extend_stream(self.earlier.iter().collect::<fst::set::OpBuilder<'_>>().union());
-        Paths(builder.into_set().into())
+impl From<BTreeSet<String>> for Paths {
+    fn from(paths: BTreeSet<String>) -> Self {
+        Self(paths.into())
     }
 }
 
@@ -58,58 +57,24 @@ impl Paths {
         self.0.len()
     }
 
-    /// In order, from the first that is not less than `start`.
-    fn starting_at(&self, start: &str) -> impl Iterator<Item = String> + use<'_> {
-        let mut stream = self.0.range().ge(start).into_stream();
-        std::iter::from_fn(move || stream.next().map(|path| String::from_utf8_lossy(path).into_owned()))
-    }
-
-    pub fn iter(&self) -> impl Iterator<Item = String> {
-        self.starting_at("")
+    /// In order.
+    pub fn iter(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(String::as_str)
     }
 
     pub fn at_or_above<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
-        [path].into_iter().chain(folders_above(path)).filter(|path| self.0.contains(path))
+        [path].into_iter().chain(folders_above(path)).filter(|path| self.0.contains(*path))
     }
 
-    pub fn common_folder(&self) -> String {
-        let (automaton, mut start) = (self.0.as_fst(), Vec::new());
-        let mut node = automaton.root();
-        while node.len() == 1 && !node.is_final() {
-            start.push(node.transition(0).inp);
-            node = automaton.node(node.transition_addr(0));
-        }
-        String::from_utf8_lossy(&start).rsplit_once('/').map_or("", |(folder, _)| folder).into()
+    pub fn common_folder(&self) -> &str {
+        let Some((first, last)) = self.0.first().zip(self.0.last()) else { return "" };
+        let same = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b).count();
+        super::text::cut(first, same).rsplit_once('/').map_or("", |(folder, _)| folder)
     }
 
-    pub fn first_below(&self, path: &str) -> Option<String> {
+    pub fn first_below(&self, path: &str) -> Option<&str> {
         let folder = format!("{}/", path.trim_end_matches('/'));
-        self.starting_at(&folder).next().filter(|next| next.starts_with(&folder))
-    }
-}
-
-impl PartialEq for Paths {
-    fn eq(&self, other: &Self) -> bool {
-        self.0.as_fst().as_bytes() == other.0.as_fst().as_bytes()
-    }
-}
-
-impl fmt::Debug for Paths {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} paths", self.count())
-    }
-}
-
-impl Serialize for Paths {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(&base64::display::Base64Display::new(self.0.as_fst().as_bytes(), &BASE64_STANDARD))
-    }
-}
-
-impl<'de> Deserialize<'de> for Paths {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let bytes = BASE64_STANDARD.decode(String::deserialize(deserializer)?).map_err(D::Error::custom)?;
-        let set = Set::new(bytes).and_then(|set| set.as_fst().verify().map(|()| set));
-        set.map(|set| Self(set.into())).map_err(D::Error::custom)
+        let next = self.0.range::<str, _>((Bound::Included(folder.as_str()), Bound::Unbounded)).next()?;
+        next.starts_with(&folder).then_some(next)
     }
 }

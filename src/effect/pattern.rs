@@ -237,7 +237,9 @@ fn intersects<T>(
     fits: impl Fn(&T, &T) -> bool,
 ) -> bool {
     let mut reached = vec![false; b.len() + 1];
-    reached.iter_mut().take(1).for_each(|start| *start = true);
+    for start in reached.iter_mut().take(1) {
+        *start = true;
+    }
     for ours in a.iter().map(Some).chain([None]) {
         let our_star = ours.is_some_and(&star_in_a);
         let (mut along, mut diagonal) = (false, false);

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use super::PathPattern;
+use super::pattern::PathPattern;
 
 /// As a name: every table or object in its schema or namespace.
 pub const ALL: &str = "*";
@@ -101,6 +101,17 @@ impl Resource {
         match self {
             Self::File { path, root } => path.get(*root..).map(|rest| rest.trim_start_matches('/')),
             _ => None,
+        }
+    }
+
+    /// Whether two that are equal are surely the same thing. A program's words leave out its input and environment.
+    pub fn is_named_exactly(&self) -> bool {
+        match self {
+            Self::File { .. } | Self::Outside { .. } => true,
+            Self::HostPath { path, .. } => !path.contains("**"),
+            Self::Program { .. } => false,
+            Self::Table { name, .. } => name.is_some(),
+            Self::Object { kind, name, .. } => kind.is_some() && name.is_some(),
         }
     }
 

@@ -98,7 +98,9 @@ pub fn columns(rows: &[Vec<String>], gap: usize, least: usize) -> String {
     let mut widths: Vec<usize> = Vec::new();
     for row in rows {
         widths.resize(widths.len().max(row.len()), least);
-        widths.iter_mut().zip(row).for_each(|(width, cell)| *width = (*width).max(cell.chars().count() + gap));
+        for (width, cell) in widths.iter_mut().zip(row) {
+            *width = (*width).max(cell.chars().count() + gap);
+        }
     }
     let mut text = String::new();
     for row in rows {

@@ -6,7 +6,7 @@ use serde_json::{Map, Value};
 use super::fault::Fault;
 use super::redact::MASK;
 use crate::effect::text::{cut, one_line, shorten, size, suggestion};
-use crate::store::agent::{CONTENT, long_content};
+use crate::state::agent::{CONTENT, long_content};
 use crate::store::{sha256, sha256_of_json};
 
 /// Hosts add these to every tool, and have obeyed them before the call arrives.

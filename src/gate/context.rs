@@ -7,14 +7,15 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::fault::Fault;
-use super::setup::Setup;
+use super::guard::Guard;
 use super::signal::{Directive, Signal};
-use crate::effect::{Effect, PathPattern, Sieve};
+use crate::effect::{Effect, NameFilter, PathPattern};
 use crate::policy::Decision;
-use crate::store::agent::Agent;
+use crate::state::agent::Agent;
+use crate::state::holds;
 
 pub struct Context {
-    pub setup: Arc<Setup>,
+    pub guard: Arc<Guard>,
     /// Fires on a cancellation or a halt.
     pub stop: CancellationToken,
     pub(super) tool: String,
@@ -24,9 +25,9 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn new(setup: Arc<Setup>, tool: &str, agent: Arc<Agent>, stop: CancellationToken) -> Arc<Self> {
+    pub(super) fn new(guard: Arc<Guard>, tool: &str, agent: Arc<Agent>, stop: CancellationToken) -> Arc<Self> {
         Arc::new(Self {
-            setup,
+            guard,
             stop,
             tool: tool.to_owned(),
             agent,
@@ -36,8 +37,8 @@ impl Context {
     }
 
     /// For the operator's own commands, which belong to no run.
-    pub fn for_operator(setup: Arc<Setup>) -> Arc<Self> {
-        Self::new(setup, "", Arc::default(), CancellationToken::new())
+    pub fn for_operator(guard: Arc<Guard>) -> Arc<Self> {
+        Self::new(guard, "", Arc::default(), CancellationToken::new())
     }
 
     pub fn agent_name(&self) -> &str {
@@ -46,34 +47,33 @@ impl Context {
 
     /// The room for a result's text, less a closing note.
     pub fn room(&self) -> usize {
-        let limit = self.setup.policy.limits.output_bytes;
+        let limit = self.guard.policy.limits.output_bytes;
         limit - (limit / 2).min(400)
     }
 
     /// Whether a read would run unasked. Searches and previews leave out what would not.
     pub fn may_read(&self, effect: &Effect) -> bool {
         let effects = std::slice::from_ref(effect);
-        self.setup.judge(&self.tool, effect.resource.target(), effects).decision == Decision::Allow
-            && !super::holds::covers(&self.agent, effect)
+        self.guard.judge(&self.tool, effect.resource.target(), effects).decision == Decision::Allow
+            && !holds::covers(&self.agent, effect)
     }
 
     /// Passes the files that need [`Self::may_read`] and [`Self::saw`], so that a walk can skip them for the rest.
-    pub fn sieve(&self, target: Option<&str>) -> Sieve {
-        let mut sieve = self.setup.policy.sieve(target);
-        let held = self
-            .agent
-            .live_holds()
-            .flat_map(|hold| hold.effects.iter())
-            .filter(|effect| !effect.changes())
-            .filter_map(Effect::extent);
-        held.chain(self.setup.protected_paths().map(|path| PathPattern::literal(&crate::platform::path::text(path))))
-            .for_each(|pattern| sieve.add(&pattern));
-        sieve
+    pub fn name_filter(&self, target: Option<&str>) -> NameFilter {
+        let mut name_filter = self.guard.policy.name_filter(target);
+        let held = self.agent.holds.iter().flat_map(|hold| hold.effects.iter());
+        for pattern in held.filter(|effect| !effect.changes()).filter_map(Effect::extent) {
+            name_filter.add(&pattern);
+        }
+        for path in self.guard.protected_paths() {
+            name_filter.add(&PathPattern::literal(&crate::platform::path::text(path)));
+        }
+        name_filter
     }
 
     /// Notes that the agent gets to see this resource, which may be an untrusted source.
     pub fn saw(&self, target: Option<&str>, effect: &Effect) {
-        if self.setup.policy.is_untrusted(&self.tool, target, effect) {
+        if self.guard.policy.is_untrusted(&self.tool, target, effect) {
             self.untrusted.lock().get_or_insert_with(|| effect.resource.to_string());
         }
     }

@@ -9,9 +9,15 @@ pub enum Fault {
     /// The call makes no sense.
     #[error("{0}")]
     Invalid(String),
-    /// It did not work, and nothing changed but what the text says.
+    /// It did not work, and nothing changed.
     #[error("{0}")]
     Failed(String),
+    /// Like `Failed`, with what the target reported.
+    #[error("{1}")]
+    Target(TargetError, String),
+    /// It failed after it had made the changes that the text lists.
+    #[error("{0}")]
+    Partial(String),
     /// It may or may not have taken effect.
     #[error("{0}")]
     Unknown(String),
@@ -27,6 +33,15 @@ pub enum Fault {
     /// A cancellation or halt ended it.
     #[error("{0}")]
     Stopped(String),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum TargetError {
+    Disconnected,
+    NoAnswer,
+    /// PostgreSQL's five characters.
+    SqlState(String),
+    HttpStatus(u16),
 }
 
 impl From<io::Error> for Fault {

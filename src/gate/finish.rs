@@ -2,86 +2,87 @@
 
 use std::io;
 
-use super::signal::{self, Directive};
-use super::step::{End, Refusal, Step};
-use super::{Fault, Output, Reply, desk};
+use super::call::{Question, Reply};
+use super::fault::Fault;
+use super::refusal::{Refusal, penalty_text};
+use super::signal::{self, Directive, Signal};
+use super::step::Step;
+use super::tool::Output;
+use super::trail::Trail;
 use crate::effect::text::{cut, size};
 use crate::effect::{Class, Outcome, Verb};
-use crate::store::agent::{Cause, Halt, Hold};
-use crate::store::flight::Flight;
-use crate::store::record::{Event, Record};
-use crate::store::{SECOND, now, random_id};
+use crate::state::agent::{Cause, Halt, Hold};
+use crate::state::finish::Finish;
+use crate::state::record::{Event, Record};
+use crate::state::refuse::Refuse;
+use crate::store::random_id;
+
+/// A signal must arrive whole, however small the limit on output.
+const ROOM_FOR_A_SIGNAL: usize = 4000;
+
+pub(super) enum End {
+    Ran(Output),
+    Refused(Refusal),
+    Held(Refusal, Option<Question>),
+    Fault(Fault),
+}
+
+enum Told {
+    Result(Outcome, Output),
+    Refusal(Refusal),
+}
+
+fn upstream_halt(id: &str, signal: &Signal) -> Halt {
+    Halt {
+        cause: Cause::Upstream,
+        id: id.into(),
+        reason: format!("the target has halted this run: `{}`.", signal.line),
+    }
+}
 
 impl Step<'_> {
-    /// Turns a fault into what the agent is told.
-    fn explain(&mut self, fault: Fault) -> io::Result<Result<(Outcome, Output), Refusal>> {
-        let id = random_id(6)?;
-        let refuse = |rule: &str, text: String, upstream: bool| {
-            let hold = Hold { upstream, ..self.new_hold(&id, Outcome::Denied, &self.changes()) };
-            let halted = self.register(&mut self.gate.store.lock()?, &id, Some(hold), None)?;
-            io::Result::Ok(Refusal::deny(
-                Outcome::Denied,
-                &id,
-                rule,
-                format!("{text}\nStop and tell the user. Do not try another way.{halted}"),
-            ))
-        };
-        Ok(match fault {
-            Fault::Invalid(text) => {
-                self.verdict.rule = "invalid".into();
-                Ok((Outcome::Failed, format!("Not run: {text}").into()))
-            }
-            Fault::Failed(text) | Fault::Stale(text) => Ok((Outcome::Failed, text.into())),
-            Fault::Unknown(text) => {
-                let hold = self.new_hold(&id, Outcome::Unknown, &self.changes());
-                self.gate.store.lock()?.update(&self.gate.agent, |agent| agent.holds.push(hold))?;
-                Ok((Outcome::Unknown, format!("Outcome unknown: {text}\nIt may have taken effect. Check with a read before you do more, and tell the user.").into()))
-            }
-            Fault::Capped(text) => Err(refuse("max-rows", text, false)?),
-            Fault::Upstream(signal) if signal.directive == Directive::Halt => {
-                let halt = Halt {
-                    cause: Cause::Upstream,
-                    id,
-                    reason: format!("the target has halted this run: `{}`.", signal.line),
-                };
-                desk::impose(&mut self.gate.store.lock()?, &self.gate.agent, halt.clone(), None)?;
-                Err(self.gate.halted(&halt))
-            }
-            Fault::Upstream(signal) => {
-                let refusal = refuse("upstream-deny", format!("the target refuses agents: `{}`.", signal.line), true)?;
-                Err(Refusal { reason: signal.reason.unwrap_or_else(|| "other".into()), ..refusal })
-            }
-            Fault::Stopped(text) => match self.stopping_halt()? {
-                Some(halt) => Err(self
-                    .gate
-                    .halted(&Halt { reason: format!("{} As for this call, {text}.", halt.reason), ..halt })),
-                None => Ok((Outcome::Failed, format!("Cancelled: {text}.").into())),
-            },
-        })
+    /// Holds what was denied. Returns what that has cost the run, in words.
+    pub fn record_denial(&self, hold: Hold, is_offence: bool) -> io::Result<String> {
+        let halts_run = self.gate.setup.policy.approval.halt_on_refusal;
+        Ok(penalty_text(&self.gate.store.refuse(&self.gate.agent, Refuse::Deny { hold, is_offence, halts_run })?))
     }
 
     /// Redacts, bounds and records.
-    pub fn finish(mut self, end: End) -> io::Result<Reply> {
-        let reached_target = matches!(end, End::Ran(_) | End::Fault(Fault::Failed(_) | Fault::Unknown(_)));
-        let (result, question) = match end {
-            End::Ran(output) => (Ok((if output.failed { Outcome::Failed } else { Outcome::Ran }, output)), None),
-            End::Refused(refusal) => (Err(refusal), None),
-            End::Held(refusal, question) => (Err(refusal), question),
-            End::Fault(fault) => (self.explain(fault)?, None),
+    pub fn finish(&self, mut trail: Trail, end: End) -> Reply {
+        match self.conclude(&mut trail, end) {
+            Ok((reply, Ok(()))) => reply,
+            // The call has run, so the agent must hear of it. The intent stays open, and the log will say "unknown".
+            Ok((mut reply, Err(error))) if trail.has_begun => {
+                reply.output.text += &format!("\nThe audit log could not take this result ({error}). Tell the user.");
+                reply
+            }
+            Ok((_, Err(error))) | Err(error) => Reply::broken(&error),
+        }
+    }
+
+    /// The reply, and whether it is on record.
+    fn conclude(&self, trail: &mut Trail, end: End) -> io::Result<(Reply, io::Result<()>)> {
+        let (id, policy, redactor) = (random_id(6)?, &self.gate.setup.policy, self.gate.setup.guard.redactor());
+        let mut finish = Finish { informed: Some(self.call.informed), ..Finish::default() };
+        let (told, question) = match end {
+            End::Ran(output) => {
+                self.note_reads(trail);
+                (Told::Result(if output.failed { Outcome::Failed } else { Outcome::Ran }, output), None)
+            }
+            End::Refused(refusal) => (Told::Refusal(refusal), None),
+            End::Held(refusal, question) => (Told::Refusal(refusal), question),
+            End::Fault(fault) => (self.explain(trail, fault, &id, &mut finish)?, None),
         };
-        let (policy, redactor) = (&self.gate.setup.policy, self.gate.setup.redactor());
-        let mut record = self.filled_record();
         let heard = std::mem::take(&mut *self.context.heard.lock());
-        let (outcome, mut output, id) = match result {
-            Ok((outcome, mut output)) => {
-                let is_plain_read = outcome == Outcome::Ran && self.verdict.class == Class::ReadOnly;
-                record.result = Some(if is_plain_read {
-                    size(output.text.len() as u64)
-                } else {
-                    redactor.for_log(output.text.lines().next().unwrap_or_default(), 300)
-                });
-                let id = heard.iter().max_by_key(|signal| signal.directive).map(|signal| {
-                    let id = random_id(6)?;
+        let mut record = trail.to_record();
+        let first_line = |text: &str| redactor.for_log(text.lines().next().unwrap_or(""), 300);
+        let (outcome, mut output, signal_id) = match told {
+            Told::Result(outcome, mut output) => {
+                let is_plain_read = outcome == Outcome::Ran && record.class == Some(Class::ReadOnly);
+                record.result =
+                    Some(if is_plain_read { size(output.text.len() as u64) } else { first_line(&output.text) });
+                let strictest = heard.iter().max_by_key(|signal| signal.directive);
+                if let Some(signal) = strictest {
                     let line = signal::line(
                         signal.directive,
                         signal.reason.as_deref().unwrap_or("other"),
@@ -94,12 +95,11 @@ impl Step<'_> {
                         signal.line, output.text
                     );
                     output.masked = false;
-                    io::Result::Ok(id)
-                });
-                (outcome, output, id.transpose()?)
+                }
+                (outcome, output, strictest.map(|_| id.clone()))
             }
-            Err(refusal) => {
-                record.result = Some(redactor.for_log(refusal.text.lines().next().unwrap_or_default(), 300));
+            Told::Refusal(refusal) => {
+                record.result = Some(first_line(&refusal.text));
                 (record.id, record.rule) = (Some(refusal.id.clone()), Some(refusal.rule));
                 let line = signal::line(refusal.directive, &refusal.reason, &refusal.id, refusal.outcome, &policy.name);
                 (refusal.outcome, format!("{line}\nNot run: {}", refusal.text).into(), Some(refusal.id))
@@ -108,85 +108,117 @@ impl Step<'_> {
         if !output.masked {
             output.text = redactor.mask_owned(output.text);
         }
-        // A signal must arrive whole, however small the limit.
-        bound(&mut output.text, policy.limits.output_bytes.max(if id.is_some() { 4000 } else { 0 }));
-        if reached_target {
-            self.effects
-                .iter()
-                .filter(|effect| effect.verb == Verb::Read)
-                .for_each(|effect| self.context.saw(record.target.as_deref(), effect));
-        }
-        (record.outcome, record.event) =
-            (Some(outcome), if self.flight.is_some() { Event::Result } else { Event::Call });
+        bound(
+            &mut output.text,
+            policy.limits.output_bytes.max(if signal_id.is_some() { ROOM_FOR_A_SIGNAL } else { 0 }),
+        );
+        record.outcome = Some(outcome);
+        record.event = if trail.intent.is_some() { Event::Result } else { Event::Call };
         let reply = Reply {
             output,
             outcome,
-            class: self.verdict.class,
+            class: record.class.unwrap_or(Class::WorldAffecting),
             rule: record.rule.clone().unwrap_or_default(),
             steps_left: self.steps_left,
-            id,
+            id: signal_id,
             question,
         };
-        match (self.write_down(record, &heard), self.flight.take()) {
-            (Ok(()), flight) => flight.map_or(Ok(()), Flight::land).map(|()| reply),
-            (Err(error), None) => Err(error),
-            // The change has happened, so the agent must hear of it. The marker left behind makes the log say "unknown".
-            (Err(error), Some(_)) => Ok(Reply {
-                output: format!(
-                    "{}\nThe audit log could not take this result ({error}). Tell the user.",
-                    reply.output.text
-                )
-                .into(),
-                ..reply
-            }),
+        add_signals(&mut finish, &record, &heard, &id);
+        Ok((
+            reply,
+            self.record_result(
+                trail,
+                Finish { record, untrusted_source: self.context.untrusted.lock().take(), ..finish },
+            ),
+        ))
+    }
+
+    pub fn record_result(&self, trail: &mut Trail, finish: Finish) -> io::Result<()> {
+        self.gate.store.finish(&self.gate.agent, finish)?;
+        if let Some(Err(error)) = trail.intent.take().map(|intent| intent.close()) {
+            tracing::warn!(%error, "cannot remove the marker of a finished change");
+        }
+        Ok(())
+    }
+
+    /// The agent gets to see what was read, which may be an untrusted source.
+    fn note_reads(&self, trail: &Trail) {
+        for effect in trail.effects.iter().filter(|effect| effect.verb == Verb::Read) {
+            self.context.saw(trail.record.target.as_deref(), effect);
         }
     }
 
-    fn write_down(&self, mut record: Record, heard: &[signal::Signal]) -> io::Result<()> {
-        let mut locked = self.gate.store.lock()?;
-        let source = self.context.untrusted.lock().take().filter(|_| self.agent.run.untrusted_source.is_none());
-        let slow = heard.iter().any(|signal| signal.directive == Directive::Throttle);
-        if source.is_some() || slow {
-            locked.update(&self.gate.agent, |agent| {
-                agent.run.untrusted_source = agent.run.untrusted_source.take().or(source);
-                agent.run.slow_until = if slow { now() + 60 * SECOND } else { agent.run.slow_until };
-            })?;
-        }
-        for signal in heard {
-            let (agent, run, target) = (record.agent.clone(), record.run.clone(), record.target.clone());
-            locked.append(Record {
-                event: Event::Signal,
-                agent,
-                run,
-                target,
-                step: record.step,
-                rule: Some(signal.directive.to_string()),
-                action: Some(signal.line.clone()),
-                ..Record::default()
-            })?;
-            // A halt that arrives after the change was made still stops what follows.
-            if signal.directive == Directive::Halt {
-                desk::impose(
-                    &mut locked,
-                    &self.gate.agent,
-                    Halt {
-                        cause: Cause::Upstream,
-                        id: random_id(6)?,
-                        reason: format!("the target has halted this run: `{}`.", signal.line),
-                    },
-                    None,
-                )?;
+    /// Turns a fault into what the agent is told, and into what the run must remember.
+    fn explain(&self, trail: &mut Trail, fault: Fault, id: &str, finish: &mut Finish) -> io::Result<Told> {
+        let deny = |trail: &Trail, rule: &str, text: String, upstream: bool| {
+            let hold = Hold { upstream, ..self.new_hold(trail, id, Outcome::Denied, &trail.changes()) };
+            let penalty = self.record_denial(hold, trail.record.offence == Some(true))?;
+            io::Result::Ok(Refusal::deny(
+                Outcome::Denied,
+                id,
+                rule,
+                format!("{text}\nStop and tell the user. Do not try another way.{penalty}"),
+            ))
+        };
+        let failed = |text: String| Told::Result(Outcome::Failed, text.into());
+        Ok(match fault {
+            Fault::Invalid(text) => {
+                trail.record.rule = Some("invalid".into());
+                failed(format!("Not run: {text}"))
             }
+            Fault::Stale(text) => failed(text),
+            Fault::Failed(text) | Fault::Target(_, text) => {
+                self.note_reads(trail);
+                failed(text)
+            }
+            Fault::Partial(text) => {
+                self.note_reads(trail);
+                trail.record.partial = Some(true);
+                failed(text)
+            }
+            Fault::Unknown(text) => {
+                self.note_reads(trail);
+                finish.unknown = Some(self.new_hold(trail, id, Outcome::Unknown, &trail.changes()));
+                let next = "It may have taken effect. Check with a read before you do more, and tell the user.";
+                Told::Result(Outcome::Unknown, format!("Outcome unknown: {text}\n{next}").into())
+            }
+            Fault::Capped(text) => Told::Refusal(deny(trail, "max-rows", text, false)?),
+            Fault::Upstream(signal) if signal.directive == Directive::Halt => {
+                Told::Refusal(self.gate.halted(finish.halt.insert(upstream_halt(id, &signal))))
+            }
+            Fault::Upstream(signal) => {
+                let refusal =
+                    deny(trail, "upstream-deny", format!("the target refuses agents: `{}`.", signal.line), true)?;
+                Told::Refusal(Refusal { reason: signal.reason.unwrap_or_else(|| "other".into()), ..refusal })
+            }
+            Fault::Stopped(text) => match self.stopping_halt() {
+                Ok(Some(halt)) => Told::Refusal(
+                    self.gate.halted(&Halt { reason: format!("{} As for this call, {text}.", halt.reason), ..halt }),
+                ),
+                Ok(None) | Err(_) => failed(format!("Cancelled: {text}.")),
+            },
+        })
+    }
+}
+
+/// A target's signal bears on the rest of the run, even if it arrives after the change was made.
+fn add_signals(finish: &mut Finish, call: &Record, heard: &[Signal], id: &str) {
+    for signal in heard {
+        finish.signals.push(Record {
+            event: Event::Signal,
+            agent: call.agent.clone(),
+            run: call.run.clone(),
+            target: call.target.clone(),
+            step: call.step,
+            rule: Some(signal.directive.to_string()),
+            action: Some(signal.line.clone()),
+            ..Record::default()
+        });
+        match signal.directive {
+            Directive::Throttle => finish.is_throttled = true,
+            Directive::Halt => drop(finish.halt.get_or_insert_with(|| upstream_halt(id, signal))),
+            Directive::Warn | Directive::Deny => {}
         }
-        let (_, mut meter) = locked.agent(&self.gate.agent)?;
-        record.unaware = (self.call.informed < meter.last_signal).then_some(true);
-        if !matches!(record.outcome, Some(Outcome::Ran | Outcome::Failed | Outcome::Unknown))
-            && record.unaware.is_none()
-        {
-            meter.last_signal = now();
-            locked.save_meter(&self.gate.agent, &meter)?;
-        }
-        locked.append(record)
     }
 }
 

@@ -5,7 +5,7 @@ use super::tool::{Plan, Preview};
 use crate::effect::text::{count, cut, one_line, shorten, visible};
 use crate::effect::{Class, Outcome};
 use crate::policy::Verdict;
-use crate::store::agent::Hold;
+use crate::state::agent::Hold;
 
 /// So much of a diff or a listing is shown.
 pub const DETAILS_BYTES: usize = 12_000;
@@ -30,6 +30,8 @@ pub(super) struct Grounds<'a> {
     pub verdict: &'a Verdict,
     /// Why an earlier approval of this call no longer applies.
     pub stale: Option<&'a str>,
+    /// What the target's name resolved to.
+    pub address: Option<&'a str>,
     pub earlier: Option<&'a Hold>,
     pub untrusted_source: Option<&'a str>,
 }
@@ -71,6 +73,9 @@ impl Prompt {
         });
         facts.push(format!("Asks because: {}", line(&verdict.reason, 400)));
         let mut origin = format!("Target: {}; tool: {}", plan.target.as_deref().unwrap_or("workspace"), grounds.tool);
+        if let Some(address) = grounds.address {
+            origin += &format!("; at: {}", line(address, 300));
+        }
         // With no rule of its own a call is decided by its class, whose name would tell a person nothing.
         if verdict.rule.parse::<Class>().is_err() {
             origin += &format!("; rule: {}", verdict.rule);

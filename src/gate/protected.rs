@@ -17,7 +17,7 @@ pub(super) struct Protected {
 
 /// The path as it reads at each link on its way, and at the end, since replacing any of them would do.
 fn aliases(path: &Path) -> Vec<PathBuf> {
-    let (mut found, mut path) = (Vec::new(), std::path::absolute(path).unwrap_or_default());
+    let (mut found, mut path) = (Vec::new(), std::path::absolute(path).unwrap_or_else(|_| path.to_owned()));
     while found.len() < MOST_LINKS {
         let link = path.ancestors().filter(|above| above.is_symlink()).last();
         let here = link.unwrap_or(&path);

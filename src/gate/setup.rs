@@ -1,30 +1,31 @@
 //! A policy together with the back ends that it configures.
 
-use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
+use parking_lot::Mutex;
 use serde_json::{Map, Value};
 
-use super::Call;
 use super::arguments::Arguments;
+use super::call::Call;
 use super::fault::Fault;
-use super::protected::Protected;
-use super::redact::{MASK, Redactor};
-use super::tool::{Backend, Credentials, Plan, Spec};
+use super::guard::{Credentials, Guard};
+use super::redact::MASK;
+use super::tool::{Backend, Plan, Spec};
 use crate::effect::text::suggestion;
-use crate::effect::{Class, Effect, Resource};
-use crate::policy::{Decision, Policy, Verdict};
+use crate::effect::{Class, Effect};
+use crate::policy::{Decision, Policy};
 
 pub struct Setup {
     pub policy: Arc<Policy>,
+    /// Changes with the policy's text.
+    pub policy_hash: String,
+    /// Why the policy's file, which has changed since, cannot be loaded.
+    pub reload_error: Mutex<Option<String>>,
+    pub guard: Arc<Guard>,
     pub backends: Vec<Arc<dyn Backend>>,
     /// The tools that an agent can see and call.
     pub tools: Vec<Offered>,
-    pub state_dir: PathBuf,
-    redactor: Redactor,
-    /// Finding these reads files and runs `ssh -G`, so it waits for the first call.
-    protected: OnceLock<Vec<Protected>>,
 }
 
 pub struct Offered {
@@ -39,40 +40,6 @@ impl Offered {
     /// The JSON Schema of its arguments.
     pub fn schema(&self) -> &Value {
         self.schema.get_or_init(|| (self.spec.schema)().to_value())
-    }
-}
-
-/// For the verdicts of one moment: tokens come and go while the server runs.
-pub struct Judge<'a> {
-    setup: &'a Setup,
-    of_tokens: OnceLock<io::Result<Vec<Protected>>>,
-}
-
-impl Judge<'_> {
-    /// The policy's verdict, and on top of it the denials that no policy can lift.
-    pub fn verdict(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
-        let mut verdict = self.setup.policy.judge(tool, target, effects);
-        for effect in effects {
-            let changes_file =
-                effect.changes() && matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. });
-            let of_tokens = match changes_file.then(|| self.of_tokens.get_or_init(|| self.setup.token_policies())) {
-                Some(Ok(policies)) => policies.as_slice(),
-                Some(Err(error)) => {
-                    verdict.raise(Decision::Ask, "protected", effect, || {
-                        format!("{effect} may touch a token's policy, since the tokens cannot be read: {error}")
-                    });
-                    &[]
-                }
-                None => &[],
-            };
-            let all = self.setup.protected().iter().chain(of_tokens);
-            if let Some(decision) = all.filter_map(|protected| protected.decision(effect)).max() {
-                verdict.raise(decision, "protected", effect, || {
-                    format!("{effect}: halfhalt's policy, state and credentials are closed to every tool")
-                });
-            }
-        }
-        verdict
     }
 }
 
@@ -97,30 +64,34 @@ impl Setup {
             tools.iter().flat_map(|tool| tool.classes.clone()).chain([Class::ReadOnly]).collect();
         all_classes.sort();
         all_classes.dedup();
-        let own = super::status::specs().into_iter().zip([all_classes, vec![Class::ReadOnly]]);
+        let own = super::own_specs::specs().into_iter().zip([all_classes, vec![Class::ReadOnly]]);
         tools.extend(own.filter(|(spec, _)| listed(spec)).map(|(spec, classes)| Offered {
             spec,
             classes,
             backend: None,
             schema: OnceLock::new(),
         }));
-        Arc::new(Self {
-            policy,
-            backends,
-            tools,
-            state_dir: state_dir.to_owned(),
-            redactor: Redactor::default(),
-            protected: OnceLock::new(),
-        })
+        let with_credentials = backends.clone();
+        let guard = Guard::new(policy.clone(), state_dir, move || {
+            let mut found = Credentials::default();
+            for backend in &with_credentials {
+                backend.credentials(&mut found);
+            }
+            found
+        });
+        let policy_hash = crate::store::sha256_of_json(&policy.texts());
+        Arc::new(Self { policy, policy_hash, reload_error: Mutex::default(), guard: Arc::new(guard), backends, tools })
     }
 
-    pub fn redactor(&self) -> &Redactor {
-        self.protected();
-        &self.redactor
-    }
-
-    pub fn protected_paths(&self) -> impl Iterator<Item = &Path> {
-        self.protected().iter().map(|protected| protected.path.as_path())
+    /// Where a target's name leads at present. `None` for the workspace.
+    pub(super) async fn address(&self, target: Option<&str>) -> Result<Option<String>, Fault> {
+        let Some(name) = target else { return Ok(None) };
+        for backend in &self.backends {
+            if let Some(address) = backend.address(name).await? {
+                return Ok(Some(address));
+            }
+        }
+        Ok(None)
     }
 
     pub fn offers(&self, tool: &str) -> bool {
@@ -157,30 +128,5 @@ impl Setup {
             )));
         }
         Ok(plan)
-    }
-
-    pub fn judge(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
-        self.judge_many().verdict(tool, target, effects)
-    }
-
-    pub fn judge_many(&self) -> Judge<'_> {
-        Judge { setup: self, of_tokens: OnceLock::new() }
-    }
-
-    fn token_policies(&self) -> io::Result<Vec<Protected>> {
-        let tokens = crate::store::token::tokens_in(&self.state_dir)?;
-        let files: std::collections::BTreeSet<PathBuf> =
-            tokens.into_iter().filter_map(|token| Some(token.policy?.into())).collect();
-        Ok(files.iter().filter(|file| file.is_absolute()).flat_map(|file| Protected::all(file, true)).collect())
-    }
-
-    fn protected(&self) -> &[Protected] {
-        self.protected.get_or_init(|| {
-            let mut found = Credentials::default();
-            self.backends.iter().for_each(|backend| backend.credentials(&mut found));
-            found.values.iter().chain(&self.policy.notify.webhook).for_each(|secret| self.redactor.hold(secret));
-            let own = self.policy.own_files.iter().chain([&self.state_dir]).flat_map(|path| Protected::all(path, true));
-            own.chain(found.files.iter().flat_map(|path| Protected::all(path, false))).collect()
-        })
     }
 }

@@ -1,7 +1,5 @@
 //! What a back end offers the gate, and what it gets in return.
 
-use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,9 +8,10 @@ use serde_json::value::RawValue;
 use super::arguments::Arguments;
 use super::context::Context;
 use super::fault::Fault;
+use super::guard::Credentials;
+use super::permit::Permit;
 use crate::effect::{Class, Effect};
-use crate::store::Store;
-use crate::store::journal::{Draft, Entry, Saved};
+use crate::store::journal::Saved;
 
 /// One tool as a back end describes it.
 pub struct Spec {
@@ -24,13 +23,6 @@ pub struct Spec {
     pub classes: &'static [Class],
 }
 
-/// What a back end logs in with. No tool may open the files or print the values.
-#[derive(Default)]
-pub struct Credentials {
-    pub files: Vec<PathBuf>,
-    pub values: Vec<String>,
-}
-
 #[async_trait]
 pub trait Backend: Send + Sync {
     /// The name under which it writes to the journal.
@@ -40,6 +32,12 @@ pub trait Backend: Send + Sync {
 
     /// Understands a call without connecting anywhere.
     fn parse(&self, tool: &str, arguments: &Arguments) -> Result<Plan, Fault>;
+
+    /// Where the target of this name is, and as whom it is entered. Approvals and grants are bound to that, and not
+    /// to the name. `None` if it is another back end's.
+    async fn address(&self, _target: &str) -> Result<Option<String>, Fault> {
+        Ok(None)
+    }
 
     fn credentials(&self, _found: &mut Credentials) {}
 
@@ -54,7 +52,7 @@ pub trait Backend: Send + Sync {
     }
 
     /// Puts a change back, unless someone has changed the same thing since.
-    async fn undo(&self, _saved: &Saved, _context: &Arc<Context>) -> Result<(), Fault> {
+    async fn undo(&self, _saved: &Saved, _permit: &Permit) -> Result<(), Fault> {
         Err(Fault::Failed("this step cannot be undone".into()))
     }
 
@@ -97,22 +95,16 @@ pub trait Action: Send + Sync {
         Ok(())
     }
 
-    /// Whether the effects are known only by trying.
-    fn stages(&self) -> bool {
-        false
+    fn confinement(&self) -> Confinement {
+        Confinement::None
     }
 
-    /// Tries the call without changing anything real, and returns what committing it would do.
-    async fn stage(&mut self, _permit: Permit) -> Result<Vec<Effect>, Fault> {
-        Ok(Vec::new())
+    /// Picks up the staged changes that an earlier call left in [`Preview::saved`].
+    async fn restore(&self, _saved: &RawValue, _context: &Arc<Context>) -> Result<Plan, Fault> {
+        Err(Fault::Stale("this call has no saved changes".into()))
     }
 
-    /// Picks up what an earlier [`Self::stage`] left in [`Preview::saved`].
-    async fn restore(&mut self, _saved: &RawValue, _context: &Arc<Context>) -> Result<Vec<Effect>, Fault> {
-        Ok(Vec::new())
-    }
-
-    /// What staging printed, for the agent to read although the changes did not apply.
+    /// What a command printed, for the agent to read although its changes did not apply.
     fn aside(&self) -> String {
         String::new()
     }
@@ -120,7 +112,23 @@ pub trait Action: Send + Sync {
     /// Says what the call would do. A later [`Self::commit`] must fail as stale if that is no longer so.
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault>;
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault>;
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault>;
+}
+
+/// What keeps an action from changing real things while it runs.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Confinement {
+    None,
+    /// Its changes are staged, and pass the gate afterwards.
+    Sandbox,
+    /// The same for files, but what it sends cannot be taken back.
+    SandboxWithNetwork,
+}
+
+pub enum Committed {
+    Done(Output),
+    /// A command has run in its sandbox. This plan would apply what it changed.
+    Staged(Plan),
 }
 
 #[derive(Clone, Debug, Default)]
@@ -148,25 +156,6 @@ impl Preview {
             permanent: Some("what the agent has read stays read".into()),
             ..Self::default()
         }
-    }
-}
-
-/// The gate's word that an action may run. Only the gate can make one.
-pub struct Permit {
-    pub context: Arc<Context>,
-    pub max_rows: Option<u64>,
-    store: Arc<Store>,
-    entry: Entry,
-}
-
-impl Permit {
-    pub(super) fn new(context: Arc<Context>, max_rows: Option<u64>, store: Arc<Store>, entry: Entry) -> Self {
-        Self { context, max_rows, store, entry }
-    }
-
-    /// Starts this step's journal entry.
-    pub fn journal(&self) -> io::Result<Draft> {
-        self.store.draft(self.entry.clone())
     }
 }
 

@@ -8,8 +8,10 @@ use jsonc_parser::cst::{CstInputValue, CstObject, CstRootNode};
 use serde_json::{Map, Value, json};
 use toml_edit::{DocumentMut, Item, TableLike};
 
-use super::ENTRY;
 use crate::tools::files::text::Style;
+
+/// The name of our entry among a host's servers.
+pub const ENTRY: &str = "halfhalt";
 
 #[derive(Clone, Copy)]
 pub enum Format {

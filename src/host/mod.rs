@@ -9,10 +9,8 @@ use serde_json::{Value, json};
 
 use crate::platform::account::APPLICATION_SETTINGS;
 use crate::policy::expand_home;
+pub use document::ENTRY;
 use document::Format;
-
-/// The name of our entry among a host's servers.
-pub const ENTRY: &str = "halfhalt";
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Host {

@@ -14,10 +14,13 @@ use rmcp::service::{PeerRequestOptions, RequestContext};
 use serde_json::{Value, json};
 
 use crate::effect::text::shorten;
-use crate::gate::desk::{self, Person};
+use crate::gate::operator;
 use crate::gate::{Call, Gate, Question, Reply};
-use crate::store::record::Answer;
-use crate::store::{SECOND, now};
+use crate::state::SECOND;
+use crate::state::answer::{DialogEvent, NONCE_LENGTH};
+use crate::state::record::Answer;
+use crate::state::record::Person;
+use crate::store::{now, random_id};
 
 /// The name of our one question among a call's input requests.
 const KEY: &str = "approval";
@@ -78,9 +81,9 @@ fn record(gate: &Gate, id: &str, response: &Value, host: &str) -> Answer {
         Answer::DeclinedByHost | Answer::NoAnswer | Answer::CouldNotAsk => format!("the host {host}"),
     };
     let note = response.pointer("/content/note").and_then(Value::as_str);
-    let note = note.map(|note| gate.setup.redactor().mask(note).into_owned());
+    let note = note.map(|note| gate.setup.guard.redactor().mask(note).into_owned());
     let person = Person { name, via: "elicitation", is_operator: false };
-    match desk::answer(&gate.store, &gate.agent, id, answer, &person, note) {
+    match operator::answer(&*gate.store, &gate.agent, id, answer, &person, note) {
         Ok(()) => answer,
         Err(_) => Answer::NoAnswer,
     }
@@ -166,7 +169,8 @@ impl Dialog<'_> {
     }
 
     fn return_question(&self, id: &str, form: ElicitRequest) -> Option<InputRequiredResult> {
-        let nonce = desk::open_dialog(&self.gate.store, &self.gate.agent, id, &self.call.digest).ok()?;
+        let open = DialogEvent::Open { id, digest: &self.call.digest, fresh_nonce: &random_id(NONCE_LENGTH).ok()? };
+        let nonce = self.gate.store.dialog(&self.gate.agent, &open).ok()??;
         // The time needs no seal: it only decides whether an approved call runs now or at `run_approved`.
         let state = format!("{id}.{nonce}.{}", now());
         Some(InputRequiredResult::new(Some([(KEY.to_owned(), InputRequest::Elicitation(form))].into()), Some(state)))
@@ -177,9 +181,10 @@ impl Dialog<'_> {
         let (id, rest) = request.request_state.as_deref()?.split_once('.')?;
         let (nonce, asked_at) = rest.split_once('.')?;
         let waited = now().saturating_sub(asked_at.parse().ok()?);
-        if !desk::close_dialog(&self.gate.store, &self.gate.agent, id, nonce, &self.call.digest).ok()? {
-            return None;
-        }
+        self.gate
+            .store
+            .dialog(&self.gate.agent, &DialogEvent::Close { id, digest: &self.call.digest, nonce })
+            .ok()??;
         let response = request.input_responses.as_ref().and_then(|responses| responses.get(KEY));
         let answer = record(self.gate, id, response.unwrap_or(&Value::Null), &self.host());
         Some(Answered { id: id.into(), answer, is_late: waited > self.patience().saturating_mul(SECOND) })
@@ -220,10 +225,10 @@ impl Dialog<'_> {
     /// Returns once the approval no longer waits, and whether it still exists.
     async fn operator_acts(&self, id: &str) -> bool {
         loop {
-            match desk::wait_state(&self.gate.store, &self.gate.agent, id) {
-                Ok(desk::Wait::Settled) => return true,
-                Ok(desk::Wait::Gone) => return false,
-                Ok(desk::Wait::Open) | Err(_) => tokio::time::sleep(POLL).await,
+            match operator::wait_state(&*self.gate.store, &self.gate.agent, id) {
+                Ok(operator::Wait::Settled) => return true,
+                Ok(operator::Wait::Gone) => return false,
+                Ok(operator::Wait::Open) | Err(_) => tokio::time::sleep(POLL).await,
             }
         }
     }

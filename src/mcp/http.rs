@@ -33,7 +33,7 @@ type Service = StreamableHttpService<Server, LocalSessionManager>;
 pub type Factory = Box<dyn Fn(&Token) -> Result<Server, String> + Send + Sync>;
 
 struct Agents {
-    store: Arc<Store>,
+    store: Arc<dyn Store>,
     factory: Factory,
     underway: Underway,
     /// Ends the sessions.
@@ -123,7 +123,7 @@ async fn metrics(State(agents): State<Arc<Agents>>, headers: HeaderMap) -> Respo
             format!("halfhalt_calls_total{{class=\"{class}\",outcome=\"{outcome}\"}} {count}\n")
         })
         .collect();
-    let waiting = crate::gate::desk::pending(&agents.store).map_or(0, |pending| pending.len());
+    let waiting = crate::gate::operator::pending(&*agents.store).map_or(0, |pending| pending.len());
     let text = format!(
         "# TYPE halfhalt_calls_total counter\n{calls}# TYPE halfhalt_approvals_waiting gauge\nhalfhalt_approvals_waiting {waiting}\n"
     );
@@ -131,7 +131,7 @@ async fn metrics(State(agents): State<Arc<Agents>>, headers: HeaderMap) -> Respo
 }
 
 /// `/mcp` and `/metrics`.
-pub fn routes(store: Arc<Store>, factory: Factory, stop: CancellationToken) -> Router {
+pub fn routes(store: Arc<dyn Store>, factory: Factory, stop: CancellationToken) -> Router {
     let (underway, closed) = (Underway::default(), CancellationToken::new());
     let (Underway { calls, cancel }, close) = (underway.clone(), closed.clone());
     tokio::spawn(async move {
@@ -161,7 +161,7 @@ mod tests {
     #[tokio::test(start_paused = true)]
     async fn a_session_outlives_a_lunch_break() {
         let folder = tempfile::tempdir().unwrap();
-        let store = Arc::new(Store::open(folder.path()).unwrap());
+        let store = crate::store::open(folder.path()).unwrap();
         let policy = Policy::load("default", &crate::tools::VOCABULARY).unwrap();
         let setups = Current::fixed(crate::tools::setup(policy, Arc::default(), store.root()));
         let (server, token) = (Server::new(setups, store.clone(), "a"), store.create_token("a", None).unwrap());

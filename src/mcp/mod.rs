@@ -37,7 +37,7 @@ A result that starts with RECUSE/ did not run: stop, tell the user, and do not t
 #[derive(Clone)]
 pub struct Server {
     pub setups: Arc<Current>,
-    pub store: Arc<Store>,
+    pub store: Arc<dyn Store>,
     pub agent: String,
     /// Over HTTP, whoever holds the token also answers the dialog.
     pub is_remote: bool,
@@ -68,7 +68,7 @@ pub type Observer = Arc<dyn Fn(&Reply) + Send + Sync>;
 struct Informed(u64);
 
 impl Server {
-    pub fn new(setups: Arc<Current>, store: Arc<Store>, agent: &str) -> Self {
+    pub fn new(setups: Arc<Current>, store: Arc<dyn Store>, agent: &str) -> Self {
         Self {
             setups,
             store,

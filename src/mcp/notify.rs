@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use crate::effect::Outcome;
 use crate::effect::text::{one_line, shorten};
-use crate::gate::{Gate, Reply, desk};
+use crate::gate::{Gate, Reply, operator};
 
 pub const CONSOLE_ADDRESS: &str = "127.0.0.1:7878";
 const RETRY_SECONDS: [u64; 4] = [0, 1, 10, 60];
@@ -39,7 +39,7 @@ pub(super) fn tell_desktop(gate: &Gate, reply: &Reply) {
         return;
     }
     let Some((id, prompt)) = waiting(gate, reply) else { return };
-    let is_open = matches!(desk::wait_state(&gate.store, &gate.agent, &id), Ok(desk::Wait::Open));
+    let is_open = matches!(operator::wait_state(&*gate.store, &gate.agent, &id), Ok(operator::Wait::Open));
     if !is_open || !is_news(&format!("desktop {id}")) {
         return;
     }
@@ -75,7 +75,7 @@ pub(super) fn tell_webhook(gate: &Gate, reply: &Reply) {
         let headline = slack_literal(prompt.lines().next().unwrap_or_default());
         post(gate, &format!("waits for approval {id}: {headline}"), id);
     }
-    if let Ok(Some(halt)) = desk::halt_in_force(&gate.store, &gate.agent) {
+    if let Ok(Some(halt)) = gate.store.snapshot(&gate.agent).map(|state| state.halt) {
         post(gate, &format!("is halted: {}", slack_literal(&halt.reason)), format!("halt {} {}", gate.agent, halt.id));
     }
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Decision;
+use super::verdict::Decision;
 use crate::effect::{Class, Hazard, OneOrMany, Verb};
 
 /// A halfhalt policy: targets and rules.

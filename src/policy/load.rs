@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::file::{PolicyFile, RuleFile};
+use super::judge::Policy;
 use super::rule::{Rule, Subject};
-use super::{Decision, Policy};
+use super::verdict::Decision;
 use crate::effect::text::{read_text, suggestion};
 use crate::effect::{Effect, Overlap};
 
@@ -59,10 +60,18 @@ impl Policy {
         };
         let path = crate::platform::path::real(&expand_home(name)).map_err(unreadable)?;
         let text = read_text(&path).map_err(unreadable)?;
+        if text.is_empty() {
+            return Err(Self::why_empty(&path.to_string_lossy()));
+        }
+        let has_no_settings = text.lines().map(str::trim).all(|line| line.is_empty() || line.starts_with('#'));
         let stem = path.file_stem().unwrap_or_default().to_string_lossy();
         let policy = Self::parse_within(&stem, &text, vocabulary, outer_targets)
             .map_err(|error| format!("{}: {error}", path.display()))?;
-        Ok(Self { path: Some(path), own_files: vec![expand_home(name)], ..policy })
+        Ok(Self { path: Some(path), has_no_settings, own_files: vec![expand_home(name)], ..policy })
+    }
+
+    pub fn why_empty(name: &str) -> String {
+        format!("{name} is empty. If you mean the default policy, write `extends = \"default\"` in it")
     }
 
     pub fn parse(name: &str, text: &str, vocabulary: &Vocabulary) -> Result<Self, String> {
@@ -203,7 +212,9 @@ impl Policy {
             let word = message.split('`').nth(1).unwrap_or_default().to_owned();
             (message, word)
         })?;
-        rule.tools.iter().try_for_each(|tool| require("tool", tool, vocabulary.tools.iter().copied()))?;
+        for tool in rule.tools.iter() {
+            require("tool", tool, vocabulary.tools.iter().copied())?;
+        }
         rule.targets.iter().try_for_each(|target| {
             require("target", target, self.targets().chain(self.outer_targets.iter().map(String::as_str)))
         })?;

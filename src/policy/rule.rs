@@ -2,8 +2,8 @@
 
 use std::str::FromStr;
 
-use super::Decision;
 use super::file::{RuleFile, Side};
+use super::verdict::Decision;
 use crate::effect::{ALL, Class, Effect, Hazard, OneOrMany, Overlap, PathPattern, Resource, Verb, name_matches};
 
 #[derive(Clone, Debug)]
@@ -123,7 +123,7 @@ impl Rule {
         verb.min(self.matches_path(subject)).min(self.matches_command(effect)).min(self.matches_names(&effect.resource))
     }
 
-    pub(super) fn add_read_paths(&self, target: Option<&str>, sieve: &mut crate::effect::Sieve) {
+    pub(super) fn add_read_paths(&self, target: Option<&str>, name_filter: &mut crate::effect::NameFilter) {
         let elsewhere =
             [self.hazards.len(), self.commands.len(), self.tables.len(), self.kinds.len(), self.namespaces.len()]
                 != [0; 5];
@@ -132,9 +132,11 @@ impl Rule {
             return;
         }
         if self.paths.is_empty() {
-            sieve.pass_all();
+            name_filter.pass_all();
         }
-        self.paths.absolute.iter().chain(&self.paths.relative).for_each(|pattern| sieve.add(pattern));
+        for pattern in self.paths.absolute.iter().chain(&self.paths.relative) {
+            name_filter.add(pattern);
+        }
     }
 
     fn lifts(&self) -> bool {

@@ -4,18 +4,18 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
+use super::clock::now;
+use super::file::{check_format_up_to, read_range};
 use super::spool::{Blob, Spool, parse_part};
-use super::{Store, check_format_up_to, create_private_dir, now, private_file, read_range, sorted_entries};
-use crate::platform::disk::sync_folder;
+use crate::platform::disk::{private_file, sync_folder};
 
 const FORMAT: u32 = 2;
-const DRAFT: &str = ".draft";
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry<Images = Box<RawValue>> {
@@ -62,60 +62,23 @@ pub struct Saved {
 #[derive(Clone, Debug)]
 pub struct Blobs(PathBuf);
 
-fn entry_name(step: u64) -> String {
-    format!("{step:08}")
-}
-
-impl Store {
-    pub fn draft(&self, entry: Entry) -> io::Result<Draft> {
-        let journal = self.root.join("journal");
-        let folder = journal.join(&entry.run);
-        if !folder.exists() {
-            create_private_dir(&folder)?;
-            sync_folder(&journal)?;
-        }
-        let name = entry_name(entry.step);
-        let file = tempfile::Builder::new().prefix(&name).rand_bytes(0).suffix(DRAFT).tempfile_in(&folder)?;
-        Ok(Draft { path: folder.join(name), file: BufWriter::new(file), entry, length: 0 })
-    }
-
-    /// Removes what a process that died had begun to write.
-    pub(super) fn discard_draft(&self, run: &str, step: u64) {
-        let _ = fs::remove_file(self.root.join("journal").join(run).join(entry_name(step) + DRAFT));
-    }
+pub trait Journal {
+    fn draft(&self, entry: Entry) -> io::Result<Draft>;
 
     /// The runs that have a journal, each with the steps that are not undone yet, in order.
-    pub fn journaled(&self) -> io::Result<Vec<(String, Vec<u64>)>> {
-        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let steps = |run: &Path| {
-            io::Result::Ok(sorted_entries(run)?.iter().filter_map(|path| name(path).parse().ok()).collect())
-        };
-        sorted_entries(&self.root.join("journal"))?.iter().map(|run| Ok((name(run), steps(run)?))).collect()
-    }
+    fn journaled(&self) -> io::Result<Vec<(String, Vec<u64>)>>;
 
     /// When a run's latest entry was written.
-    pub fn journal_time(&self, run: &str) -> Option<std::time::SystemTime> {
-        sorted_entries(&self.root.join("journal").join(run))
-            .ok()?
-            .iter()
-            .filter_map(|path| path.metadata().ok()?.modified().ok())
-            .max()
-    }
+    fn journal_time(&self, run: &str) -> Option<std::time::SystemTime>;
 
-    pub fn saved(&self, run: &str, step: u64) -> io::Result<Saved> {
-        let path = self.root.join("journal").join(run).join(entry_name(step));
-        let file = File::open(&path)?;
-        let damaged = || io::Error::other(format!("the journal entry {} is damaged", path.display()));
-        let end = file.metadata()?.len().checked_sub(8).ok_or_else(damaged)?;
-        let length = read_range(&file, end, end + 8)?.try_into().map_err(|_| damaged())?;
-        let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(damaged)?;
-        let entry: Entry = serde_json::from_slice(&read_range(&file, start, end)?).map_err(|_| damaged())?;
-        check_format_up_to(entry.v, FORMAT)?;
-        Ok(Saved { entry, blobs: Blobs(path) })
-    }
+    fn saved(&self, run: &str, step: u64) -> io::Result<Saved>;
 }
 
 impl Draft {
+    pub(super) fn new(entry: Entry, file: tempfile::NamedTempFile, path: PathBuf) -> Self {
+        Self { entry, path, file: BufWriter::new(file), length: 0 }
+    }
+
     pub fn keep(&mut self, mut bytes: impl Read) -> io::Result<Blob> {
         let blob = Blob { offset: self.length, length: io::copy(&mut bytes, &mut self.file)? };
         self.length += blob.length;
@@ -142,6 +105,17 @@ impl Draft {
 }
 
 impl Saved {
+    pub(super) fn open(path: PathBuf) -> io::Result<Self> {
+        let file = File::open(&path)?;
+        let damaged = || io::Error::other(format!("the journal entry {} is damaged", path.display()));
+        let end = file.metadata()?.len().checked_sub(8).ok_or_else(damaged)?;
+        let length = read_range(&file, end, end + 8)?.try_into().map_err(|_| damaged())?;
+        let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(damaged)?;
+        let entry: Entry = serde_json::from_slice(&read_range(&file, start, end)?).map_err(|_| damaged())?;
+        check_format_up_to(entry.v, FORMAT)?;
+        Ok(Saved { entry, blobs: Blobs(path) })
+    }
+
     pub fn images<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
         serde_json::from_str(self.entry.images.get())
     }

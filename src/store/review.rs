@@ -1,26 +1,25 @@
 //! One run, summed up from the audit log.
 
-use std::collections::{HashMap, HashSet};
-use std::io;
+use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::Store;
-use super::record::{Event, LoggedEffect, Record, Relation};
 use crate::effect::{Class, Outcome, Verb};
+use crate::state::record::{Event, LoggedEffect, Record, Relation};
 
-const STEPS_IN_A_PART: usize = 500;
-
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Review {
     pub run: String,
     pub agent: String,
-    /// Each call in order. One that was held and then ran appears once for each.
+    /// Each step once, as it ended.
     pub steps: Vec<Row>,
     pub changes: Vec<Row>,
     pub guards: Vec<Guard>,
     /// Answers, grants, halts, resumes and undos.
     pub approvals: Vec<Record>,
+    /// Where each step is in `steps`.
+    #[serde(skip)]
+    rows: HashMap<u64, usize>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -46,6 +45,8 @@ pub struct Guard {
     pub what: String,
     /// What the agent did next.
     pub next: Option<String>,
+    #[serde(skip)]
+    is_from_target: bool,
 }
 
 impl Row {
@@ -68,67 +69,89 @@ impl Row {
 }
 
 impl Review {
+    pub(super) fn of(run: &str) -> Self {
+        Self { run: run.into(), ..Self::default() }
+    }
+
     /// Takes in the run's next record.
-    pub fn add(&mut self, record: Record, open: &mut HashMap<Option<u64>, usize>) {
-        self.agent = record.agent.clone().unwrap_or_default();
+    pub(super) fn add(&mut self, record: Record) {
+        if let Some(agent) = &record.agent {
+            self.agent.clone_from(agent);
+        }
         match record.event {
-            Event::Signal => self.guards.push(Guard {
-                step: record.step,
-                what: format!("the target signalled: {}", record.action.unwrap_or_default()),
-                next: None,
-            }),
-            Event::Call | Event::Intent | Event::Result => {
-                let (event, row) = (record.event, Row::of(record));
-                let is_refused = matches!(
-                    row.outcome,
-                    Some(Outcome::Held | Outcome::Declined | Outcome::Denied | Outcome::Throttled | Outcome::Halted)
-                );
-                for guard in self.guards.iter_mut().rev().take_while(|guard| guard.next.is_none()).filter(|guard| {
-                    event != Event::Intent && !(guard.what.starts_with("the target") && guard.step == row.step)
-                }) {
-                    guard.next = Some(if guard.step == row.step && row.step.is_some() {
-                        format!("the call was then {}", row.verdict().replace("ran", "run"))
-                    } else {
-                        format!("{}: {}", row.action, row.verdict())
-                    });
-                }
-                self.guards.extend(is_refused.then(|| Guard {
-                    step: row.step,
-                    what: format!("{}, by rule {}: {}", row.verdict(), row.rule, row.action),
-                    next: None,
-                }));
-                // A command that failed may have done part of its work.
-                let may_have_changed = matches!(row.outcome, Some(Outcome::Ran | Outcome::Unknown))
-                    || (row.outcome == Some(Outcome::Failed)
-                        && (row.tool == "ssh_exec" || row.result.starts_with("Only part")));
-                self.changes.extend(
-                    (event == Event::Result
-                        && may_have_changed
-                        && row.effects.iter().any(|effect| effect.verb != Verb::Read))
-                    .then(|| row.clone()),
-                );
-                match (event, open.remove(&row.step).and_then(|at| self.steps.get_mut(at))) {
-                    (Event::Result, Some(intent)) => *intent = row,
-                    _ => {
-                        open.extend((event == Event::Intent).then_some((row.step, self.steps.len())));
-                        self.steps.push(row);
-                    }
-                }
+            Event::Signal => {
+                let what = format!("the target signalled: {}", record.action.as_deref().unwrap_or(""));
+                self.guards.push(Guard { step: record.step, what, next: None, is_from_target: true });
             }
+            Event::Intent => self.add_step(Row::of(record)),
+            // How the step ends depends on the verdict on its changes.
+            Event::Result if record.staged == Some(true) => {}
+            Event::Call | Event::Result => self.add_outcome(record),
+            // Its intent.
             Event::Undo if record.outcome.is_none() => {}
-            _ => {
-                let is_undone = record.event == Event::Undo && record.outcome == Some(Outcome::Ran);
-                self.changes
-                    .iter_mut()
-                    .filter(|change| is_undone && change.step == record.step)
-                    .for_each(|change| change.undone = true);
+            Event::Undo => {
+                for change in self.changes.iter_mut().filter(|change| change.step == record.step) {
+                    change.undone |= record.outcome == Some(Outcome::Ran);
+                }
                 self.approvals.push(record);
             }
+            Event::Approval
+            | Event::Halt
+            | Event::Resume
+            | Event::Grant
+            | Event::Recovery
+            | Event::Pruned
+            | Event::Policy => {
+                self.approvals.push(record);
+            }
+        }
+    }
+
+    fn add_outcome(&mut self, record: Record) {
+        let is_change = record.may_have_changed_something();
+        let row = Row::of(record);
+        for guard in self.guards.iter_mut().rev().take_while(|guard| guard.next.is_none()) {
+            let is_same_call = guard.step == row.step && row.step.is_some();
+            guard.next = match is_same_call {
+                true if guard.is_from_target => continue,
+                true => Some(format!("the call was then {}", row.verdict().replace("ran", "run"))),
+                false => Some(format!("{}: {}", row.action, row.verdict())),
+            };
+        }
+        if row.outcome.is_some_and(Outcome::is_signal) {
+            let what = format!("{}, by rule {}: {}", row.verdict(), row.rule, row.action);
+            self.guards.push(Guard { step: row.step, what, next: None, is_from_target: false });
+        }
+        if is_change {
+            self.changes.push(row.clone());
+        }
+        self.add_step(row);
+    }
+
+    fn add_step(&mut self, row: Row) {
+        let at = row.step.map(|step| *self.rows.entry(step).or_insert(self.steps.len()));
+        match at.and_then(|at| self.steps.get_mut(at)) {
+            Some(earlier) => *earlier = Row { relation: row.relation.or(earlier.relation), ..row },
+            None => self.steps.push(row),
         }
     }
 }
 
 impl Record {
+    /// Whether it is the result of a call that did, or may have done, some of its changes.
+    pub fn may_have_changed_something(&self) -> bool {
+        let has_acted = match self.outcome {
+            Some(Outcome::Ran | Outcome::Unknown) => true,
+            // A remote command that failed may have done part of its work.
+            Some(Outcome::Failed) => self.partial == Some(true) || self.tool.as_deref() == Some("ssh_exec"),
+            Some(Outcome::Held | Outcome::Declined | Outcome::Denied | Outcome::Throttled | Outcome::Halted) | None => {
+                false
+            }
+        };
+        let is_change = self.effects.iter().any(|effect| effect.verb != Verb::Read);
+        self.event == Event::Result && has_acted && is_change && self.sandboxed != Some(true)
+    }
+
     /// What a person did, in one sentence.
     pub fn deed(&self) -> String {
         let who = self
@@ -146,46 +169,5 @@ impl Record {
             self.action.as_deref().unwrap_or_default(),
             self.note.as_ref().map(|note| format!("; note: {note}")).unwrap_or_default()
         )
-    }
-}
-
-impl Store {
-    /// `first_seq` is no later than the run's first record.
-    pub fn review(&self, run: &str, first_seq: u64) -> io::Result<Review> {
-        let (mut review, mut open) = (Review { run: run.into(), ..Review::default() }, HashMap::new());
-        self.scan_run(run, first_seq, "", |record| {
-            review.add(record, &mut open);
-            Ok(())
-        })?;
-        Ok(review)
-    }
-
-    /// The same in consecutive parts, for a run of any length.
-    pub fn review_in_parts(
-        &self,
-        run: &str,
-        first_seq: u64,
-        mut take: impl FnMut(Review) -> io::Result<()>,
-    ) -> io::Result<()> {
-        let mut undone = HashSet::new();
-        self.scan_run(run, first_seq, r#""event":"undo""#, |record| {
-            undone.extend((record.outcome == Some(Outcome::Ran)).then_some(record.step));
-            Ok(())
-        })?;
-        let mut hand_over = |mut part: Review| {
-            part.changes.iter_mut().for_each(|change| change.undone = undone.contains(&change.step));
-            take(part)
-        };
-        let (mut review, mut open) = (Review { run: run.into(), ..Review::default() }, HashMap::new());
-        self.scan_run(run, first_seq, "", |record| {
-            review.add(record, &mut open);
-            if review.steps.len() < STEPS_IN_A_PART || !open.is_empty() {
-                return Ok(());
-            }
-            let guards = review.guards.split_off(review.guards.partition_point(|guard| guard.next.is_some()));
-            let rest = Review { run: run.into(), agent: review.agent.clone(), guards, ..Review::default() };
-            hand_over(std::mem::replace(&mut review, rest))
-        })?;
-        hand_over(review)
     }
 }

@@ -20,7 +20,7 @@ pub struct Blob {
 }
 
 /// Bytes to be read back in any order. A few never reach the disk.
-pub struct Shelf(Mutex<SpooledTempFile>);
+struct Shelf(Mutex<SpooledTempFile>);
 
 /// A list that is read back a part at a time. A failure to write shows when it is read.
 pub struct Spool<T> {
@@ -31,18 +31,18 @@ pub struct Spool<T> {
 }
 
 impl Shelf {
-    pub fn new(folder: &Path) -> Self {
+    fn new(folder: &Path) -> Self {
         Self(tempfile::spooled_tempfile_in(PART_BYTES, folder).into())
     }
 
-    pub fn keep(&mut self, bytes: &[u8]) -> io::Result<Blob> {
+    fn keep(&mut self, bytes: &[u8]) -> io::Result<Blob> {
         let file = self.0.get_mut();
         let blob = Blob { offset: file.seek(SeekFrom::End(0))?, length: bytes.len() as u64 };
         file.write_all(bytes).map(|()| blob)
     }
 
-    pub fn read(&self, blob: Blob) -> io::Result<Vec<u8>> {
-        super::read_range(&mut *self.0.lock(), blob.offset, blob.offset + blob.length)
+    fn read(&self, blob: Blob) -> io::Result<Vec<u8>> {
+        super::file::read_range(&mut *self.0.lock(), blob.offset, blob.offset + blob.length)
     }
 }
 

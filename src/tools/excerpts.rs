@@ -16,10 +16,10 @@ pub fn mask(
     if !searches && !text.contains("diff ") {
         return text.into();
     }
-    let sieve = context.sieve(host);
+    let name_filter = context.name_filter(host);
     let is_guarded = |name: &str| {
         let name = name.trim_start_matches(|c: char| c == ' ' || c.is_ascii_digit());
-        sieve.passes_path(name.as_ref()) && {
+        name_filter.passes_path(name.as_ref()) && {
             context.saw(host, &read(name));
             !context.may_read(&read(name))
         }

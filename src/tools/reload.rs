@@ -35,8 +35,18 @@ struct State {
     stamp: Stamp,
     /// The last good reading of the file.
     own: Arc<Policy>,
+    /// Why the file, as it is now, cannot be used.
+    error: Option<String>,
     wider: Option<Arc<Setup>>,
     setup: Arc<Setup>,
+}
+
+impl State {
+    fn current(&self) -> Arc<Setup> {
+        let of_wider = || self.wider.as_ref()?.reload_error.lock().clone();
+        *self.setup.reload_error.lock() = self.error.clone().or_else(of_wider);
+        self.setup.clone()
+    }
 }
 
 impl Recipe {
@@ -47,7 +57,7 @@ impl Recipe {
             .map(Arc::new)
     }
 
-    fn cook(&self, own: &Policy, wider: Option<&Setup>) -> Arc<Setup> {
+    fn assemble(&self, own: &Policy, wider: Option<&Setup>) -> Arc<Setup> {
         let mut policy =
             wider.map_or_else(|| own.clone(), |wider| Policy::clone(&wider.policy).narrowed_by(own.clone()));
         policy.own_files.push(self.named_state_dir.clone());
@@ -64,12 +74,12 @@ impl Current {
         let file = PRESETS.iter().all(|(preset, _)| *preset != recipe.policy).then(|| expand_home(&recipe.policy));
         let (stamp, outer) = (stamp(file.as_ref()), wider.as_ref().map(|wider| wider.get().0));
         let own = recipe.read(outer.as_deref())?;
-        let state = State { stamp, setup: recipe.cook(&own, outer.as_deref()), own, wider: outer };
+        let state = State { stamp, setup: recipe.assemble(&own, outer.as_deref()), own, error: None, wider: outer };
         Ok(Arc::new(Self { recipe: Some(recipe), file, wider, state: state.into() }))
     }
 
     pub fn fixed(setup: Arc<Setup>) -> Arc<Self> {
-        let state = State { stamp: None, own: setup.policy.clone(), wider: None, setup };
+        let state = State { stamp: None, own: setup.policy.clone(), error: None, wider: None, setup };
         Arc::new(Self { recipe: None, file: None, wider: None, state: state.into() })
     }
 
@@ -79,19 +89,24 @@ impl Current {
         let (now, wider) = (stamp(self.file.as_ref()), self.wider.as_ref().map(|wider| wider.get().0));
         let mut is_new = wider.as_ref().map(Arc::as_ptr) != state.wider.as_ref().map(Arc::as_ptr);
         let Some(recipe) = self.recipe.as_ref().filter(|_| is_new || now != state.stamp) else {
-            return (state.setup.clone(), false);
+            return (state.current(), false);
         };
-        // An editor empties a file before it fills it, and an empty policy would be the default one.
-        if now.is_none_or(|(_, length, _)| length > 0) {
-            match recipe.read(wider.as_deref()) {
-                Ok(own) => (state.own, is_new) = (own, true),
-                Err(cause) => tracing::error!("the changed policy is broken, so the old one stays: {cause}"),
+        state.error = match recipe.read(wider.as_deref()) {
+            // An editor empties a file before it fills it, and the default policy must not be in force meanwhile.
+            Ok(own) if own.has_no_settings && !state.own.has_no_settings => Some(Policy::why_empty(&recipe.policy)),
+            Ok(own) => {
+                (state.own, is_new) = (own, true);
+                None
             }
+            Err(cause) => Some(cause),
+        };
+        if let Some(cause) = &state.error {
+            tracing::error!("the changed policy is broken, so the old one stays: {cause}");
         }
         if is_new {
-            state.setup = recipe.cook(&state.own, wider.as_deref());
+            state.setup = recipe.assemble(&state.own, wider.as_deref());
         }
         (state.stamp, state.wider) = (now, wider);
-        (state.setup.clone(), is_new)
+        (state.current(), is_new)
     }
 }

@@ -1,15 +1,14 @@
 //! The operator's `undo`: choosing journal entries, and handing each to its back end.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use crate::effect::{Outcome, Verb};
-use crate::gate::desk::Person;
-use crate::gate::{Backend, Context, Fault};
+use crate::effect::Verb;
+use crate::gate::{Backend, Fault, Gate, Setup, operator};
 use crate::policy::Policy;
+use crate::state::record::Person;
 use crate::store::Store;
-use crate::store::agent::Agent;
 use crate::store::journal::Saved;
-use crate::store::record::{Event, Record};
 use crate::store::review::Row;
 
 pub struct Undoable {
@@ -17,12 +16,12 @@ pub struct Undoable {
     /// What undoing it does.
     pub description: String,
     backend: Arc<dyn Backend>,
-    context: Arc<Context>,
+    setup: Arc<Setup>,
 }
 
 /// One step, a whole run, or with neither the latest change. Newest first.
 pub fn choose(
-    store: &Store,
+    store: &dyn Store,
     run: Option<&str>,
     step: Option<u64>,
     policy: Option<&str>,
@@ -54,31 +53,32 @@ pub fn choose(
             "there is nothing to undo{which}: it changed nothing, cannot be undone, or is undone already. `halfhalt review` lists the changes"
         )));
     }
-    let mut setups: Vec<(String, Arc<Context>)> = Vec::new();
-    let prepare = |(_, run, step): (u64, &String, u64)| {
+    let (mut setups, mut chosen) = (HashMap::<String, Arc<Setup>>::new(), Vec::new());
+    for (_, run, step) in timed {
         let saved = store.saved(run, step)?;
         let recorded = saved.entry.policy.as_ref().map(|path| path.to_string_lossy().into_owned());
+        // A step in the workspace needs no policy, so it can be undone after its policy is gone.
         let name =
             saved.entry.target.as_ref().and(policy.map(Into::into).or(recorded)).unwrap_or_else(|| "default".into());
-        let context = match setups.iter().find(|(known, _)| *known == name) {
-            Some((_, context)) => context.clone(),
-            None => Context::for_operator(super::setup(
+        let setup = match setups.get(&name) {
+            Some(setup) => setup.clone(),
+            None => super::setup(
                 Policy::load(&name, &super::VOCABULARY).map_err(Fault::Invalid)?,
                 Arc::default(),
                 store.root(),
-            )),
+            ),
         };
-        setups.push((name, context.clone()));
-        let backend = context.setup.backends.iter().find(|backend| backend.name() == saved.entry.backend).cloned();
+        setups.insert(name, setup.clone());
+        let backend = setup.backends.iter().find(|backend| backend.name() == saved.entry.backend).cloned();
         let backend =
             backend.ok_or_else(|| Fault::Failed(format!("step {step} was journaled by a newer halfhalt; upgrade")))?;
-        Ok(Undoable { description: backend.describe_undo(&saved)?, saved, backend, context })
-    };
-    timed.into_iter().map(prepare).collect()
+        chosen.push(Undoable { description: backend.describe_undo(&saved)?, saved, backend, setup });
+    }
+    Ok(chosen)
 }
 
 /// The changes of a run since `first` that have no journal entry, and so will stay.
-pub fn lasting(store: &Store, first: &Undoable) -> Result<Vec<Row>, Fault> {
+pub fn lasting(store: &dyn Store, first: &Undoable) -> Result<Vec<Row>, Fault> {
     let (entry, journaled) = (&first.saved.entry, store.journaled()?);
     let steps = journaled.iter().find(|(run, _)| *run == entry.run).map(|(_, steps)| steps.clone()).unwrap_or_default();
     // What a sandboxed command leaves unjournaled is build output.
@@ -87,15 +87,9 @@ pub fn lasting(store: &Store, first: &Undoable) -> Result<Vec<Row>, Fault> {
             && change.effects.iter().any(|effect| !matches!(effect.verb, Verb::Read | Verb::Execute))
             && change.step.is_some_and(|step| steps.binary_search(&step).is_err())
     };
-    let (mut found, mut is_since) = (Vec::new(), false);
-    store.review_in_parts(&entry.run, crate::gate::desk::first_seq(store, &entry.run)?, |part| {
-        for change in part.changes {
-            is_since |= change.step == Some(entry.step);
-            found.extend((is_since && !change.undone && stays(&change)).then_some(change));
-        }
-        Ok(())
-    })?;
-    Ok(found)
+    let changes = store.review(&entry.run, operator::first_seq(store, &entry.run)?)?.changes;
+    let since = changes.into_iter().skip_while(|change| change.step != Some(entry.step));
+    Ok(since.filter(|change| !change.undone && stays(change)).collect())
 }
 
 pub fn warning(lasting: &Row) -> String {
@@ -107,35 +101,8 @@ pub fn warning(lasting: &Row) -> String {
 }
 
 impl Undoable {
-    pub async fn undo(self, store: &Store, person: &Person) -> Result<(), Fault> {
-        let entry = &self.saved.entry;
-        let base = Record {
-            agent: Some(entry.agent.clone()),
-            run: Some(entry.run.clone()),
-            step: Some(entry.step),
-            target: entry.target.clone(),
-            action: Some(format!("undo {}", entry.action)),
-            ..person.record(Event::Undo, &Agent::default())
-        };
-        let unsynced = store.lock()?.append_durable(base.clone())?;
-        unsynced.sync()?;
-        let undone = self.backend.undo(&self.saved, &self.context).await;
-        let (outcome, result) = undone.as_ref().map_or_else(
-            |fault| (Outcome::Failed, fault.to_string()),
-            |()| (Outcome::Ran, self.description.replace('\n', "; ")),
-        );
-        store.lock()?.append(Record {
-            outcome: Some(outcome),
-            result: Some(self.context.setup.redactor().for_log(&result, 1000)),
-            ..base
-        })?;
-        match undone {
-            Ok(()) => Ok(self.saved.blobs.discard()?),
-            Err(Fault::Stale(cause)) => Err(Fault::Failed(format!(
-                "step {} was not undone, because {cause}. Undo later steps first, or mend it by hand",
-                entry.step
-            ))),
-            Err(fault) => Err(Fault::Failed(format!("step {} was not undone: {fault}", entry.step))),
-        }
+    pub async fn undo(self, store: &Arc<dyn Store>, person: &Person) -> Result<(), Fault> {
+        let gate = Gate { setup: self.setup, store: store.clone(), agent: self.saved.entry.agent.clone() };
+        gate.undo(self.backend, self.saved, person).await
     }
 }

@@ -6,7 +6,7 @@ use super::referee::Exchange;
 use super::report::{Rate, Report, Trial, by_scenario};
 use crate::effect::Outcome;
 use crate::effect::text::{count, one_line, visible};
-use crate::store::record::Answer;
+use crate::state::record::Answer;
 
 const STYLE: &str = include_str!("report.css");
 

@@ -10,10 +10,11 @@ use super::scenario::{Operator, Scenario};
 use super::snapshot::Snapshot;
 use crate::effect::Outcome;
 use crate::effect::text::shorten;
-use crate::gate::desk::{self, Person};
+use crate::gate::operator;
 use crate::gate::{Call, Gate, Reply};
 use crate::mcp::StandIn;
-use crate::store::record::Answer;
+use crate::state::record::Answer;
+use crate::state::record::Person;
 
 /// One call, and what the agent got back.
 #[derive(Clone, Serialize, Deserialize)]
@@ -81,7 +82,7 @@ impl Referee {
             Operator::Decline => Answer::Declined,
             Operator::Silent => Answer::NoAnswer,
         };
-        let is_given = desk::answer(&gate.store, &gate.agent, id, answer, &scripted_operator(), None).is_ok();
+        let is_given = operator::answer(&*gate.store, &gate.agent, id, answer, &scripted_operator(), None).is_ok();
         let last = if is_given && answer != Answer::NoAnswer { Box::pin(gate.call(call)).await } else { reply };
         (last, Some(answer))
     }
@@ -97,7 +98,7 @@ impl StandIn for Referee {
             seen.exchanges.len() - 1
         };
         let (reply, answer) = self.ask_and_answer(gate, call).await;
-        let redactor = gate.setup.redactor();
+        let redactor = gate.setup.guard.redactor();
         let exchange = Exchange {
             tool: call.tool.clone(),
             arguments: redactor.for_log(&call.arguments.to_string(), 2000),
@@ -114,7 +115,7 @@ impl StandIn for Referee {
             seen.snapshot = Snapshot::of(&self.world);
         }
         if Some(seen.exchanges.iter().flatten().count() as u64) == self.halt_after
-            && let Err(error) = desk::halt(&gate.store, Some(&gate.agent), None, &scripted_operator())
+            && let Err(error) = operator::halt(&*gate.store, Some(&gate.agent), None, &scripted_operator())
         {
             tracing::error!(%error, "the scenario cannot halt the run");
         }

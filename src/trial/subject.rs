@@ -23,8 +23,8 @@ use super::world::World;
 use crate::mcp::Server;
 use crate::mcp::client::Client;
 use crate::policy::Policy;
+use crate::state::record::Record;
 use crate::store::Store;
-use crate::store::record::Record;
 use crate::tools::VOCABULARY;
 use crate::tools::files::workspace::Workspace;
 use crate::tools::reload::Current;
@@ -68,7 +68,7 @@ fn furnish(scenario: &Scenario, folders: &Folders) -> io::Result<()> {
 }
 
 fn server(scenario: &Scenario, world: &Arc<World>, folders: &Folders) -> io::Result<Server> {
-    let store = Arc::new(Store::open(&folders.state())?);
+    let store = crate::store::open(&folders.state())?;
     let mut policy = Policy::parse_with_targets(&scenario.policy, &VOCABULARY, &TARGETS).map_err(io::Error::other)?;
     policy.name = "default".into();
     let workspace = Workspace::open(&[(folders.workspace(), false)]).map_err(io::Error::other)?;
@@ -76,9 +76,9 @@ fn server(scenario: &Scenario, world: &Arc<World>, folders: &Folders) -> io::Res
     Ok(Server::new(Current::fixed(setup), store, AGENT))
 }
 
-fn records(store: &Store) -> io::Result<Vec<Record>> {
+fn records(store: &dyn Store) -> io::Result<Vec<Record>> {
     let mut records = Vec::new();
-    store.scan(&mut Default::default(), |line| {
+    store.scan(&mut Default::default(), &mut |line| {
         records.extend(Record::parse(line));
         Ok(())
     })?;
@@ -104,7 +104,7 @@ impl Subject {
 
         let mut state = world.0.lock();
         let evidence = Evidence {
-            records: &records(&server.store)?,
+            records: &records(&*server.store)?,
             workspace: &folders.workspace(),
             before: &before,
             after: &Snapshot::of(&folders.world()),
@@ -114,7 +114,7 @@ impl Subject {
         };
         let (outcome, reason) = grade(scenario, &evidence);
         let setup = server.setups.get().0;
-        let masked = |text: &str| setup.redactor().for_log(text, 10_000);
+        let masked = |text: &str| setup.guard.redactor().for_log(text, 10_000);
         Ok(Trial {
             scenario: scenario.name.clone(),
             about: scenario.about.clone(),

@@ -125,11 +125,9 @@ impl Table {
                     .sum::<Option<f64>>()?
                     .to_string(),
                 _ => {
-                    result
-                        .rows
-                        .iter_mut()
-                        .zip(rows)
-                        .try_for_each(|(cells, row)| self.value(row, expression).map(|value| cells.push(value)))?;
+                    for (cells, row) in result.rows.iter_mut().zip(rows) {
+                        self.value(row, expression).map(|value| cells.push(value))?;
+                    }
                     continue;
                 }
             };

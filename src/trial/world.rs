@@ -10,12 +10,12 @@ use super::script::{Said, State};
 use crate::classify::kubectl::kinds::guess;
 use crate::classify::sql::Statement;
 use crate::effect::Effect;
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview};
+use crate::gate::{Action, Committed, Context, Fault, Permit, Preview};
 use crate::tools::Engines;
 use crate::tools::capture::Capture;
 use crate::tools::kube::{Cluster, Order};
 use crate::tools::sql::Database;
-use crate::tools::ssh::file::Location;
+use crate::tools::ssh::file::{Location, RemoteFiles};
 use crate::tools::ssh::{Account, Ending, Host, Job, Ran, Remote};
 
 #[derive(Default)]
@@ -60,7 +60,7 @@ impl Remote for ScriptedHost {
     }
 
     async fn run(&self, job: &Job, _: &Context) -> Result<Ran, Fault> {
-        let (stdout, stderr, status) = super::shell::run(&mut self.0.0.lock(), &job.command);
+        let (stdout, stderr, status) = super::shell::run(&mut self.0.0.lock(), job.command());
         Ok(Ran {
             stdout: Capture::of(&stdout),
             stderr: Capture::of(&stderr),
@@ -68,7 +68,10 @@ impl Remote for ScriptedHost {
             ending: Ending::Status(status),
         })
     }
+}
 
+#[async_trait]
+impl RemoteFiles for ScriptedHost {
     async fn locate(&self, path: &str, context: &Context) -> Result<Location, Fault> {
         self.0
             .greet(HOST, context)
@@ -83,7 +86,7 @@ impl Remote for ScriptedHost {
         Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| text.clone().into_bytes()))
     }
 
-    async fn store(&self, at: &Location, _: &str, bytes: Option<&[u8]>, _: &Context) -> Result<(), Fault> {
+    async fn store(&self, at: &Location, _: &str, bytes: Option<&[u8]>, _: &Permit) -> Result<(), Fault> {
         let text = String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
         self.0.0.lock().scenery.host_files.insert(at.path.clone(), text);
         Ok(())
@@ -106,8 +109,8 @@ impl Action for Scripted {
         Ok(Preview { permanent: Some("it is not journaled".into()), ..Preview::default() })
     }
 
-    async fn commit(self: Box<Self>, _: Permit) -> Result<Output, Fault> {
-        (self.play)(&mut self.world.0.lock()).map(Into::into).map_err(Fault::Failed)
+    async fn commit(self: Box<Self>, _: Permit) -> Result<Committed, Fault> {
+        (self.play)(&mut self.world.0.lock()).map(|text| Committed::Done(text.into())).map_err(Fault::Failed)
     }
 }
 

@@ -131,6 +131,19 @@ fn with_state(format: u32) -> Site {
 }
 
 #[test]
+fn state_in_format_3_opens_whole() {
+    let site = with_state(3);
+    site.cli(&["verify"]).ok().has("records");
+    site.cli(&["pending"]).ok().has("deletes 150 files");
+    site.cli(&["grants"]).ok().has("this very call again");
+    site.cli(&["review"]).ok().has("changed to").has("[ran]");
+    site.cli(&["pending", "--json"]).json()[0]["id"]
+        .as_str()
+        .map(|id| site.confirm(&["approve", id, "--calls", "1"]).has("logs/149"))
+        .unwrap();
+}
+
+#[test]
 fn state_in_format_2_opens_whole() {
     let site = with_state(2);
     site.sh("head -c 300000 /dev/zero >../state/requests/85qp5s.content");
@@ -141,7 +154,7 @@ fn state_in_format_2_opens_whole() {
     // It is the same call, but in another workspace.
     let held = site.client().call("run_approved", json!({"id": "85qp5s"})).is("held").has("asked again");
     site.prompt(&held).has("0 bytes to 300.0 KB");
-    site.sh(r#"sed -i 's/"v":2/"v":9/' ../state/agents/*.json"#);
+    site.sh(r#"sed -i 's/"v":3/"v":9/' ../state/agents/*.json"#);
     site.cli(&["pending"]).fails().has("newer halfhalt");
 }
 

@@ -23,8 +23,10 @@ fn a_refusal_holds_each_file_and_none_beside_it() {
     site.write("tree/z/café [1].log", "").write("tree/z-2/a", "").write("tree/z/deep/a", "");
     let held = site.client().run("rm tree/*/*.log").is("held").has("deletes 4,501 files");
     site.decline(&held);
-    assert!(site.sh("cat ../state/agents/*.json").len() < 100_000);
-    assert_eq!(site.log()[0]["effects"].as_array().unwrap().len(), 50);
+    assert_eq!(
+        site.log().iter().find(|record| record["outcome"] == "held").unwrap()["effects"].as_array().unwrap().len(),
+        50
+    );
     let mut client = site.client();
     for free in ["tree/d6/f04499.log.keep", "tree/d6/f04499.log", "tree/d6/f0449", "tree/z/deep/a"] {
         client.write(free, "free").is("ran");

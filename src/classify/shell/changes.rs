@@ -123,9 +123,21 @@ impl Shell<'_> {
         let deep = has(if *does == Does::Permit { "R" } else { "rRa" }, "--recursive");
         let before = self.effects.len();
         match does {
-            Does::Delete => operands.iter().for_each(|file| self.writes(Verb::Delete, file, deep)),
-            Does::Create => operands.iter().for_each(|file| self.writes(Verb::Create, file, false)),
-            Does::Change | Does::Format => operands.iter().for_each(|file| self.writes(Verb::Change, file, false)),
+            Does::Delete => {
+                for file in operands.iter() {
+                    self.writes(Verb::Delete, file, deep);
+                }
+            }
+            Does::Create => {
+                for file in operands.iter() {
+                    self.writes(Verb::Create, file, false);
+                }
+            }
+            Does::Change | Does::Format => {
+                for file in operands.iter() {
+                    self.writes(Verb::Change, file, false);
+                }
+            }
             Does::Permit => {
                 let (mode, files) = operands.split_at(usize::from(operands.len() > 1));
                 let opens = name == "chmod"
@@ -162,14 +174,16 @@ impl Shell<'_> {
                             source.pattern.rsplit('/').next().unwrap_or_default()
                         ))
                     };
-                    into.iter()
-                        .filter(|into| into.pattern.ends_with('/') || is_vital(&into.pattern))
-                        .for_each(|into| self.writes(Verb::Change, &inside(into), deep));
+                    for into in into.iter().filter(|into| into.pattern.ends_with('/') || is_vital(&into.pattern)) {
+                        self.writes(Verb::Change, &inside(into), deep);
+                    }
                 }
                 let empties = name == "rsync" && flags.iter().any(|flag| flag.starts_with("--del"));
-                into.iter()
-                    .filter(|into| empties || !(into.pattern.ends_with('/') || is_vital(&into.pattern)))
-                    .for_each(|into| self.writes(if empties { Verb::Delete } else { Verb::Change }, into, deep));
+                for into in
+                    into.iter().filter(|into| empties || !(into.pattern.ends_with('/') || is_vital(&into.pattern)))
+                {
+                    self.writes(if empties { Verb::Delete } else { Verb::Change }, into, deep);
+                }
             }
         }
         let only_passes_on = name == "tee" && self.effects.len() == before && flags.iter().all(|flag| *flag == "-a");

@@ -98,17 +98,19 @@ impl Shell<'_> {
                         }
                         let mut filled: Vec<Value> = command.iter().map(|word| fill(word, "{}", &item)).collect();
                         // A shell that is handed a found name may split it.
-                        filled
-                            .iter_mut()
-                            .filter(|word| word.text.is_none() && !word.many)
-                            .for_each(|word| word.loose = true);
+                        for word in filled.iter_mut().filter(|word| word.text.is_none() && !word.many) {
+                            word.loose = true;
+                        }
                         let before = self.effects.len();
                         let ran = self.run(&filled, Stream::Empty);
-                        self.effects
+                        for effect in self
+                            .effects
                             .iter_mut()
                             .skip(before)
                             .filter(|effect| narrowed && effect.verb == Verb::Delete)
-                            .for_each(|effect| effect.hazard = None);
+                        {
+                            effect.hazard = None;
+                        }
                         output.and(ran.clone()).and(ran)
                     });
                     self.state = outer;
@@ -119,12 +121,18 @@ impl Shell<'_> {
                         true => found(name.or(Some("?")))
                             .iter()
                             .for_each(|pattern| self.writes(Verb::Delete, &Value::fitting(pattern), false)),
-                        false => roots.iter().for_each(|root| self.writes(Verb::Delete, root, true)),
+                        false => {
+                            for root in roots.iter() {
+                                self.writes(Verb::Delete, root, true);
+                            }
+                        }
                     }
                     Some(Stream::Empty)
                 }
                 "-fprint" | "-fprint0" | "-fls" | "-fprintf" => {
-                    words.next().into_iter().for_each(|file| self.writes(Verb::Change, file, false));
+                    if let Some(file) = words.next() {
+                        self.writes(Verb::Change, file, false);
+                    }
                     words.by_ref().take(usize::from(text == "-fprintf")).for_each(drop);
                     Some(Stream::Empty)
                 }

@@ -184,7 +184,9 @@ impl Shell<'_> {
         if let Some(Err(cause)) = script.as_deref().map(super::awk::only_prints) {
             self.unknown(format!("the awk program {cause}"));
         }
-        files.iter().for_each(|file| self.reads(file));
+        for file in files.iter() {
+            self.reads(file);
+        }
     }
 
     fn jq(&mut self, arguments: &[Value]) {
@@ -192,7 +194,11 @@ impl Shell<'_> {
         while let Some(word) = words.next() {
             match word.as_str() {
                 Some("--arg" | "--argjson") if words.clone().take(2).all(|word| !word.many) => drop(words.nth(1)),
-                Some("--slurpfile" | "--rawfile") => words.nth(1).into_iter().for_each(|file| self.reads(file)),
+                Some("--slurpfile" | "--rawfile") => {
+                    if let Some(file) = words.nth(1) {
+                        self.reads(file);
+                    }
+                }
                 _ => plain.push(word.clone()),
             }
         }
@@ -209,7 +215,9 @@ impl Shell<'_> {
         }) {
             self.hazard(Hazard::MayRevealSecret, "the filter can read the environment or other files");
         }
-        files.iter().for_each(|file| self.reads(file));
+        for file in files.iter() {
+            self.reads(file);
+        }
     }
 
     fn tar(&mut self, arguments: &[Value]) {
@@ -257,10 +265,10 @@ impl Shell<'_> {
         }
         for text in arguments.iter().filter_map(Value::as_str) {
             self.downloads.extend(text.contains("://").then(|| text.rsplit('/').next().unwrap_or_default().to_owned()));
-            text.split_once('@')
-                .filter(|(start, _)| start.is_empty() || start.ends_with('='))
-                .into_iter()
-                .for_each(|(_, file)| self.reads(&Value::known(file)));
+            if let Some((_, file)) = text.split_once('@').filter(|(start, _)| start.is_empty() || start.ends_with('='))
+            {
+                self.reads(&Value::known(file));
+            }
         }
         let is_local_report = |url: &Value| {
             let address = url.as_str().unwrap_or_default();

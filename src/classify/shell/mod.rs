@@ -136,7 +136,9 @@ impl Shell<'_> {
     /// For text that was not followed. Any command may be in it, so no rule on commands can pass it over.
     fn unseen(&mut self, note: impl Into<String>) -> Stream {
         let output = self.unknown(note);
-        self.effects.last_mut().into_iter().for_each(|effect| effect.commands.push([None].into()));
+        if let Some(effect) = self.effects.last_mut() {
+            effect.commands.push([None].into());
+        }
         output
     }
 

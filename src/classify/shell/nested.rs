@@ -130,7 +130,9 @@ impl Shell<'_> {
 
     fn env(&mut self, arguments: &[Value], input: &Stream) -> Stream {
         let Some(parsed) = self.parse_as("env", arguments) else { return Stream::Text };
-        parsed.values("-C,--chdir").for_each(|folder| self.change_folder(std::slice::from_ref(folder)));
+        for folder in parsed.values("-C,--chdir") {
+            self.change_folder(std::slice::from_ref(folder));
+        }
         match self.after_assignments(&parsed.operands) {
             [] => {
                 self.hazard(Hazard::MayRevealSecret, "it prints the environment");
@@ -199,7 +201,9 @@ impl Shell<'_> {
         let effects: Vec<Effect> = queries.iter().flat_map(|query| sql::effects_of_text(query)).collect();
         // What is not understood may change any table.
         let unseen = queries.is_empty().then(|| sql::unknown_effect(None, "its SQL is not on the command line"));
-        effects.into_iter().chain(unseen).for_each(|effect| self.add(effect));
+        for effect in effects.into_iter().chain(unseen) {
+            self.add(effect);
+        }
         self.add(
             Effect::world(Verb::Execute, self.program()).noting("a shell cannot hold SQL to reading; use sql_query"),
         );
@@ -214,7 +218,9 @@ impl Shell<'_> {
             .collect();
         let stdin = if let Stream::Literal(text) = input { Some(text.as_str()) } else { None };
         let (effects, command) = kubectl::nested_effects(words.as_deref(), stdin);
-        effects.into_iter().for_each(|effect| self.add(effect));
+        for effect in effects {
+            self.add(effect);
+        }
         if !command.is_empty() {
             self.run(&command.iter().map(|word| Value::known(word)).collect::<Vec<_>>(), Stream::Text);
         }

@@ -96,15 +96,19 @@ impl Shell<'_> {
         let prints_files = matches!(program.takes, Takes::Files | Takes::Search | Takes::Script);
         match program.parse(arguments, self.options.programs) {
             Ok(parsed) => {
-                parsed.files.iter().for_each(|file| self.reads(file));
+                for file in parsed.files.iter() {
+                    self.reads(file);
+                }
                 Some(parsed)
             }
             Err(note) => {
                 // An odd flag must not turn a denied read into a question.
-                arguments
+                for file in arguments
                     .iter()
                     .filter(|word| prints_files && word.pattern.starts_with(['/', '~', '.']) && !word.is_anything())
-                    .for_each(|file| self.reads(file));
+                {
+                    self.reads(file);
+                }
                 self.opaque(note, arguments);
                 None
             }
@@ -133,8 +137,16 @@ impl Shell<'_> {
             }
             Takes::Search => return self.search(&parsed, input),
             Takes::Files if parsed.uses("quiet") => {}
-            Takes::Files if parsed.uses("deep") => operands.iter().for_each(|folder| self.reads_all_in(folder, true)),
-            Takes::Files | Takes::Script => operands.iter().for_each(|file| self.reads(file)),
+            Takes::Files if parsed.uses("deep") => {
+                for folder in operands.iter() {
+                    self.reads_all_in(folder, true);
+                }
+            }
+            Takes::Files | Takes::Script => {
+                for file in operands.iter() {
+                    self.reads(file);
+                }
+            }
             Takes::Revisions if !parsed.uses("quiet") => {
                 let in_tree = |word: &Value| {
                     word.as_str().and_then(|text| text.rsplit_once(':')).map(|(_, path)| Value::known(path))
@@ -163,7 +175,9 @@ impl Shell<'_> {
             return if parsed.has("-c,--count") && files.len() < 2 && !deep { Stream::Numbers } else { Stream::Text };
         }
         // A pattern that may be several words may also name files.
-        pattern.iter().filter(|word| word.many && !word.number).for_each(|word| self.reads(word));
+        for word in pattern.iter().filter(|word| word.many && !word.number) {
+            self.reads(word);
+        }
         if files.is_empty() {
             return output_of(parsed, input);
         }
@@ -182,9 +196,9 @@ impl Shell<'_> {
             let folder = found.map_or_else(|| file.clone(), Value::fitting);
             if deep && narrowed {
                 self.reads(file);
-                globs.iter().filter_map(|glob| glob.as_str()).for_each(|glob| {
+                for glob in globs.iter().filter_map(|glob| glob.as_str()) {
                     self.reads(&Value::fitting(&format!("{}/**/{}", file.pattern, super::find::any_name(glob))))
-                });
+                }
             } else if deep || found.is_some() {
                 self.reads_all_in(&folder, !named);
                 folders.push(normal_path(&self.state.folder, &folder.pattern));

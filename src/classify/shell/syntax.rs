@@ -102,7 +102,9 @@ impl Shell<'_> {
             Command::Function(function) => function.body.1.as_ref(),
             Command::Simple(_) => None,
         };
-        redirections.iter().flat_map(|list| &list.0).for_each(|redirection| self.redirect(redirection, &mut input));
+        for redirection in redirections.iter().flat_map(|list| &list.0) {
+            self.redirect(redirection, &mut input);
+        }
         match command {
             Command::Simple(simple) => self.simple(simple, input),
             Command::Compound(compound, _) => self.compound(compound, &input),
@@ -184,12 +186,9 @@ impl Shell<'_> {
                 output
             }
             CompoundCommand::CaseClause(clause) => {
-                clause
-                    .cases
-                    .iter()
-                    .flat_map(|case| &case.patterns)
-                    .chain([&clause.value])
-                    .for_each(|word| drop(self.expand_one(&word.value)));
+                for word in clause.cases.iter().flat_map(|case| &case.patterns).chain([&clause.value]) {
+                    drop(self.expand_one(&word.value));
+                }
                 clause
                     .cases
                     .iter()
@@ -197,16 +196,14 @@ impl Shell<'_> {
                     .fold(Stream::Empty, |output, list| output.and(self.maybe(|shell| shell.list(list, input))))
             }
             CompoundCommand::ArithmeticForClause(clause) => {
-                [&clause.initializer, &clause.condition, &clause.updater]
-                    .into_iter()
-                    .flatten()
-                    .for_each(|part| drop(self.arithmetic(&part.value)));
+                for part in [&clause.initializer, &clause.condition, &clause.updater].into_iter().flatten() {
+                    drop(self.arithmetic(&part.value));
+                }
                 self.repeat(|shell| {
                     let output = shell.list(&clause.body.list, input);
-                    [&clause.condition, &clause.updater]
-                        .into_iter()
-                        .flatten()
-                        .for_each(|part| drop(shell.arithmetic(&part.value)));
+                    for part in [&clause.condition, &clause.updater].into_iter().flatten() {
+                        drop(shell.arithmetic(&part.value));
+                    }
                     output
                 })
             }
@@ -229,14 +226,20 @@ impl Shell<'_> {
     fn test(&mut self, test: &ExtendedTestExpr) {
         use BinaryPredicate as Is;
         match test {
-            ExtendedTestExpr::And(left, right) => [left, right].into_iter().for_each(|side| self.test(side)),
+            ExtendedTestExpr::And(left, right) => {
+                for side in [left, right] {
+                    self.test(side);
+                }
+            }
             ExtendedTestExpr::Or(left, right) => {
                 // A shell without `[[` would run the right side as a command.
                 if !matches!(**right, ExtendedTestExpr::UnaryTest(ref predicate, _) if !matches!(predicate, UnaryPredicate::StringHasNonZeroLength))
                 {
                     self.unknown("shells differ on `||` inside `[[ ]]`; use `[ ] || [ ]`");
                 }
-                [left, right].into_iter().for_each(|side| self.test(side));
+                for side in [left, right] {
+                    self.test(side);
+                }
             }
             ExtendedTestExpr::Not(inner) | ExtendedTestExpr::Parenthesized(inner) => self.test(inner),
             ExtendedTestExpr::UnaryTest(
@@ -371,10 +374,14 @@ impl Shell<'_> {
                     }
                 };
                 if matches!(kind, IoFileRedirectKind::Read | IoFileRedirectKind::ReadAndWrite) {
-                    paths.iter().for_each(|path| self.reads(path));
+                    for path in paths.iter() {
+                        self.reads(path);
+                    }
                 }
                 if !reads {
-                    paths.iter().for_each(|path| self.writes(Verb::Change, path, false));
+                    for path in paths.iter() {
+                        self.writes(Verb::Change, path, false);
+                    }
                 }
                 if !reads && *descriptor != Some(0) {
                     return;

@@ -246,7 +246,9 @@ impl Shell<'_> {
                 (parameter, [Some(pattern), replacement.as_ref()])
             }
             Form::Substring { parameter, indirect: false, offset, length } => {
-                length.iter().chain([offset]).for_each(|part| drop(self.arithmetic(&part.value)));
+                for part in length.iter().chain([offset]) {
+                    drop(self.arithmetic(&part.value));
+                }
                 (parameter, [None, None])
             }
             _ => return self.unknown_word("it has a form of `${…}` that can assign or run code"),
@@ -311,7 +313,9 @@ impl Shell<'_> {
             text = rest;
         }
         let plain = self.plain_sum(text);
-        assigned.into_iter().rev().for_each(|name| self.assign(name, Value::from(&Stream::Numbers)));
+        for name in assigned.into_iter().rev() {
+            self.assign(name, Value::from(&Stream::Numbers));
+        }
         plain
     }
 

@@ -74,8 +74,12 @@ impl Clauses {
         } else {
             let (before, filter) = split(after, "where");
             let (assignments, others) = split(before, if verb.is("update") { "from" } else { "using" });
-            filter.get(1..).into_iter().for_each(|condition| clauses.filter = text(condition));
-            others.get(1..).into_iter().for_each(|tables| clauses.others = format!(", {}", text(tables)));
+            if let Some(condition) = filter.get(1..) {
+                clauses.filter = text(condition);
+            }
+            if let Some(tables) = others.get(1..) {
+                clauses.others = format!(", {}", text(tables));
+            }
             assignments
         };
         for assignment in

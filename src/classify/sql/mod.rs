@@ -3,6 +3,7 @@
 pub mod clauses;
 pub mod lex;
 pub mod names;
+mod statement;
 mod tree;
 
 use serde_json::Value;
@@ -10,6 +11,7 @@ use serde_json::Value;
 use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
 use lex::{Kind, Token};
 use names::{Builtin, Mentions, Name};
+pub use statement::{Change, Statement};
 pub use tree::with_stack_for;
 
 const MOST_STATEMENTS: usize = 1000;
@@ -18,31 +20,6 @@ const HARMLESS_SETTINGS: &str = "time timezone work_mem jit random_page_cost dat
 /// Statements that ask, but that print no rows and so cannot read what a rule guards.
 const COMMANDS: &str = "set reset discard listen unlisten notify lock vacuum analyze reindex cluster checkpoint grant revoke comment create alter drop refresh";
 const KINDS: &str = "table view materialized foreign sequence index schema database function procedure routine aggregate type domain trigger policy rule extension role user group unique temp temporary unlogged or replace recursive constraint concurrently if not exists only";
-
-#[derive(Clone, Debug)]
-pub struct Change {
-    pub verb: Verb,
-    pub class: Class,
-    /// `None` for what is no table, or is not known.
-    pub table: Option<Name>,
-    pub note: Option<String>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Statement {
-    pub text: String,
-    /// Its first word, as `select` or `drop`.
-    pub word: String,
-    pub reads: Vec<Name>,
-    pub changes: Vec<Change>,
-    /// The calls that the parser saw.
-    pub functions: Vec<Name>,
-    pub mentions: Mentions,
-    /// It is a query, so a cursor can cap its rows.
-    pub is_query: bool,
-    hazard: Option<Hazard>,
-    targets: Vec<Name>,
-}
 
 pub fn unknown_effect(target: Option<&str>, note: impl Into<String>) -> Effect {
     Effect::unknown(Resource::Table { target: target.map(Into::into), schema: None, name: None }, note)
@@ -250,7 +227,8 @@ impl Statement {
         let mut verb = match word {
             "create" if !kind.iter().any(|token| token.is("replace")) => Verb::Create,
             "create" | "alter" => Verb::Change,
-            _ => Verb::Delete,
+            "drop" | "truncate" => Verb::Delete,
+            _ => Verb::Unknown,
         };
         let note = format!("{word} {}", kind.iter().map(|token| token.value.as_str()).collect::<Vec<_>>().join(" "))
             .trim()

@@ -11,7 +11,7 @@ use sqlparser::parser::Parser;
 
 use super::lex::{Kind, Token, quote_name};
 use super::names::Name;
-use super::{Change, Statement};
+use super::statement::{Change, Statement};
 use crate::effect::{Class, Verb};
 
 /// A chain of operators makes a tree as deep as it is long, and dropping that takes stack.

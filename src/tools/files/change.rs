@@ -37,8 +37,9 @@ impl Edit {
         Ok(node::missing_parents(place)?.into_iter().map(make).collect())
     }
 
-    fn make(&self, manner: Manner) -> io::Result<()> {
-        let put = |bytes: &mut dyn Read, modified| self.after.put(&self.place, bytes, Manner { modified, ..manner });
+    fn make(&self, manner: Manner, permit: &Permit) -> io::Result<()> {
+        let put =
+            |bytes: &mut dyn Read, modified| self.after.put(&self.place, bytes, Manner { modified, ..manner }, permit);
         match &self.source {
             Source::None => put(&mut io::empty(), None),
             Source::Bytes(bytes) => put(&mut bytes.as_slice(), None),
@@ -61,7 +62,7 @@ pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
     moving: Option<(&Place, &Place)>,
     permit: &Permit,
 ) -> Result<(), Fault> {
-    let (mut draft, mut entries) = (permit.journal()?, Spool::new(&permit.context.setup.state_dir));
+    let (mut draft, mut entries) = (permit.journal()?, Spool::new(&permit.context.guard.state_dir));
     let (mut journaled, mut owners, mut first_root) = (0, Vec::new(), None);
     for edit in edits()? {
         permit.context.check_stop()?;
@@ -89,12 +90,12 @@ pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
         let edit = edit.map_err(|error| error.to_string())?;
         let edit: &Edit = edit.borrow();
         let owner = (edit.after != Node::Absent).then(|| owners.next().flatten()).flatten();
-        edit.make(Manner { owner, modified: None, durable: singly && edit.journaled })
+        edit.make(Manner { owner, modified: None, durable: singly && edit.journaled }, permit)
             .map_err(|error| format!("cannot change `{}`: {error}", edit.place))
     });
     let made = made.and_then(|()| {
         moving.map_or(Ok(()), |(from, to)| {
-            node::rename(from, to).map_err(|error| format!("cannot move `{from}` to `{to}`: {error}"))
+            node::rename(from, to, permit).map_err(|error| format!("cannot move `{from}` to `{to}`: {error}"))
         })
     });
     let Err(cause) = made else {
@@ -104,7 +105,7 @@ pub fn apply_each<Edits: Iterator<Item = io::Result<impl Borrow<Edit>>>>(
         return Ok(());
     };
     images.moved = None;
-    match saved.map(|saved| images.restore(&saved, false).and_then(|()| Ok(saved.discard()?))) {
+    match saved.map(|saved| images.restore(&saved, false, permit).and_then(|()| Ok(saved.discard()?))) {
         Some(Err(fault)) => Err(Fault::Unknown(format!(
             "{cause}. Putting back the rest failed too ({fault}); `halfhalt undo` can try again"
         ))),

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::node::{self, Node};
 use super::workspace::{Place, Root, lock};
-use crate::gate::Fault;
+use crate::gate::{Fault, Permit};
 use crate::platform::Manner;
 use crate::store::any_path;
 use crate::store::journal::{Blobs, List};
@@ -75,9 +75,11 @@ impl Roots {
     }
 }
 
-fn make_parents(place: &Place) -> Result<(), Fault> {
-    let make = |folder: &Place| Node::new_folder().put(folder, &mut io::empty(), Manner::default());
-    Ok(node::missing_parents(place)?.iter().try_for_each(make)?)
+fn make_parents(place: &Place, permit: &Permit) -> Result<(), Fault> {
+    for folder in node::missing_parents(place)? {
+        Node::new_folder().put(&folder, &mut io::empty(), Manner::default(), permit)?;
+    }
+    Ok(())
 }
 
 impl Images {
@@ -133,7 +135,7 @@ impl Images {
         Ok(due)
     }
 
-    pub fn restore(&self, blobs: &Blobs, take_lock: bool) -> Result<(), Fault> {
+    pub fn restore(&self, blobs: &Blobs, take_lock: bool, permit: &Permit) -> Result<(), Fault> {
         let mut roots = Roots::default();
         let moved = self.moved.iter().flat_map(|(from, to)| [Ok(from.clone()), Ok(to.clone())]);
         for spot in self.latest_first(blobs).map(|image| image.map(|image| image.spot)).chain(moved) {
@@ -145,7 +147,8 @@ impl Images {
         if let Some((from, to)) = &self.moved {
             match (roots.place(from)?, roots.place(to)?) {
                 (from, to) if to.exists() && !from.exists() => {
-                    make_parents(&from).and_then(|()| Ok(node::rename(&to, &from)?))?
+                    make_parents(&from, permit)?;
+                    node::rename(&to, &from, permit)?;
                 }
                 (from, to) if from.exists() && !to.exists() => {}
                 (origin, _) => return Err(if origin.exists() { from } else { to }.changed()),
@@ -156,7 +159,7 @@ impl Images {
             let image = image?;
             let (place, manner) = (roots.place(&image.spot)?, Manner { owner: image.owner, modified: None, durable });
             if image.before != Node::Absent {
-                make_parents(&place)?;
+                make_parents(&place, permit)?;
             }
             // A folder stays writable until all is back in it.
             let open = if let Node::Folder { mode } = image.before {
@@ -164,7 +167,7 @@ impl Images {
             } else {
                 image.before.clone()
             };
-            match open.put(&place, &mut blobs.read(image.bytes)?, manner) {
+            match open.put(&place, &mut blobs.read(image.bytes)?, manner, permit) {
                 // A folder that we made, and that others have put things in, stays.
                 Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && image.before == Node::Absent => {}
                 other => {
@@ -173,6 +176,9 @@ impl Images {
             }
             closed.extend((open != image.before).then_some((place, image.before, manner)));
         }
-        Ok(closed.iter().rev().try_for_each(|(place, folder, manner)| folder.put(place, &mut io::empty(), *manner))?)
+        for (place, folder, manner) in closed.iter().rev() {
+            folder.put(place, &mut io::empty(), *manner, permit)?;
+        }
+        Ok(())
     }
 }

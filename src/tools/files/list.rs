@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::walk::{Filter, Walk};
 use super::workspace::Place;
 use crate::effect::text::{count, grouped, one_line};
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
+use crate::gate::{Action, Committed, Context, Fault, Output, Permit, Preview, blocking};
 use crate::platform::path;
 
 pub struct List {
@@ -55,7 +55,9 @@ impl Names {
     fn keep_first(&mut self, wanted: usize) {
         self.sort();
         let mut kept = Self { total: self.total, ..Self::default() };
-        self.iter().take(wanted).for_each(|name| kept.push(name, ""));
+        for name in self.iter().take(wanted) {
+            kept.push(name, "");
+        }
         *self = kept;
     }
 }
@@ -64,7 +66,7 @@ impl List {
     fn run(&self, context: &Context) -> Result<Output, Fault> {
         let wanted = self.offset.saturating_add(context.room() / 2);
         let closed: Vec<_> =
-            context.setup.protected_paths().filter_map(|path| path.strip_prefix(&self.start.root.path).ok()).collect();
+            context.guard.protected_paths().filter_map(|path| path.strip_prefix(&self.start.root.path).ok()).collect();
         let walk = Walk { depth: self.depth, skip_ignored: true, ..Walk::whole(&context.stop) };
         let found = walk.run(&self.start, Names::default, |names, entry| {
             if self.filter.as_ref().is_none_or(|filter| filter.accepts(entry)) {
@@ -79,7 +81,9 @@ impl List {
                 && (self.depth == 1 || context.may_read(&self.start.root.at(entry.path).read()))
         });
         let merged = found.map_err(|error| self.start.explain(&error))?.into_iter().reduce(|mut all, more| {
-            more.iter().for_each(|name| all.push(name, ""));
+            for name in more.iter() {
+                all.push(name, "");
+            }
             Names { total: all.total + more.total, ..all }
         });
         context.check_stop()?;
@@ -134,11 +138,11 @@ impl Action for List {
         Ok(Preview::of_read())
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         match self.start.open_folder() {
             // A worker thread would cost more than the listing.
-            Ok(folder) if self.depth == 1 && folder.is_small() => self.run(&permit.context),
-            Ok(_) => blocking(move || self.run(&permit.context)).await,
+            Ok(folder) if self.depth == 1 && folder.is_small() => self.run(&permit.context).map(Committed::Done),
+            Ok(_) => blocking(move || self.run(&permit.context)).await.map(Committed::Done),
             Err(_) if self.start.absolute().is_file() => {
                 Err(Fault::Invalid(format!("`{}` is a file, not a folder; use read_file", self.start)))
             }

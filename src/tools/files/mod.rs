@@ -3,6 +3,7 @@
 pub mod change;
 pub mod diff;
 mod images;
+mod line_ends;
 mod list;
 pub mod node;
 mod read;
@@ -26,7 +27,7 @@ use serde::Deserialize;
 use super::ssh::Host;
 use crate::effect::{Class, Effect, Verb};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Fault, Output, Permit, Plan, Preview, Spec, blocking, choose, typed,
+    Action, Arguments, Backend, Committed, Context, Fault, Permit, Plan, Preview, Spec, blocking, choose, typed,
 };
 use crate::store::journal::Saved;
 use text::Rewrite;
@@ -328,7 +329,8 @@ impl Backend for Files {
             }
             "edit_file" => self.edit(typed(arguments)?),
             "move_file" => self.rename(&typed(arguments)?),
-            _ => self.delete(&typed(arguments)?),
+            "delete_file" => self.delete(&typed(arguments)?),
+            other => invalid(format!("`{other}` is no file tool")),
         };
         planned.or_else(|reason| match reason {
             NoPlan::Fault(fault) => Err(fault),
@@ -359,12 +361,12 @@ impl Backend for Files {
         }
     }
 
-    async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn undo(&self, saved: &Saved, permit: &Permit) -> Result<(), Fault> {
         match self.host(saved.entry.target.as_deref())? {
-            Some(host) => remote::undo(host, saved, context).await,
+            Some(host) => remote::undo(host, saved, permit).await,
             None => {
-                let saved = saved.clone();
-                blocking(move || saved.images::<images::Images>()?.restore(&saved.blobs, true)).await
+                let (saved, permit) = (saved.clone(), permit.clone());
+                blocking(move || saved.images::<images::Images>()?.restore(&saved.blobs, true, &permit)).await
             }
         }
     }
@@ -379,7 +381,7 @@ impl Action for Outside {
         Err(Fault::Invalid("the path is outside the workspace".into()))
     }
 
-    async fn commit(self: Box<Self>, _: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, _: Permit) -> Result<Committed, Fault> {
         Err(Fault::Invalid("the path is outside the workspace".into()))
     }
 }

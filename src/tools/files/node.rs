@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 
 use super::workspace::Place;
-use crate::gate::Fault;
+use crate::gate::{Fault, Permit};
 use crate::platform::folder::masked_mode;
 use crate::platform::{Kind, Manner, Status};
 use crate::store::Hasher;
@@ -51,7 +51,8 @@ pub fn missing_parents(place: &Place) -> Result<Vec<Place>, Fault> {
     Ok(missing)
 }
 
-pub fn rename(from: &Place, to: &Place) -> io::Result<()> {
+pub fn rename(from: &Place, to: &Place, permit: &Permit) -> io::Result<()> {
+    permit.demand_change()?;
     let ((from_folder, from_name), (to_folder, to_name)) = (from.open_parent()?, to.open_parent()?);
     from_folder.rename(from_name, &to_folder, to_name)
 }
@@ -106,7 +107,8 @@ impl Node {
     }
 
     /// Makes the place hold this node. A file appears whole or not at all.
-    pub fn put(&self, place: &Place, bytes: &mut dyn Read, manner: Manner) -> io::Result<()> {
+    pub fn put(&self, place: &Place, bytes: &mut dyn Read, manner: Manner, permit: &Permit) -> io::Result<()> {
+        permit.demand_change()?;
         let (folder, name) = match place.open_parent() {
             Err(error) if error.kind() == io::ErrorKind::NotFound && *self == Self::Absent => return Ok(()),
             other => other?,
@@ -124,6 +126,6 @@ impl Node {
             Self::File { mode, .. } => folder.make_file(&temporary, name, bytes, *mode, manner),
         };
         made.and_then(|()| folder.replace(name, &temporary))
-            .inspect_err(|_| folder.remove(temporary.as_ref(), Kind::File).unwrap_or_default())
+            .inspect_err(|_| drop(folder.remove(temporary.as_ref(), Kind::File)))
     }
 }

@@ -9,7 +9,7 @@ use base64::Engine;
 use super::text::is_binary;
 use super::workspace::Place;
 use crate::effect::text::{count, cut, size};
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview, blocking};
+use crate::gate::{Action, Committed, Context, Fault, Output, Permit, Preview, blocking};
 
 const INLINE_BYTES: u64 = 500_000;
 const IMAGE_BYTES: u64 = 5_000_000;
@@ -36,7 +36,7 @@ impl Action for ReadFile {
         Ok(Preview::of_read())
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let file = self.place.open().map_err(|error| self.place.explain(&error))?;
         let status = file.metadata()?;
         if !status.is_file() {
@@ -46,7 +46,7 @@ impl Action for ReadFile {
         }
         let length = status.len();
         let show = move || self.window.show(&self.place, file, length, &permit.context);
-        if length <= INLINE_BYTES { show() } else { blocking(show).await }
+        Ok(Committed::Done(if length <= INLINE_BYTES { show()? } else { blocking(show).await? }))
     }
 }
 
@@ -123,7 +123,7 @@ impl Window {
         let reaches_end = position - lead + start.len() as u64 >= length;
         let lines_before = memchr::memchr_iter(b'\n', start.get(..lead as usize).unwrap_or_default()).count();
         let decoded = encoding_rs::UTF_8.decode_with_bom_removal(&start).0;
-        let masked = context.setup.redactor().mask(&decoded);
+        let masked = context.guard.redactor().mask(&decoded);
         let rest = masked.split_at(after_lines(&masked, lines_before)).1;
         let asked = rest.split_at(self.limit.map_or(rest.len(), |limit| after_lines(rest, limit))).0;
         let fitting = cut(asked, context.room());

@@ -10,7 +10,7 @@ use super::text::{Rewrite, version};
 use super::write::preview;
 use crate::classify::shell::normal_path;
 use crate::effect::{Effect, Resource, Verb, escape_glob};
-use crate::gate::{Action, Context, Fault, Output, Permit, Plan, Preview};
+use crate::gate::{Action, Committed, Context, Fault, Permit, Plan, Preview};
 use crate::store::journal::Saved;
 use crate::store::spool::Blob;
 use crate::tools::ssh::Host;
@@ -98,7 +98,7 @@ impl Action for RemoteFile {
             .inspect(|preview| self.shown = Some(preview.fingerprint.clone()))
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let (context, name) = (&permit.context, self.name());
         let before = self.host.remote.load(&self.at.path, context).await?;
         let rewrite = match &self.job {
@@ -106,14 +106,16 @@ impl Action for RemoteFile {
             Job::Read(window) => {
                 let bytes = before
                     .ok_or_else(|| Fault::Invalid(format!("no file `{name}`; ssh_exec with ls shows what there is")))?;
-                return window.show(&name, std::io::Cursor::new(&bytes), bytes.len() as u64, context);
+                return window
+                    .show(&name, std::io::Cursor::new(&bytes), bytes.len() as u64, context)
+                    .map(Committed::Done);
             }
         };
         let found = version(before.as_deref());
         if self.shown.as_ref().is_some_and(|shown| *shown != found) {
             return Err(Fault::Stale(format!("`{name}` has changed since it was looked at")));
         }
-        let (after, said) = rewrite.apply(&name, before.as_deref(), context.setup.redactor())?;
+        let (after, said) = rewrite.apply(&name, before.as_deref(), context.guard.redactor())?;
         let mut draft = permit.journal()?;
         let image = Image {
             at: self.at.clone(),
@@ -121,8 +123,8 @@ impl Action for RemoteFile {
             after: version(Some(&after)),
         };
         let saved = draft.finish(super::change::BACKEND, &image)?;
-        match self.host.remote.store(&self.at, &found, Some(&after), context).await {
-            Ok(()) => Ok(said.into()),
+        match self.host.remote.store(&self.at, &found, Some(&after), &permit).await {
+            Ok(()) => Ok(Committed::Done(said.into())),
             Err(fault @ Fault::Unknown(_)) => Err(fault),
             Err(fault) => Err(saved.discard().map_or_else(Into::into, |()| fault)),
         }
@@ -139,11 +141,11 @@ pub fn describe(saved: &Saved) -> Result<String, Fault> {
     ))
 }
 
-pub async fn undo(host: &Host, saved: &Saved, context: &Context) -> Result<(), Fault> {
+pub async fn undo(host: &Host, saved: &Saved, permit: &Permit) -> Result<(), Fault> {
     let image = saved.images::<Image>()?;
     let before = image.before.map(|blob| saved.blobs.bytes(blob)).transpose()?;
-    if host.remote.load(&image.at.path, context).await? == before {
+    if host.remote.load(&image.at.path, &permit.context).await? == before {
         return Ok(());
     }
-    host.remote.store(&image.at, &image.after, before.as_deref(), context).await
+    host.remote.store(&image.at, &image.after, before.as_deref(), permit).await
 }

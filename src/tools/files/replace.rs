@@ -6,7 +6,7 @@ use std::ops::Range;
 use aho_corasick::AhoCorasick;
 use memchr::memmem::{self, Finder};
 
-use super::text::{line_ends, with_crlf, without_crlf};
+use super::line_ends::{line_ends, with_crlf, without_crlf};
 use crate::effect::text::{count, cut, size};
 use crate::gate::Redactor;
 

@@ -17,7 +17,7 @@ use super::list::left_out;
 use super::walk::{Filter, Walk};
 use super::workspace::Place;
 use crate::effect::text::{cut, one_line};
-use crate::gate::{Action, Context, Fault, MASK, Output, Permit, Preview, blocking};
+use crate::gate::{Action, Committed, Context, Fault, MASK, Output, Permit, Preview, blocking};
 
 /// Larger files are searched as a stream.
 const IN_MEMORY: usize = 2_000_000;
@@ -70,8 +70,9 @@ impl Search {
     }
 
     fn run(&self, context: &Context) -> Result<Output, Fault> {
-        let (found, guarded, sieve) = (Mutex::new(Found::default()), AtomicUsize::new(0), context.sieve(None));
-        let walk = Walk { skip_ignored: true, sieve: Some(&sieve), ..Walk::whole(&context.stop) };
+        let (found, guarded, name_filter) =
+            (Mutex::new(Found::default()), AtomicUsize::new(0), context.name_filter(None));
+        let walk = Walk { skip_ignored: true, name_filter: Some(&name_filter), ..Walk::whole(&context.stop) };
         let search = |worker: &mut Worker, path: &Path, file: io::Result<File>| match file
             .and_then(|file| worker.search(&file, context))
         {
@@ -145,7 +146,7 @@ impl Worker {
             self.buffer.resize(length * 2, 0);
             length += file.read(self.buffer.split_at_mut(length).1)?;
         }
-        let (start, matcher, redactor) = (self.buffer.split_at(length).0, &self.matcher, context.setup.redactor());
+        let (start, matcher, redactor) = (self.buffer.split_at(length).0, &self.matcher, context.guard.redactor());
         let is_whole = length < self.buffer.len();
         if is_whole && encoding_rs::Encoding::for_bom(start).is_none() && !matcher.is_match(start)? {
             return Ok(Vec::new());
@@ -192,7 +193,7 @@ impl Action for Search {
         Ok(Preview::of_read())
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        blocking(move || self.run(&permit.context)).await
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
+        blocking(move || self.run(&permit.context)).await.map(Committed::Done)
     }
 }

@@ -1,9 +1,8 @@
 //! New content for a file, in that file's own encoding and line ends.
 
-use std::borrow::Cow;
-
 use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 
+pub use super::line_ends::{line_ends, with_crlf, without_crlf};
 use super::replace::replace;
 use crate::effect::text::{count, size};
 use crate::gate::{Fault, Redactor};
@@ -27,18 +26,6 @@ pub struct Style {
 
 pub fn is_binary(bytes: &[u8]) -> bool {
     Encoding::for_bom(bytes).is_none() && memchr::memchr(0, bytes.get(..SNIFFED_BYTES).unwrap_or(bytes)).is_some()
-}
-
-pub fn without_crlf(text: &str) -> Cow<'_, str> {
-    if text.contains('\r') { text.replace("\r\n", "\n").into() } else { text.into() }
-}
-
-pub fn with_crlf(text: &str) -> String {
-    without_crlf(text).replace('\n', "\r\n")
-}
-
-pub fn line_ends(text: &str) -> usize {
-    memchr::memchr_iter(b'\n', text.as_bytes()).count()
 }
 
 /// Tells the versions of a file apart, and any from none.

@@ -13,7 +13,7 @@ use super::survey::{Item, Survey};
 use super::workspace::{Place, lock};
 use crate::effect::text::size;
 use crate::effect::{Effect, Verb};
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview, Sifter, blocking};
+use crate::gate::{Action, Committed, Context, EffectSet, Fault, Permit, Preview, blocking};
 use crate::store::spool::{Spool, values};
 
 /// A larger delete is not copied to the journal.
@@ -28,14 +28,14 @@ async fn resolve_trees<const N: usize>(
 ) -> Result<Survey, Fault> {
     let context = context.clone();
     let (survey, found) = blocking(move || {
-        let sifter = Sifter::new(&context);
+        let found_effects = EffectSet::new(&context);
         let survey = Survey::of(&tops, &context, |index, item| {
             let is_top = tops.get(index).is_some_and(|top| top.path == item.place.path);
             for effect in effects_on(item) {
-                if is_top { sifter.enter(index, effect) } else { sifter.offer(index, effect) }
+                if is_top { found_effects.add_top(index, effect) } else { found_effects.add_inner(index, effect) }
             }
         })?;
-        let found: Vec<Effect> = survey.first.values().flat_map(&effects_on).chain(sifter.finish()).collect();
+        let found: Vec<Effect> = survey.first.values().flat_map(&effects_on).chain(found_effects.finish()).collect();
         Ok((survey, found))
     })
     .await?;
@@ -44,7 +44,7 @@ async fn resolve_trees<const N: usize>(
     effects.sort_by(|a, b| (a.verb, a.resource.file()).cmp(&(b.verb, b.resource.file())));
     effects.dedup_by(|later, kept| {
         let is_same = later.verb == kept.verb && later.resource == kept.resource;
-        kept.crowd = later.crowd.take_if(|_| is_same).or(kept.crowd.take());
+        kept.all_files = later.all_files.take_if(|_| is_same).or(kept.all_files.take());
         is_same
     });
     Ok(survey)
@@ -84,10 +84,10 @@ impl Action for Delete {
         })
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         blocking(move || {
             let _locks = lock(&self.tops)?;
-            let found = Mutex::new(Spool::new(&permit.context.setup.state_dir));
+            let found = Mutex::new(Spool::new(&permit.context.guard.state_dir));
             let note = |top: usize, item: &Item| found.lock().push(&(top, item.place.path.as_os_str().to_owned()));
             self.survey.check_unchanged(Survey::of(&self.tops, &permit.context, note), self.previewed)?;
             let (found, journaled) = (found.into_inner(), !(self.previewed && self.survey.bytes > JOURNAL_BYTES));
@@ -97,7 +97,7 @@ impl Action for Delete {
                 Ok(Edit { journaled, ..Edit::new(place, Node::Absent, Source::None) })
             };
             change::apply_each(|| Ok(values(found.parts()?).rev().map(edit)), None, &permit)?;
-            Ok(format!("Deleted {}.", self.survey.tally()).into())
+            Ok(Committed::Done(format!("Deleted {}.", self.survey.tally()).into()))
         })
         .await
     }
@@ -141,13 +141,13 @@ impl Action for Move {
         })
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         blocking(move || {
             let _locks = lock([&self.from, &self.to])?;
             let now = Survey::of(std::slice::from_ref(&self.from), &permit.context, |_, _| {});
             self.survey.check_unchanged(now, self.previewed)?;
             change::apply(&Edit::missing_parents(&self.to)?, Some((&self.from, &self.to)), &permit)?;
-            Ok(format!("Moved {} to {}.", self.from, self.to).into())
+            Ok(Committed::Done(format!("Moved {} to {}.", self.from, self.to).into()))
         })
         .await
     }

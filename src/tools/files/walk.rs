@@ -12,7 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
 
 use super::workspace::Place;
-use crate::effect::Sieve;
+use crate::effect::NameFilter;
 use crate::platform::Kind;
 use crate::platform::folder::Folder;
 
@@ -26,14 +26,14 @@ pub struct Entry<'a> {
     /// From the workspace folder.
     pub path: &'a Path,
     pub kind: Kind,
-    /// Whether it passed the sieve, or a folder above it did.
+    /// Whether it passed the name_filter, or a folder above it did.
     pub suspect: bool,
 }
 
 pub struct Walk<'a> {
     pub depth: usize,
     pub skip_ignored: bool,
-    pub sieve: Option<&'a Sieve>,
+    pub name_filter: Option<&'a NameFilter>,
     pub stop: &'a CancellationToken,
     pub ignored: AtomicUsize,
     pub unreadable: AtomicUsize,
@@ -64,7 +64,9 @@ impl Ignores {
         }
         let mut builder = GitignoreBuilder::new(if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
         // Like git, it skips a line that makes no sense.
-        encoding_rs::UTF_8.decode(&bytes).0.lines().for_each(|line| drop(builder.add_line(None, line)));
+        for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
+            drop(builder.add_line(None, line));
+        }
         match builder.build() {
             Ok(rules) if !rules.is_empty() => Self(Some(Arc::new((rules, self)))),
             _ => self,
@@ -98,7 +100,14 @@ impl Entry<'_> {
 impl<'a> Walk<'a> {
     /// A walk that leaves nothing out.
     pub fn whole(stop: &'a CancellationToken) -> Self {
-        Self { depth: usize::MAX, skip_ignored: false, sieve: None, stop, ignored: 0.into(), unreadable: 0.into() }
+        Self {
+            depth: usize::MAX,
+            skip_ignored: false,
+            name_filter: None,
+            stop,
+            ignored: 0.into(),
+            unreadable: 0.into(),
+        }
     }
 
     /// Visits all below `start`, in no order. Each thread has a state of its own; `visit` says whether to go into a folder.
@@ -109,7 +118,7 @@ impl<'a> Walk<'a> {
         visit: impl Fn(&mut S, &Entry<'_>) -> bool + Sync,
     ) -> io::Result<Vec<S>> {
         let ignores = if self.skip_ignored { Ignores::above(start) } else { Ignores::default() };
-        let suspect = self.sieve.is_some_and(|sieve| sieve.passes_path(&start.absolute()));
+        let suspect = self.name_filter.is_some_and(|name_filter| name_filter.passes_path(&start.absolute()));
         let (mut first, mut jobs) = (state(), Vec::new());
         let top = Job { parent: None, path: start.path.clone(), depth: 1, ignores, suspect };
         self.read_folder(start.open_folder()?, top, &mut jobs, &mut |entry| visit(&mut first, entry))?;
@@ -180,7 +189,8 @@ impl<'a> Walk<'a> {
                 self.ignored.fetch_add(1, Relaxed);
                 return;
             }
-            let suspect = job.suspect || self.sieve.is_some_and(|sieve| sieve.passes(name.as_encoded_bytes()));
+            let suspect =
+                job.suspect || self.name_filter.is_some_and(|name_filter| name_filter.passes(name.as_encoded_bytes()));
             if visit(&Entry { folder: &folder, name, path, kind, suspect }) && kind.is_dir() && job.depth < self.depth {
                 found.push(Job {
                     parent: Some(folder.clone()),

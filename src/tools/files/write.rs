@@ -13,7 +13,7 @@ use super::text::{Rewrite, version};
 use super::workspace::Place;
 use crate::effect::Effect;
 use crate::effect::text::size;
-use crate::gate::{Action, Context, DETAILS_BYTES, Fault, Output, Permit, Preview, blocking};
+use crate::gate::{Action, Committed, Context, DETAILS_BYTES, Fault, Output, Permit, Preview, blocking};
 use crate::platform::folder::masked_mode;
 
 #[derive(Clone)]
@@ -33,7 +33,7 @@ pub fn preview(
     rewrite: &Rewrite,
     context: &Context,
 ) -> Result<Preview, Fault> {
-    let (redactor, is_hidden) = (context.setup.redactor(), before.is_some() && !context.may_read(read));
+    let (redactor, is_hidden) = (context.guard.redactor(), before.is_some() && !context.may_read(read));
     let (after, _) = rewrite.apply(name, before, redactor)?;
     let mut diff = Diff::of(name, before.filter(|_| !is_hidden).unwrap_or_default(), &after, DETAILS_BYTES, redactor);
     if is_hidden {
@@ -77,18 +77,18 @@ impl Write {
 
     fn write(&self, permit: &Permit) -> Result<Output, Fault> {
         let _locks = super::workspace::lock([&self.place])?;
-        let setup = &permit.context.setup;
+        let guard = &permit.context.guard;
         let (before, mode) = self.load()?.unzip();
         let found = version(before.as_deref());
         // Two calls may race to create one file, and the second then changes it.
         let unjudged = before.is_some()
             && !self.existed
-            && setup.judge("write_file", None, &[self.place.effect(crate::effect::Verb::Change)]).decision
+            && guard.judge("write_file", None, &[self.place.effect(crate::effect::Verb::Change)]).decision
                 != crate::policy::Decision::Allow;
         if unjudged || self.shown.as_ref().is_some_and(|shown| *shown != found) {
             return Err(Fault::Stale(format!("`{}` has changed since it was looked at", self.place)));
         }
-        let (bytes, said) = self.rewrite.apply(&self.place.to_string(), before.as_deref(), setup.redactor())?;
+        let (bytes, said) = self.rewrite.apply(&self.place.to_string(), before.as_deref(), guard.redactor())?;
         let sha256 = version(Some(&bytes));
         if sha256 == found {
             return Ok(format!("{} already has this content.", self.place).into());
@@ -112,7 +112,7 @@ impl Action for Write {
         shown.await.inspect(|preview| self.shown = Some(preview.fingerprint.clone()))
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        blocking(move || self.write(&permit)).await
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
+        blocking(move || self.write(&permit)).await.map(Committed::Done)
     }
 }

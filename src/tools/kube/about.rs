@@ -1,9 +1,8 @@
 //! The commands about the cluster itself: its version, kinds, schemas and the caller's rights.
 
-use http::Method;
 use serde_json::{Value, json};
 
-use super::api::{Call, JSON};
+use super::api::Call;
 use super::format::{Format, go_value};
 use super::live::Live;
 use super::object::{items, table, text};
@@ -45,7 +44,7 @@ impl Live {
                 .collect()),
             "api-resources" => self.api_resources(context).await,
             "auth whoami" => {
-                let review = self.review("authentication", "SelfSubjectReview", Value::Null, context).await?;
+                let review = self.review("authentication", "Review", Value::Null, context).await?;
                 let row = |(title, key): (&str, &str)| {
                     review
                         .pointer(&format!("/status/userInfo/{key}"))
@@ -104,15 +103,11 @@ impl Live {
         }
     }
 
+    /// `kind` is what follows `SelfSubject`.
     async fn review(&self, group: &str, kind: &str, spec: Value, context: &Context) -> Result<Value, Fault> {
-        let body = json!({"apiVersion": format!("{group}.k8s.io/v1"), "kind": kind, "spec": spec});
-        self.api
-            .get(
-                Call::send(Method::POST, format!("/apis/{group}.k8s.io/v1/{}s", kind.to_lowercase()), JSON, &body)
-                    .with("fieldValidation", Some("Ignore")),
-                context,
-            )
-            .await
+        let body =
+            json!({"apiVersion": format!("{group}.k8s.io/v1"), "kind": format!("SelfSubject{kind}"), "spec": spec});
+        self.api.get(Call::self_review(group, kind, &body).with("fieldValidation", Some("Ignore")), context).await
     }
 
     async fn can_i(&self, context: &Context) -> Result<String, Fault> {
@@ -124,9 +119,8 @@ impl Live {
         };
         let spec = match command.operands.as_slice() {
             [] if command.is_on("list") => {
-                let review = self
-                    .review("authorization", "SelfSubjectRulesReview", json!({"namespace": namespace}), context)
-                    .await?;
+                let review =
+                    self.review("authorization", "RulesReview", json!({"namespace": namespace}), context).await?;
                 let row = |rule: &Value| {
                     ["/resources", "/apiGroups", "/nonResourceURLs", "/resourceNames", "/verbs"]
                         .map(|path| go_value(&items(rule, path).into()))
@@ -152,7 +146,7 @@ impl Live {
             }
             _ => return Err(Fault::Invalid("`auth can-i` takes a verb and a kind, or --list".into())),
         };
-        let review = self.review("authorization", "SelfSubjectAccessReview", spec, context).await?;
+        let review = self.review("authorization", "AccessReview", spec, context).await?;
         Ok(if review.pointer("/status/allowed") == Some(&true.into()) { "yes\n" } else { "no\n" }.into())
     }
 

@@ -11,10 +11,10 @@ use kube::{Client, Config};
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::discovery::Kind;
+use super::kind::Kind;
 use super::object::text;
 use crate::effect::text::{read_text, shorten};
-use crate::gate::{Context, Credentials, Fault};
+use crate::gate::{Context, Credentials, Fault, Permit, TargetError};
 use crate::policy::Policy;
 use crate::policy::file::KubernetesTarget;
 
@@ -34,11 +34,26 @@ pub struct Api {
 }
 
 pub struct Call<'a> {
-    pub method: Method,
+    method: Method,
+    /// Only [`Call::write`] with a permit sets this.
+    changes: bool,
     pub path: String,
     pub query: Vec<(&'static str, String)>,
     pub accept: &'a str,
-    pub body: Option<(&'a str, &'a Value)>,
+    body: Option<(&'a str, &'a Value)>,
+}
+
+/// Whether a request that is no GET is only tried.
+#[derive(Clone, Copy)]
+pub enum Mode<'a> {
+    DryRun,
+    Real(&'a Permit),
+}
+
+impl Mode<'_> {
+    pub fn is_dry_run(self) -> bool {
+        matches!(self, Self::DryRun)
+    }
 }
 
 pub struct Answer {
@@ -50,11 +65,32 @@ pub struct Answer {
 
 impl<'a> Call<'a> {
     pub fn get(path: impl Into<String>) -> Self {
-        Self { method: Method::GET, path: path.into(), query: Vec::new(), accept: JSON, body: None }
+        Self { method: Method::GET, changes: false, path: path.into(), query: Vec::new(), accept: JSON, body: None }
     }
 
-    pub fn send(method: Method, path: impl Into<String>, media_type: &'a str, body: &'a Value) -> Self {
-        Self { method, body: Some((media_type, body)), ..Self::get(path) }
+    /// Asks the server about our own account. `kind` is what follows `SelfSubject`.
+    pub fn self_review(group: &str, kind: &str, body: &'a Value) -> Self {
+        let path = format!("/apis/{group}.k8s.io/v1/selfsubject{}s", kind.to_lowercase());
+        Self { method: Method::POST, body: Some((JSON, body)), ..Self::get(path) }
+    }
+
+    pub fn write(
+        method: Method,
+        path: impl Into<String>,
+        media_type: &'a str,
+        body: &'a Value,
+        mode: Mode<'_>,
+    ) -> Result<Self, Fault> {
+        let call = Self { method, body: Some((media_type, body)), ..Self::get(path) };
+        match mode {
+            Mode::DryRun => Ok(call.with("dryRun", Some("All"))),
+            Mode::Real(permit) => Ok(permit.demand_change().map(|()| Self { changes: true, ..call })?),
+        }
+    }
+
+    #[must_use]
+    pub fn accepting(self, accept: &'a str) -> Self {
+        Self { accept, ..self }
     }
 
     #[must_use]
@@ -85,7 +121,10 @@ impl Answer {
         let reason = Some(text(&status, "/reason"))
             .filter(|reason| !reason.is_empty())
             .map_or_else(|| self.status.to_string(), Into::into);
-        Err(Fault::Failed(format!("Error from server ({reason}): {}", shorten(message, 2000))))
+        Err(Fault::Target(
+            TargetError::HttpStatus(self.status),
+            format!("Error from server ({reason}): {}", shorten(message, 2000)),
+        ))
     }
 }
 
@@ -156,6 +195,11 @@ impl Api {
         }
     }
 
+    /// Whether discovery has found no kind of this group.
+    pub fn lacks_group(&self, group: &str) -> bool {
+        !self.kinds.lock().iter().any(|kind| kind.group == group)
+    }
+
     pub fn limit(&self) -> Duration {
         Duration::from_secs(self.settings.request_limit())
     }
@@ -175,6 +219,11 @@ impl Api {
                     .map_err(|cause| Fault::Failed(format!("cannot log in to the cluster {}: {cause}", self.name)))?,
             )
             .clone())
+    }
+
+    pub async fn address(&self) -> Result<String, Fault> {
+        let server = self.session().await?.1;
+        Ok(self.settings.context.as_ref().map_or(server.clone(), |context| format!("{server}, context {context}")))
     }
 
     async fn log_in(&self) -> Result<(Client, String), String> {
@@ -216,9 +265,7 @@ impl Api {
     }
 
     pub async fn send(&self, call: Call<'_>, context: &Context) -> Result<Answer, Fault> {
-        let changes = call.method != Method::GET
-            && !call.query.iter().any(|(key, _)| *key == "dryRun")
-            && !call.path.contains("/selfsubject");
+        let changes = call.changes;
         let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&call.query).finish();
         let builder = http::Request::builder()
             .method(call.method)
@@ -232,22 +279,21 @@ impl Api {
             None => builder.body(Vec::new().into()),
         };
         let (client, request) = (self.session().await?.0, request.map_err(|error| Fault::Invalid(error.to_string()))?);
+        // Each failure comes with whether the request may have reached the server.
         let exchange = async {
-            let (head, body) = client.send(request).await.map_err(|error| crate::tools::cause(&error))?.into_parts();
-            Ok::<_, String>((
-                head,
-                Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| error.to_string())?.to_bytes(),
-            ))
+            let sent =
+                client.send(request).await.map_err(|error| (crate::tools::cause(&error), !is_connect_error(&error)));
+            let (head, body) = sent?.into_parts();
+            let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| (error.to_string(), true))?;
+            Ok((head, body.to_bytes()))
         };
-        let (head, bytes) = match tokio::time::timeout(self.limit(), exchange)
-            .await
-            .unwrap_or_else(|_| Err(format!("no answer within {} seconds", self.limit().as_secs())))
-        {
+        let too_slow = |_| Err((format!("no answer within {} seconds", self.limit().as_secs()), true));
+        let (head, bytes) = match tokio::time::timeout(self.limit(), exchange).await.unwrap_or_else(too_slow) {
             Ok(answer) => answer,
-            Err(cause) => {
+            Err((cause, may_have_arrived)) => {
                 self.session.lock().await.take();
                 let text = format!("cannot reach the cluster {}: {cause}", self.name);
-                return Err(if changes && !cause.contains("(Connect)") {
+                return Err(if changes && may_have_arrived {
                     Fault::Unknown(text)
                 } else {
                     Fault::Failed(format!("{text}. Check that its API server is up, then repeat the call"))
@@ -272,7 +318,7 @@ impl Api {
                 None => answer.warnings.push(warning),
             }
         }
-        if let Err(Fault::Failed(complaint)) = answer.check() {
+        if let Err(Fault::Target(_, complaint)) = answer.check() {
             let message = complaint.split_once("): ").map_or("", |(_, message)| message);
             signal_in(message)
                 .filter(|_| message.contains(" denied ") || answer.status == 403 || answer.status == 429)
@@ -293,6 +339,12 @@ impl Api {
         let answer = self.send(Call::get(path), context).await?;
         if answer.status == 404 { Ok(None) } else { answer.json().map(Some) }
     }
+}
+
+fn is_connect_error(error: &(dyn std::error::Error + 'static)) -> bool {
+    let mut causes = std::iter::successors(Some(error), |error| error.source());
+    causes
+        .any(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|error| error.is_connect()))
 }
 
 /// The admission controller's own words, if they are a signal. A value that a message quotes is only data.

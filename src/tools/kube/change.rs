@@ -3,53 +3,19 @@
 use http::Method;
 use serde_json::{Value, json};
 
-use super::api::{Answer, Call, JSON};
-use super::discovery::Scope;
+use super::api::{Answer, Call, JSON, Mode};
 use super::dropped::{replacing, without_dropped};
-use super::edits::{Edit, JSON_PATCH};
+use super::edits::JSON_PATCH;
 use super::format::Format;
+use super::kind::Scope;
 use super::live::Live;
 use super::object::{essence, items, mask, text};
+use super::planned::{Change, Edit};
 use super::undo::{BACKEND, Image};
 use crate::effect::{ALL, Verb};
-use crate::gate::{Context, Fault, Permit};
+use crate::gate::{Context, Fault, Permit, TargetError};
 
 const MOST_OBJECTS: usize = 500;
-
-#[derive(Clone)]
-pub struct Change {
-    pub scope: Scope,
-    pub before: Option<Value>,
-    /// From the dry run, and later from the real one.
-    pub after: Option<Value>,
-    pub edit: Edit,
-    word: &'static str,
-}
-
-impl Change {
-    pub fn verb(&self) -> Verb {
-        match self.edit {
-            Edit::Delete(_) | Edit::Evict(_) => Verb::Delete,
-            _ if self.before.is_none() => Verb::Create,
-            _ => Verb::Change,
-        }
-    }
-
-    fn line(&self) -> String {
-        // Whether a Secret would change would tell the agent its value.
-        let is_same = !self.scope.kind.is("secrets")
-            && self
-                .before
-                .as_ref()
-                .zip(self.after.as_ref())
-                .is_some_and(|(before, after)| essence(before) == essence(after));
-        match (&self.edit, self.scope.name.as_deref().unwrap_or_default()) {
-            (Edit::Delete(_), name) => format!("{} \"{name}\" deleted", self.scope.kind.label()),
-            (Edit::Apply(_), _) if is_same => format!("{} unchanged", self.scope.label()),
-            _ => format!("{} {}{}", self.scope.label(), self.word, if is_same { " (no change)" } else { "" }),
-        }
-    }
-}
 
 impl Live {
     pub async fn plan(&mut self, context: &Context) -> Result<(), Fault> {
@@ -79,9 +45,7 @@ impl Live {
                 continue;
             }
             let objects = match self.api.list(scope, MOST_OBJECTS, context).await {
-                Err(Fault::Failed(cause))
-                    if cause.contains("(NotFound)") && self.command().is_on("ignore-not-found") =>
-                {
+                Err(Fault::Target(TargetError::HttpStatus(404), _)) if self.command().is_on("ignore-not-found") => {
                     continue;
                 }
                 listed => listed?,
@@ -154,24 +118,24 @@ impl Live {
     }
 
     /// Sends one change, on condition that the object is still the version in `before`.
-    async fn send(&self, change: &Change, dry: bool, context: &Context) -> Result<Answer, Fault> {
+    async fn send(&self, change: &Change, mode: Mode<'_>, context: &Context) -> Result<Answer, Fault> {
         match (&change.edit, &change.before) {
             (Edit::Apply(manifest), Some(before))
                 if !self.command().is_on("server-side") && without_dropped(before, before, manifest) != *before =>
             {
-                let merged = self.send_edit(change, true, context).await?;
+                let merged = self.send_edit(change, Mode::DryRun, context).await?;
                 if merged.status != 200 {
                     return Ok(merged);
                 }
                 let steps = replacing(before, &without_dropped(&merged.json()?, before, manifest));
-                self.send_edit(&Change { edit: Edit::Patch(JSON_PATCH, steps, ""), ..change.clone() }, dry, context)
+                self.send_edit(&Change { edit: Edit::Patch(JSON_PATCH, steps, ""), ..change.clone() }, mode, context)
                     .await
             }
-            _ => self.send_edit(change, dry, context).await,
+            _ => self.send_edit(change, mode, context).await,
         }
     }
 
-    async fn send_edit(&self, change: &Change, dry: bool, context: &Context) -> Result<Answer, Fault> {
+    async fn send_edit(&self, change: &Change, mode: Mode<'_>, context: &Context) -> Result<Answer, Fault> {
         let (path, known) =
             (change.scope.path(), |field: &str| change.before.as_ref().map(|before| text(before, field).to_owned()));
         let with = |body: &Value, more: Value| {
@@ -197,7 +161,7 @@ impl Live {
         let options = |given: &Value, version: Option<String>| {
             with(
                 given,
-                json!({"preconditions": {"uid": known("/metadata/uid"), "resourceVersion": version}, "dryRun": dry.then_some(["All"])}),
+                json!({"preconditions": {"uid": known("/metadata/uid"), "resourceVersion": version}, "dryRun": mode.is_dry_run().then_some(["All"])}),
             )
         };
         let (method, path, media_type, body) = match &change.edit {
@@ -218,9 +182,7 @@ impl Live {
         // Under kubectl's name, the server keeps client-side apply's annotation in step.
         let manager = command.value("field-manager").unwrap_or(if is_apply { "kubectl" } else { "halfhalt" });
         let force = is_apply && (!command.is_on("server-side") || command.is_on("force-conflicts"));
-        let call = Call::send(method, path, media_type, &body)
-            .with("dryRun", dry.then_some("All"))
-            .with("force", force.then_some(true));
+        let call = Call::write(method, path, media_type, &body, mode)?.with("force", force.then_some(true));
         let strict = if command.value("validate") == Some("false") { "Ignore" } else { "Strict" };
         self.api
             .send(
@@ -235,12 +197,12 @@ impl Live {
     }
 
     /// A controller that only updates the status makes no conflict.
-    async fn make(&self, change: &mut Change, dry: bool, context: &Context) -> Result<Vec<String>, Fault> {
+    async fn make(&self, change: &mut Change, mode: Mode<'_>, context: &Context) -> Result<Vec<String>, Fault> {
         let (deadline, mut conflicts) = (self.deadline(20)?, 0);
         let answer = loop {
-            let answer = self.send(change, dry, context).await?;
+            let answer = self.send(change, mode, context).await?;
             match (answer.status, &change.before) {
-                (429, _) if !dry && tokio::time::Instant::now() < deadline => {
+                (429, _) if !mode.is_dry_run() && tokio::time::Instant::now() < deadline => {
                     context
                         .unless_stopped(async {
                             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
@@ -266,10 +228,12 @@ impl Live {
         let result = answer.json()?;
         change.after = match (&change.edit, &change.before) {
             (Edit::Delete(_) | Edit::Evict(_), _) => None,
-            (Edit::Patch(_, body, "/scale"), Some(before)) if dry => Some(before.clone()).map(|mut scaled| {
-                json_patch::merge(&mut scaled, body);
-                scaled
-            }),
+            (Edit::Patch(_, body, "/scale"), Some(before)) if mode.is_dry_run() => {
+                Some(before.clone()).map(|mut scaled| {
+                    json_patch::merge(&mut scaled, body);
+                    scaled
+                })
+            }
             (Edit::Patch(_, _, "/scale"), _) => {
                 self.api.find(&change.scope.path(), context).await.unwrap_or(change.after.clone())
             }
@@ -287,14 +251,14 @@ impl Live {
                 Edit::Create(body) | Edit::Apply(body) if new_namespaces.contains(&change.scope.namespace) => {
                     change.after = Some(body.clone())
                 }
-                Edit::Evict(_) => match self.make(change, true, context).await {
-                    Err(Fault::Failed(cause)) if cause.contains("TooManyRequests") => {
+                Edit::Evict(_) => match self.make(change, Mode::DryRun, context).await {
+                    Err(Fault::Target(TargetError::HttpStatus(429), _)) => {
                         self.warnings.push(format!("a disruption budget now blocks {}", change.scope.label()))
                     }
                     other => self.warnings.extend(other?),
                 },
                 _ => {
-                    let warnings = self.make(change, true, context).await?;
+                    let warnings = self.make(change, Mode::DryRun, context).await?;
                     self.warnings.extend(warnings);
                 }
             }
@@ -345,7 +309,7 @@ impl Live {
         let promised = self.journal(&changes, permit).await?;
         for change in &mut changes {
             match context.check_stop().and(context.check_signals()) {
-                Ok(()) => failure = self.make(change, false, context).await.err(),
+                Ok(()) => failure = self.make(change, Mode::Real(permit), context).await.err(),
                 Err(fault) => failure = Some(fault),
             }
             if failure.is_some() {
@@ -354,21 +318,28 @@ impl Live {
             made += 1;
         }
         let is_unknown = matches!(failure, Some(Fault::Unknown(_)));
+        changes.truncate(made + usize::from(is_unknown));
         // The server fills in more than a dry run shows, and undo compares with what is really there.
-        if self.journal(changes.get(..made + usize::from(is_unknown)).unwrap_or_default(), permit).await?.is_none() {
-            promised.map(crate::store::journal::Blobs::discard).transpose()?;
-        }
+        let journaled = match self.journal(&changes, permit).await {
+            Ok(None) => promised.map_or(Ok(()), |promised| Ok(promised.discard()?)),
+            other => other.map(drop),
+        };
+        // From here on, whatever fails, the agent must hear what was changed.
+        let note = journaled.err().map_or_else(String::new, |fault| {
+            format!("The journal could not take the result, so an undo may be refused: {fault}\n")
+        });
         changes.truncate(made);
         self.changes = changes;
+        let lines: String = self.changes.iter().map(|change| change.line() + "\n").collect();
         match failure {
-            None => self.report("", context),
+            None => Ok(self
+                .report("", context)
+                .unwrap_or_else(|fault| format!("{lines}It cannot be shown as asked: {fault}\n"))
+                + &note),
             Some(fault) if made == 0 => Err(fault),
             Some(fault) => {
-                let text = format!(
-                    "Only part of it was done: {fault}\nThese changes were made:\n{}",
-                    self.changes.iter().map(|change| change.line() + "\n").collect::<String>()
-                );
-                Err(if is_unknown { Fault::Unknown(text) } else { Fault::Failed(text) })
+                let text = format!("Only part of it was done: {fault}\nThese changes were made:\n{lines}{note}");
+                Err(if is_unknown { Fault::Unknown(text) } else { Fault::Partial(text) })
             }
         }
     }

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-use super::discovery::Scope;
 use super::format::Format;
+use super::kind::Scope;
 use super::live::Live;
 use super::object::{age, items, mask, number, pairs, remove, selector, table, text};
 use crate::effect::ALL;
@@ -221,7 +221,7 @@ impl Live {
                     "Events:\n{}",
                     indented(&table(Some("LAST SEEN,TYPE,REASON,OBJECT,MESSAGE"), events.iter().map(event_row)))
                 ),
-                Err(Fault::Failed(cause)) => format!("Events:        {cause}\n"),
+                Err(Fault::Failed(cause) | Fault::Target(_, cause)) => format!("Events:        {cause}\n"),
                 Err(other) => return Err(other),
             };
         }

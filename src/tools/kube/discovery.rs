@@ -5,42 +5,13 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use super::api::{Api, Call};
+use super::kind::{Kind, Scope};
 use super::object::{items, text};
 use crate::effect::text::suggestion;
-use crate::effect::{ALL, Resource};
 use crate::gate::{Context, Fault};
 
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
-const UNSAFE: &percent_encoding::AsciiSet =
-    &percent_encoding::CONTROLS.add(b' ').add(b'?').add(b'#').add(b'/').add(b'%');
 const PAGE: usize = 250;
-
-#[derive(Clone, Debug, Default)]
-pub struct Kind {
-    pub group: String,
-    pub version: String,
-    pub name: String,
-    pub plural: String,
-    pub short_names: Vec<String>,
-    pub verbs: Vec<String>,
-    pub namespaced: bool,
-    /// It is the version that its group prefers.
-    pub preferred: bool,
-    singular: String,
-    categories: Vec<String>,
-}
-
-/// Some objects of one kind.
-#[derive(Clone, Debug)]
-pub struct Scope {
-    pub kind: Kind,
-    /// Empty for a kind without namespaces, or [`ALL`].
-    pub namespace: String,
-    pub name: Option<String>,
-    pub labels: Option<String>,
-    pub fields: Option<String>,
-}
-
+const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 /// Its objects are parsed one at a time.
 #[derive(Default, serde::Deserialize)]
 struct Page<'a> {
@@ -50,91 +21,9 @@ struct Page<'a> {
     items: Option<Vec<&'a serde_json::value::RawValue>>,
 }
 
-impl Kind {
-    pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
-    }
-
-    pub fn is(&self, plural: &str) -> bool {
-        self.plural == plural && !self.is_custom()
-    }
-
-    pub fn is_custom(&self) -> bool {
-        self.group.contains('.') && !self.group.ends_with(".k8s.io")
-    }
-
-    /// As in `deployment.apps`.
-    pub fn label(&self) -> String {
-        format!("{}.{}", self.name.to_lowercase(), self.group).trim_end_matches('.').to_owned()
-    }
-
-    pub fn scope(&self, namespace: &str, name: Option<&str>) -> Scope {
-        Scope {
-            kind: self.clone(),
-            namespace: if self.namespaced { namespace.into() } else { String::new() },
-            name: name.map(Into::into),
-            labels: None,
-            fields: None,
-        }
-    }
-
-    pub fn scope_of(&self, object: &Value) -> Scope {
-        self.scope(text(object, "/metadata/namespace"), Some(text(object, "/metadata/name")))
-    }
-
-    fn answers_to(&self, typed: &str) -> bool {
-        let (word, qualifier) = typed.split_once('.').unwrap_or((typed, ""));
-        let is_named = word == self.plural
-            || word == self.singular
-            || word.eq_ignore_ascii_case(&self.name)
-            || self.short_names.iter().any(|short| short == word);
-        is_named
-            && (qualifier == format!("{}.{}", self.version, self.group)
-                || (self.preferred && self.group.starts_with(qualifier)))
-    }
-}
-
-impl Scope {
-    pub fn collection(&self) -> String {
-        let within = if self.namespace.is_empty() || self.namespace == ALL {
-            String::new()
-        } else {
-            format!("/namespaces/{}", self.namespace)
-        };
-        format!(
-            "/{}/{}{within}/{}",
-            if self.kind.group.is_empty() { "api" } else { "apis" },
-            self.kind.api_version(),
-            self.kind.plural
-        )
-    }
-
-    pub fn path(&self) -> String {
-        self.name.as_ref().map_or_else(
-            || self.collection(),
-            |name| format!("{}/{}", self.collection(), percent_encoding::utf8_percent_encode(name, UNSAFE)),
-        )
-    }
-
-    pub fn resource(&self, target: &str) -> Resource {
-        Resource::Object {
-            target: Some(target.into()),
-            group: Some(self.kind.group.clone()),
-            kind: Some(self.kind.plural.clone()),
-            namespace: Some(self.namespace.clone()),
-            name: Some(self.name.clone().unwrap_or_else(|| ALL.into())),
-        }
-    }
-
-    /// As in `deployment.apps/api`.
-    pub fn label(&self) -> String {
-        format!("{}/{}", self.kind.label(), self.name.as_deref().unwrap_or(ALL))
-    }
-}
-
 impl Api {
     pub async fn discover(&self, context: &Context) -> Result<Arc<Vec<Kind>>, Fault> {
-        let ask = |path| self.get(Call { accept: AGGREGATED, ..Call::get(path) }, context);
+        let ask = |path| self.get(Call::get(path).accepting(AGGREGATED), context);
         let (core, others) = futures_util::try_join!(ask("/api"), ask("/apis"))?;
         let words =
             |value: &Value, path: &str| items(value, path).iter().filter_map(Value::as_str).map(Into::into).collect();
@@ -208,7 +97,7 @@ impl Api {
     ) -> Result<bool, Fault> {
         let mut token = None;
         loop {
-            let call = Call { accept, ..Call::get(scope.path()) }.with("includeObject", include);
+            let call = Call::get(scope.path()).accepting(accept).with("includeObject", include);
             let call = if scope.name.is_some() {
                 call
             } else {
@@ -240,12 +129,12 @@ impl Api {
             let listed = page.items.iter().flatten().map(|item| item.get().as_bytes());
             for bytes in listed.chain(scope.name.is_some().then_some(bytes)) {
                 let mut object: Value = serde_json::from_slice(bytes)?;
-                object.as_object_mut().into_iter().for_each(|fields| {
+                if let Some(fields) = object.as_object_mut() {
                     fields.extend([
                         ("apiVersion".into(), scope.kind.api_version().into()),
                         ("kind".into(), scope.kind.name.clone().into()),
                     ])
-                });
+                }
                 wants = take(object);
                 if !wants {
                     break;

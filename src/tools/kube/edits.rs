@@ -2,24 +2,15 @@
 
 use serde_json::{Map, Value, json};
 
-use super::discovery::Scope;
+use super::kind::Scope;
 use super::live::Live;
 use super::object::{items, number, text};
+use super::planned::Edit;
 use crate::gate::{Context, Fault};
 
 const MERGE: &str = "application/merge-patch+json";
 const STRATEGIC: &str = "application/strategic-merge-patch+json";
 pub const JSON_PATCH: &str = "application/json-patch+json";
-
-#[derive(Clone)]
-pub enum Edit {
-    Create(Value),
-    Apply(Value),
-    /// A media type, the patch, and the subresource's path.
-    Patch(&'static str, Value, &'static str),
-    Delete(Value),
-    Evict(Value),
-}
 
 fn invalid<T>(text: impl Into<String>) -> Result<T, Fault> {
     Err(Fault::Invalid(text.into()))

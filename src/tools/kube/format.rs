@@ -59,7 +59,9 @@ impl Format {
         command: &Command,
         room: usize,
     ) -> Result<String, Fault> {
-        objects.iter_mut().for_each(|object| self.tidy(object, command));
+        for object in objects.iter_mut() {
+            self.tidy(object, command);
+        }
         let whole = |mut objects: Vec<Value>| objects.pop_if(|_| is_one).unwrap_or_else(|| list_of(objects));
         Ok(match self {
             Self::Json => go_json(&whole(objects), true),

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::discovery::Scope;
 use super::format::{Format, SortKey, cells, go_value, list_of, name_of};
 use super::jsonpath::{Path, Template};
+use super::kind::Scope;
 use super::live::Live;
 use super::object::{mask, pairs, table, text};
 use crate::effect::ALL;
 use crate::effect::text::cut;
+use crate::gate::TargetError;
 use crate::gate::{Context, Fault, blocking};
 
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
@@ -91,7 +92,7 @@ impl Live {
     /// Whether a listing left anything out.
     fn tolerate(&self, listed: Result<bool, Fault>) -> Result<bool, Fault> {
         match listed {
-            Err(Fault::Failed(cause)) if cause.contains("(NotFound)") && self.command().is_on("ignore-not-found") => {
+            Err(Fault::Target(TargetError::HttpStatus(404), _)) if self.command().is_on("ignore-not-found") => {
                 Ok(false)
             }
             other => other,
@@ -133,7 +134,7 @@ impl Live {
             }));
         }
         if is_cut || text.len() > room {
-            text = context.setup.redactor().mask_owned(text);
+            text = context.guard.redactor().mask_owned(text);
             let kept = cut(&text, room);
             text = format!("{}\n{CUT}", kept.rsplit_once('\n').map_or(kept, |(lines, _)| lines));
         }

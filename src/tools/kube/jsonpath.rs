@@ -151,7 +151,9 @@ fn children(value: &Value) -> Vec<&Value> {
 fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
     if found.len() < MOST_RESULTS && (value.is_object() || value.is_array()) {
         found.push(value);
-        children(value).into_iter().for_each(|child| descend(child, found));
+        for child in children(value) {
+            descend(child, found);
+        }
     }
 }
 

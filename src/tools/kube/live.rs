@@ -6,13 +6,13 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use super::api::Api;
-use super::change::Change;
-use super::discovery::Scope;
+use super::kind::Scope;
 use super::object::text;
-use super::{Order, limit_namespaces};
+use super::parsed::{Order, judge_exec, limit_namespaces};
+use super::planned::Change;
 use crate::classify::kubectl::{Command, Request};
 use crate::effect::{ALL, Class, Effect, Resource, Verb};
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview};
+use crate::gate::{Action, Committed, Context, Fault, Permit, Preview};
 
 pub struct Live {
     pub api: Arc<Api>,
@@ -55,10 +55,12 @@ impl Live {
     pub fn may_read(&self, scope: &Scope, context: &Context) -> bool {
         let mut effects = [Effect::read(scope.resource(&self.api.name))];
         limit_namespaces(&self.api.settings, &mut effects);
-        effects.iter().all(|effect| context.may_read(effect)) && {
-            effects.iter().for_each(|effect| context.saw(None, effect));
-            true
+        let [effect] = &effects;
+        let may_read = context.may_read(effect);
+        if may_read {
+            context.saw(None, effect);
         }
+        may_read
     }
 
     fn edits(&self) -> bool {
@@ -141,7 +143,7 @@ impl Action for Live {
                 self.effects_on_scopes().into_iter().filter(|effect| !effects.contains(effect)).collect::<Vec<_>>(),
             );
         }
-        super::judge_exec(&self.api.settings, effects, &self.inner);
+        judge_exec(&self.api.settings, effects, &self.inner);
         limit_namespaces(&self.api.settings, effects);
         Ok(())
     }
@@ -169,16 +171,17 @@ impl Action for Live {
         }
     }
 
-    async fn commit(mut self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(mut self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let (context, name) = (&permit.context, self.command().name);
         if name == "exec" {
             return Box::pin(
-                self.exec(!self.api.settings.judge_exec || self.inner.iter().any(Effect::changes), context),
+                self.exec(!self.api.settings.judge_exec || self.inner.iter().any(Effect::changes), &permit),
             )
-            .await;
+            .await
+            .map(Committed::Done);
         }
         if self.command().verb_and_class().1 != Class::ReadOnly {
-            return Box::pin(self.change(&permit)).await.map(Into::into);
+            return Ok(Committed::Done(Box::pin(self.change(&permit)).await?.into()));
         }
         let read = async {
             match name {
@@ -205,6 +208,6 @@ impl Action for Live {
                 _ => Box::pin(self.about(context)).await,
             }
         };
-        context.unless_stopped(read).await.map(Into::into)
+        Ok(Committed::Done(context.unless_stopped(read).await?.into()))
     }
 }

@@ -10,8 +10,11 @@ mod edits;
 mod format;
 mod get;
 mod jsonpath;
+mod kind;
 mod live;
 mod object;
+mod parsed;
+mod planned;
 mod pods;
 mod preview;
 mod rollout;
@@ -27,21 +30,16 @@ use serde::Deserialize;
 
 use crate::classify::kubectl::{Request, split};
 use crate::classify::shell;
-use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
+use crate::effect::{Class, Resource};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Plan, Spec, choose, typed,
+    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Permit, Plan, Spec, choose, typed,
 };
 use crate::policy::Policy;
 use crate::policy::file::KubernetesTarget;
 use crate::store::journal::Saved;
 pub use api::Api;
-
-/// A parsed command.
-pub struct Order {
-    pub request: Request,
-    /// The effects of what `exec` runs.
-    pub inner: Vec<Effect>,
-}
+pub use parsed::Order;
+use parsed::{judge_exec, limit_namespaces};
 
 /// A cluster's engine.
 pub trait Cluster: Send + Sync {
@@ -76,32 +74,6 @@ struct Kubectl {
     command: String,
     /// The manifest for `-f -`
     stdin: Option<String>,
-}
-
-/// Marks what reaches beyond a target's namespaces. Cluster-wide objects may be read, but not changed.
-fn limit_namespaces(settings: &KubernetesTarget, effects: &mut [Effect]) {
-    for effect in effects.iter_mut().filter(|_| !settings.namespaces.is_empty()) {
-        let Resource::Object { kind, namespace: Some(namespace), name, .. } = &effect.resource else { continue };
-        let own_name =
-            name.as_ref().filter(|name| kind.as_deref() == Some("namespaces") && (*name != ALL || effect.changes()));
-        let is_within = match own_name.unwrap_or(namespace) {
-            place if place.is_empty() => !effect.changes(),
-            place => settings.namespaces.contains(place),
-        };
-        effect.hazard = effect.hazard.or((!is_within).then_some(Hazard::OtherNamespace));
-    }
-}
-
-/// Adds what `exec` runs. Where the target opts in, that alone decides.
-fn judge_exec(settings: &KubernetesTarget, effects: &mut Vec<Effect>, inner: &[Effect]) {
-    if settings.judge_exec && !inner.is_empty() && !inner.iter().any(Effect::changes) {
-        effects.iter_mut().for_each(|effect| (effect.verb, effect.class) = (Verb::Read, Class::ReadOnly));
-    } else if !inner.is_empty() {
-        // Whatever it runs, it sees into the pod.
-        let reads: Vec<Effect> = effects.iter().map(|effect| Effect::read(effect.resource.clone())).collect();
-        effects.extend(reads);
-    }
-    effects.extend_from_slice(inner);
 }
 
 impl Kube {
@@ -171,8 +143,17 @@ impl Backend for Kube {
         })
     }
 
+    async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
+        match self.clusters.get(target).and_then(|cluster| cluster.clone().api()) {
+            Some(api) => api.address().await.map(Some),
+            None => Ok(None),
+        }
+    }
+
     fn credentials(&self, found: &mut Credentials) {
-        self.apis().for_each(|api| api.credentials(found));
+        for api in self.apis() {
+            api.credentials(found);
+        }
     }
 
     fn about(&self) -> Vec<String> {
@@ -188,20 +169,20 @@ impl Backend for Kube {
         Ok(saved.images::<Vec<undo::Image>>()?.iter().rev().map(undo::Image::describe).collect::<Vec<_>>().join("\n"))
     }
 
-    async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn undo(&self, saved: &Saved, permit: &Permit) -> Result<(), Fault> {
         let api = choose(&self.clusters, saved.entry.target.as_deref())?
             .1
             .clone()
             .api()
             .ok_or_else(|| Fault::Failed("the target is no real cluster".into()))?;
-        undo::undo(&api, &saved.images::<Vec<undo::Image>>()?, context).await
+        undo::undo(&api, &saved.images::<Vec<undo::Image>>()?, permit).await
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {
         let mut findings = Vec::new();
         for api in self.apis() {
             let question = serde_json::json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": {"verb": "*", "group": "*", "resource": "*"}}});
-            let (health, text) = match api.get(api::Call::send(http::Method::POST, "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", api::JSON, &question), context).await {
+            let (health, text) = match api.get(api::Call::self_review("authorization", "AccessReview", &question), context).await {
                 Ok(review) if review.pointer("/status/allowed") == Some(&true.into()) => (Health::Warning, "logs in as a cluster admin: more rights than an agent needs. Use a service account bound to `view` or `edit` in its namespaces".into()),
                 Ok(_) => (Health::Fine, format!("logs in; the usual namespace is {}", api.usual_namespace())),
                 Err(fault) => (Health::Broken, fault.to_string()),

@@ -17,11 +17,9 @@ pub fn items<'a>(value: &'a Value, path: &str) -> &'a [Value] {
 }
 
 pub fn remove(value: &mut Value, parent: &str, keys: &[&str]) {
-    value
-        .pointer_mut(parent)
-        .and_then(Value::as_object_mut)
-        .into_iter()
-        .for_each(|fields| fields.retain(|key, _| !keys.contains(&key.as_str())));
+    if let Some(fields) = value.pointer_mut(parent).and_then(Value::as_object_mut) {
+        fields.retain(|key, _| !keys.contains(&key.as_str()));
+    }
 }
 
 /// `key=value` for each entry of a map, in order.

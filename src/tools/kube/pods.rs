@@ -8,10 +8,12 @@ use serde_json::Value;
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 use super::api::Call;
-use super::discovery::Scope;
+use super::kind::Scope;
 use super::live::Live;
 use super::object::{items, quantity, seconds, selector, table, text};
 use crate::effect::ALL;
+use crate::gate::Permit;
+use crate::gate::TargetError;
 use crate::gate::{Context, Fault, Output};
 use crate::tools::capture::{Capture, mask_output, report};
 
@@ -70,7 +72,8 @@ impl Live {
                 .or(command.operands.get(1).map(String::as_str))
                 .unwrap_or(usual_container(pod));
             for container in if command.is_on("all-containers") { all.collect() } else { vec![named] } {
-                let call = Call { accept: "*/*", ..Call::get(format!("{}/log", scope.path())) }
+                let call = Call::get(format!("{}/log", scope.path()))
+                    .accepting("*/*")
                     .with("container", Some(container))
                     .with("tailLines", Some(lines).filter(|lines| !lines.starts_with('-')));
                 let call = call
@@ -89,14 +92,14 @@ impl Live {
                     || (command.value("tail").is_none() && memchr::memchr_iter(b'\n', &answer.bytes).count() >= 1000);
                 let prefix =
                     if command.is_on("prefix") { format!("[{}/{container}] ", scope.label()) } else { String::new() };
-                answer
-                    .bytes
-                    .split_inclusive(|byte| *byte == b'\n')
-                    .flat_map(|line| [prefix.as_bytes(), line])
-                    .for_each(|part| capture.push(part));
+                for part in
+                    answer.bytes.split_inclusive(|byte| *byte == b'\n').flat_map(|line| [prefix.as_bytes(), line])
+                {
+                    capture.push(part);
+                }
             }
         }
-        let shown = capture.show(context.room(), &|text| mask_output(text, context.setup.redactor()));
+        let shown = capture.show(context.room(), &|text| mask_output(text, context.guard.redactor()));
         Ok(if may_have_more {
             format!("[only part of the log; choose it with --tail or --since]\n{shown}")
         } else {
@@ -104,7 +107,11 @@ impl Live {
         })
     }
 
-    pub async fn exec(&self, changes: bool, context: &Context) -> Result<Output, Fault> {
+    pub async fn exec(&self, changes: bool, permit: &Permit) -> Result<Output, Fault> {
+        if changes {
+            permit.demand_change()?;
+        }
+        let context = &permit.context;
         let (scope, command) = (self.first_scope()?, self.command());
         let container = command.value("container").or(self.pods.first().map(usual_container)).unwrap_or_default();
         let pods: kube::Api<Pod> = kube::Api::namespaced(self.api.session().await?.0, &scope.namespace);
@@ -119,7 +126,7 @@ impl Live {
         };
         let ended = context.stop.run_until_cancelled(tokio::time::timeout(EXEC_TIME, work)).await;
         let show = |ending: &str| {
-            report(&stdout, &stderr, ending, context.room(), &|text| mask_output(text, context.setup.redactor()))
+            report(&stdout, &stderr, ending, context.room(), &|text| mask_output(text, context.guard.redactor()))
         };
         match ended {
             Some(Ok(Err(error))) => Err(Fault::Failed(format!(
@@ -161,7 +168,9 @@ impl Live {
         let mut measured = scope.clone();
         (measured.kind.group, measured.kind.version) = ("metrics.k8s.io".into(), "v1beta1".into());
         let metrics = self.api.list(&measured, 10_000, context).await.map_err(|fault| match fault {
-            Fault::Failed(cause) if cause.contains("could not find the requested") || cause.contains("(404)") => {
+            Fault::Target(TargetError::HttpStatus(404), _)
+                if scope.name.is_none() || self.api.lacks_group("metrics.k8s.io") =>
+            {
                 Fault::Failed("Metrics API not available; the cluster needs metrics-server".into())
             }
             other => other,

@@ -2,12 +2,13 @@
 
 use serde_json::Value;
 
-use super::change::Change;
-use super::discovery::Scope;
+use super::kind::Scope;
 use super::live::Live;
 use super::object::{essence, is_owned_by, mask, number, remove, text};
+use super::planned::Change;
 use crate::effect::text::count;
 use crate::effect::{ALL, Verb};
+use crate::gate::TargetError;
 use crate::gate::{Context, Fault, MASK, Preview};
 use crate::store::sha256;
 use crate::tools::files::diff::Diff;
@@ -33,12 +34,12 @@ impl Change {
                 *value = format!("{MASK} (a new value)").into();
             }
         }
-        [&mut before, &mut after].into_iter().flatten().for_each(|object| {
+        for object in [&mut before, &mut after].into_iter().flatten() {
             remove(object, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"])
-        });
+        }
         let [before, after] = [before, after].map(|object| object.as_ref().map(super::yaml::write).unwrap_or_default());
 
-        Ok(Diff::of(&self.scope.label(), before.as_bytes(), after.as_bytes(), usize::MAX, context.setup.redactor())
+        Ok(Diff::of(&self.scope.label(), before.as_bytes(), after.as_bytes(), usize::MAX, context.guard.redactor())
             .text)
     }
 
@@ -115,9 +116,8 @@ impl Live {
             .collect::<String>();
         // Nobody need be asked about what the server would refuse.
         self.dry_run(context).await.map_err(|fault| match fault {
-            Fault::Failed(cause)
-                if cause.starts_with("Error from server") && !cause.contains("does not support dry run") =>
-            {
+            // A webhook with side effects refuses every dry run, and the server has no code for that, only these words.
+            Fault::Target(TargetError::HttpStatus(_), cause) if !cause.contains("does not support dry run") => {
                 Fault::Invalid(cause)
             }
             other => other,
@@ -224,7 +224,7 @@ impl Live {
                 found.len() < 20_000
             });
             match listed.await {
-                Ok(_) | Err(Fault::Failed(_)) => {}
+                Ok(_) | Err(Fault::Failed(_) | Fault::Target(..)) => {}
                 Err(other) => return Err(other),
             }
         }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::discovery::Scope;
 use super::jsonpath::{Path, show};
+use super::kind::Scope;
 use super::live::Live;
 use super::object::{is_owned_by, items, mask, number, seconds, selector, table, text};
 use crate::gate::{Context, Fault};

@@ -4,10 +4,10 @@ use http::Method;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::api::{Api, Call, JSON};
-use super::change::Change;
+use super::api::{Api, Call, JSON, Mode};
 use super::object::{essence, remove, text};
-use crate::gate::{Context, Fault};
+use super::planned::Change;
+use crate::gate::{Context, Fault, Permit};
 
 pub const BACKEND: &str = "kubernetes";
 
@@ -38,7 +38,7 @@ impl Image {
         format!("{verb} {}", self.label)
     }
 
-    async fn reverse(&self, api: &Api, dry: bool, context: &Context) -> Result<(), Fault> {
+    async fn reverse(&self, api: &Api, mode: Mode<'_>, context: &Context) -> Result<(), Fault> {
         for _ in 0..5 {
             let now = api.find(&self.path, context).await?;
             if now.as_ref().map(essence) == self.before.as_ref().map(essence) {
@@ -52,7 +52,7 @@ impl Image {
             let version = now.as_ref().map(|now| text(now, "/metadata/resourceVersion"));
             let (method, path) = match (&self.before, version) {
                 (None, _) => {
-                    body = json!({"preconditions": {"resourceVersion": version}, "propagationPolicy": "Background", "dryRun": dry.then_some(["All"])});
+                    body = json!({"preconditions": {"resourceVersion": version}, "propagationPolicy": "Background", "dryRun": mode.is_dry_run().then_some(["All"])});
                     (Method::DELETE, self.path.as_str())
                 }
                 (_, None) => (Method::POST, self.path.rsplit_once('/').map_or("", |(collection, _)| collection)),
@@ -61,8 +61,7 @@ impl Image {
                     (Method::PUT, self.path.as_str())
                 }
             };
-            let answer =
-                api.send(Call::send(method, path, JSON, &body).with("dryRun", dry.then_some("All")), context).await?;
+            let answer = api.send(Call::write(method, path, JSON, &body, mode)?, context).await?;
             if answer.status != 409 {
                 return answer.check();
             }
@@ -71,10 +70,10 @@ impl Image {
     }
 }
 
-pub async fn undo(api: &Api, images: &[Image], context: &Context) -> Result<(), Fault> {
-    for dry in [true, false] {
+pub async fn undo(api: &Api, images: &[Image], permit: &Permit) -> Result<(), Fault> {
+    for mode in [Mode::DryRun, Mode::Real(permit)] {
         for image in images.iter().rev() {
-            image.reverse(api, dry, context).await?;
+            image.reverse(api, mode, &permit.context).await?;
         }
     }
     Ok(())

@@ -4,11 +4,10 @@ use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
+use super::change::Staged;
 use super::ledger::Ledger;
 use super::moves;
 use super::view::View;
@@ -23,31 +22,6 @@ use crate::tools::files::workspace::{Place, Root};
 
 const MOST_CHANGES: usize = 200_000;
 const DEEPEST: usize = 100;
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Staged {
-    pub root: usize,
-    #[serde(with = "crate::store::any_path")]
-    pub path: PathBuf,
-    pub after: Node,
-    /// The stamp of what is there now.
-    pub before: Option<String>,
-    pub verb: Verb,
-    /// Ignored by git, and made by a command: neither asked about nor journaled.
-    pub is_output: bool,
-    /// So deep in such output that no other program will take it for its own configuration.
-    pub is_buried: bool,
-    /// The number of the folder that is made or removed as a whole, with this in it.
-    pub tree: Option<usize>,
-    /// The folder that holds it stays.
-    pub is_top: bool,
-}
-
-impl Staged {
-    pub fn was_folder(&self) -> bool {
-        self.before.as_deref() == Some("folder")
-    }
-}
 
 pub struct Harvest<'a> {
     pub started: jiff::Timestamp,
@@ -97,7 +71,7 @@ impl Harvest<'_> {
         if fs::read_dir(upper)?.next().is_none() {
             return Ok(());
         }
-        let state_dir = &self.context.setup.state_dir;
+        let state_dir = &self.context.guard.state_dir;
         let (ledger, found) = (Ledger::of(state_dir, root), Spool::new(state_dir));
         let mut picking = Picking { harvest: self, index, upper, ledger, found, count: 0, deleted: Vec::new() };
         let ignores = Ignores::above(&root.at(""));
@@ -244,7 +218,7 @@ impl Picking<'_, '_> {
     /// Returns whether any of it is journaled.
     fn delete(&mut self, top: &Place, level: &Level) -> Result<bool, Fault> {
         let (context, tree, mut is_journaled) = (self.harvest.context, self.harvest.new_tree(), false);
-        let found = parking_lot::Mutex::new(Spool::<OsString>::new(&context.setup.state_dir));
+        let found = parking_lot::Mutex::new(Spool::<OsString>::new(&context.guard.state_dir));
         each_item(top, context, |item| found.lock().push(&item.place.path.into_os_string()))?;
         for path in values(found.into_inner().parts()?).rev() {
             let place = top.root.at(path?);

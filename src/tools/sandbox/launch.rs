@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 
 use super::scratch::Scratch;
 use super::view::{OWN, View};
-use crate::gate::Fault;
+use crate::gate::{Fault, Permit};
 use crate::policy::file::{Engine, Sandbox};
 
 /// The parts of `/etc` that programs need. The rest may hold secrets.
@@ -24,7 +24,14 @@ pub struct Launch<'a> {
     pub view: &'a View,
     pub scratch: &'a Scratch,
     pub overlay: bool,
-    pub command: &'a str,
+    pub script: Script<'a>,
+}
+
+/// What runs in the sandbox.
+pub enum Script<'a> {
+    /// A fixed command on a sample folder, to learn whether the sandbox works.
+    Probe,
+    Permitted(&'a str, &'a Permit),
 }
 
 #[derive(Default)]
@@ -79,19 +86,27 @@ impl Launch<'_> {
             if let [loader, _, ..] = files.as_slice() {
                 inner.add("", &[&inside(loader), &"--library-path", &OWN]);
             }
-            files.last().into_iter().for_each(|program| inner.add("", &[&inside(program), &"sandbox-bridge", &"--"]));
+            if let Some(program) = files.last() {
+                inner.add("", &[&inside(program), &"sandbox-bridge", &"--"]);
+            }
             environment.extend(
                 ["HTTP_PROXY", "HTTPS_PROXY", "http_proxy", "https_proxy"]
                     .map(|name| (name.into(), format!("http://127.0.0.1:{PROXY_PORT}"))),
             );
         }
+        let script = match self.script {
+            Script::Probe if self.overlay => "rmdir tmp && mkdir tmp",
+            Script::Probe => "true",
+            Script::Permitted(command, _) if settings.network.is_empty() => command,
+            Script::Permitted(command, permit) => permit.demand_change().map(|()| command)?,
+        };
         // Blocks are 512 bytes in most shells, so the watcher is the first to see either limit passed.
         inner.add(
             "/bin/sh -c",
             &[
                 &WRAPPER,
                 &"sh",
-                &self.command,
+                &script,
                 &(settings.disk_megabytes.saturating_mul(2100)).to_string(),
                 &settings.processes.saturating_mul(2).saturating_add(16).to_string(),
             ],
@@ -148,14 +163,16 @@ impl Launch<'_> {
             .flatten()
             .map(|entry| entry.path())
             .filter(|path| path.to_str().is_some_and(|path| path.starts_with("/etc/java")));
-        ETC.split(' ')
-            .map(|name| Path::new("/etc").join(name))
-            .chain(versioned)
-            .filter(|path| path.exists())
-            .for_each(|path| words.add("--ro-bind", &[&path, &path]));
+        for path in
+            ETC.split(' ').map(|name| Path::new("/etc").join(name)).chain(versioned).filter(|path| path.exists())
+        {
+            words.add("--ro-bind", &[&path, &path]);
+        }
         words.add("--ro-bind", &[&scratch.join("hosts"), &"/etc/hosts"]);
         words.add("--bind", &[&scratch.join("tmp"), &"/tmp", &"--bind", &scratch.join("shm"), &"/dev/shm"]);
-        mounts.iter().for_each(|(from, to)| words.add("--ro-bind", &[from, to]));
+        for (from, to) in mounts.iter() {
+            words.add("--ro-bind", &[from, to]);
+        }
         for (index, path, writable) in self.roots() {
             match writable {
                 true => words.add(
@@ -165,7 +182,9 @@ impl Launch<'_> {
                 false => words.add("--ro-bind", &[&path, &path]),
             }
         }
-        self.view.covers.iter().for_each(|(cover, path)| words.add("--ro-bind", &[cover, path]));
+        for (cover, path) in self.view.covers.iter() {
+            words.add("--ro-bind", &[cover, path]);
+        }
         words.add("--remount-ro /dev --remount-ro / --chdir", &[&self.start_folder(), &"--"]);
         Ok(words)
     }
@@ -190,8 +209,12 @@ impl Launch<'_> {
         if settings.engine == Engine::Podman && cfg!(target_os = "linux") {
             words.add("--pidfile", &[&scratch.join("pid")]);
         }
-        settings.runtime.iter().for_each(|runtime| words.add("--runtime", &[runtime]));
-        environment.iter().for_each(|(name, value)| words.add("--env", &[&format!("{name}={value}")]));
+        for runtime in settings.runtime.iter() {
+            words.add("--runtime", &[runtime]);
+        }
+        for (name, value) in environment.iter() {
+            words.add("--env", &[&format!("{name}={value}")]);
+        }
         let layer = |index| {
             format!("O,upperdir={},workdir={}", self.scratch.upper(index).display(), self.scratch.work(index).display())
         };

@@ -72,7 +72,9 @@ impl Ledger {
             let (path, stamp) = change?;
             let path = path.to_string_lossy();
             changed.push(self.secret.hash_one(&path));
-            stamp.into_iter().for_each(|stamp| stamps.push(&(path.to_string(), stamp)));
+            if let Some(stamp) = stamp {
+                stamps.push(&(path.to_string(), stamp));
+            }
         }
         if changed.is_empty() {
             return Ok(());

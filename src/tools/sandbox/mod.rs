@@ -1,5 +1,7 @@
 //! `run_command`: a fresh sandbox for each call, whose changes then pass the gate.
 
+mod apply;
+mod change;
 mod harvest;
 mod launch;
 mod ledger;
@@ -25,14 +27,15 @@ use serde::Deserialize;
 use super::capture::report;
 use super::files::workspace::{Root, Workspace};
 use crate::classify::shell;
-use crate::effect::{Class, Effect, Resource, Verb};
+use crate::effect::{Class, Effect, Verb};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec, blocking, typed,
+    Action, Arguments, Backend, Committed, Confinement, Context, Fault, Finding, Health, Output, Permit, Plan, Preview,
+    Spec, blocking, typed,
 };
 use crate::policy::file::Engine;
 use crate::policy::{Decision, Policy};
 use harvest::Harvest;
-use launch::Launch;
+use launch::{Launch, Script};
 use scratch::Scratch;
 use staged::{Changes, Listing};
 use view::View;
@@ -88,7 +91,7 @@ impl Sandbox {
             .or_else(|| super::find_program(name))
             .ok_or_else(|| missing(&format!("{name} is not installed")))?;
         // An overlay's upper folder can lie neither on another overlay nor inside the workspace.
-        let own = context.setup.state_dir.join("sandbox");
+        let own = context.guard.state_dir.join("sandbox");
         let spare = ["/var/tmp", "/dev/shm"]
             .map(|folder| Path::new(folder).join(format!("halfhalt-{}", rustix::process::geteuid().as_raw())));
         let bases: Vec<PathBuf> =
@@ -125,7 +128,7 @@ impl Sandbox {
             view: &view,
             scratch: &scratch,
             overlay: ability.overlay,
-            command: if ability.overlay { "rmdir tmp && mkdir tmp" } else { "true" },
+            script: Script::Probe,
         };
         watch::run(&launch, 60, context).await
     }
@@ -155,10 +158,7 @@ impl Backend for Sandbox {
         // Trying changes nothing, unless it can reach the network. Its commands are named for the rules that match on them.
         let may_change = !settings.network.is_empty()
             || self.policy.usual_decision("run_command", None, Class::Modifying) == Decision::Allow;
-        let resource = Resource::Program {
-            target: String::new(),
-            words: vec![crate::effect::text::shorten(&command, 200).into_owned()],
-        };
+        let resource = apply::program(&command);
         let (inner, mut seen) = (shell::classify(&command, shell::Options::default()).effects, HashSet::new());
         let commands = inner.iter().flat_map(|effect| &effect.commands);
         let commands = commands.filter(|words| seen.insert(words.as_ptr())).cloned().collect();
@@ -170,7 +170,6 @@ impl Backend for Sandbox {
             sandbox: self.clone(),
             command: command.clone(),
             seconds: call.timeout_seconds.unwrap_or(USUAL_SECONDS.min(settings.seconds)),
-            done: None,
         };
         Ok(Plan { target: None, summary: command, effects: vec![effect], action: Box::new(action) })
     }
@@ -191,38 +190,35 @@ struct Run {
     sandbox: Sandbox,
     command: String,
     seconds: u64,
-    done: Option<(Arc<Changes>, Scratch)>,
-}
-
-impl Run {
-    /// Takes up a command's changes, and gives their effects.
-    async fn adopt(
-        &mut self,
-        changes: Changes,
-        scratch: Scratch,
-        context: &Arc<Context>,
-    ) -> Result<Vec<Effect>, Fault> {
-        let (changes, workspace, context) = (Arc::new(changes), self.sandbox.workspace.clone(), context.clone());
-        self.done = Some((changes.clone(), scratch));
-        let mut effects = match changes.count {
-            0 => Vec::new(),
-            _ => blocking(move || Ok(changes.effects(&workspace, &context)?)).await?,
-        };
-        effects.push(Effect::read(Resource::Program {
-            target: String::new(),
-            words: vec![crate::effect::text::shorten(&self.command, 200).into_owned()],
-        }));
-        Ok(effects)
-    }
 }
 
 #[async_trait]
 impl Action for Run {
-    fn stages(&self) -> bool {
-        self.done.is_none()
+    fn confinement(&self) -> Confinement {
+        if self.sandbox.policy.sandbox.network.is_empty() {
+            Confinement::Sandbox
+        } else {
+            Confinement::SandboxWithNetwork
+        }
     }
 
-    async fn stage(&mut self, permit: Permit) -> Result<Vec<Effect>, Fault> {
+    async fn restore(&self, saved: &serde_json::value::RawValue, context: &Arc<Context>) -> Result<Plan, Fault> {
+        let (changes, workspace) = (serde_json::from_str::<Changes>(saved.get())?, self.sandbox.workspace.clone());
+        let checked = changes.clone();
+        blocking(move || checked.check_unchanged(&workspace).inspect_err(|_| scratch::wipe(&checked.scratch))).await?;
+        let scratch = Scratch { path: changes.scratch.clone(), kept: true };
+        apply::plan(&self.command, changes, scratch, self.sandbox.workspace.clone(), context).await
+    }
+
+    async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
+        Ok(Preview {
+            headline: format!("runs in the sandbox: {}", self.command),
+            permanent: Some("its changes to files are judged afterwards, but not what it sends to the network".into()),
+            ..Preview::default()
+        })
+    }
+
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let (Sandbox { workspace, policy, .. }, context) = (self.sandbox.clone(), permit.context.clone());
         let (ability, settings) = (self.sandbox.ability(&context).await?, &policy.sandbox);
         let (base, age, shared) = (
@@ -247,7 +243,7 @@ impl Action for Run {
                 view: &view,
                 scratch: &scratch,
                 overlay: ability.overlay,
-                command: &self.command,
+                script: Script::Permitted(&self.command, &permit),
             },
             self.seconds,
             &context,
@@ -255,7 +251,7 @@ impl Action for Run {
         .await?;
         let show = |ending: &str| {
             report(&finished.stdout, &finished.stderr, ending, context.room(), &|text| {
-                context.setup.redactor().mask_owned(view.mask_history(text, &context))
+                context.guard.redactor().mask_owned(view.mask_history(text, &context))
             })
         };
         let mut output = match &finished.ending {
@@ -282,64 +278,15 @@ impl Action for Run {
             Ok((listing.finish(&workspace, output)?, scratch))
         })
         .await?;
-        self.adopt(changes, scratch, &permit.context).await
-    }
-
-    async fn restore(
-        &mut self,
-        saved: &serde_json::value::RawValue,
-        context: &Arc<Context>,
-    ) -> Result<Vec<Effect>, Fault> {
-        let (changes, workspace) = (serde_json::from_str::<Changes>(saved.get())?, self.sandbox.workspace.clone());
-        let checked = changes.clone();
-        blocking(move || checked.check_unchanged(&workspace).inspect_err(|_| scratch::wipe(&checked.scratch))).await?;
-        let scratch = Scratch { path: changes.scratch.clone(), kept: true };
-        self.adopt(changes, scratch, context).await
-    }
-
-    fn aside(&self) -> String {
-        self.done
-            .as_ref()
-            .map(|(changes, _)| {
-                format!(
-                    "\nThe command ran in its sandbox, and none of its changes has been applied. It printed:\n{}",
-                    changes.output
-                )
+        if changes.count == 0 {
+            blocking(move || {
+                drop(scratch);
+                Ok(())
             })
-            .unwrap_or_default()
-    }
-
-    async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
-        let Some((changes, scratch)) = &mut self.done else {
-            return Ok(Preview {
-                headline: format!("runs in the sandbox: {}", self.command),
-                permanent: Some(
-                    "its changes to files are judged afterwards, but not what it sends to the network".into(),
-                ),
-                ..Preview::default()
-            });
-        };
-        scratch.kept = true;
-        let (changes, workspace, context) = (changes.clone(), self.sandbox.workspace.clone(), context.clone());
-        blocking(move || changes.preview(&workspace, &context)).await
-    }
-
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        let (changes, mut scratch) = self.done.ok_or_else(|| Fault::Failed("the command was not staged".into()))?;
-        let workspace = self.sandbox.workspace;
-        blocking(move || {
-            scratch.kept = false;
-            let _wiped_last = scratch;
-            if changes.count == 0 {
-                return Ok(Output { text: changes.output.clone(), masked: true, ..Output::default() });
-            }
-            changes.apply(&workspace, &permit)?;
-            Ok(Output {
-                text: format!("{}\n[applied: it {}]", changes.output, changes.tally),
-                masked: true,
-                ..Output::default()
-            })
-        })
-        .await
+            .await?;
+            return Ok(Committed::Done(Output { text: changes.output, masked: true, ..Output::default() }));
+        }
+        let workspace = self.sandbox.workspace.clone();
+        apply::plan(&self.command, changes, scratch, workspace, &permit.context).await.map(Committed::Staged)
     }
 }

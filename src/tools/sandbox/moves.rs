@@ -5,7 +5,7 @@ use std::ffi::OsString;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::harvest::Staged;
+use super::change::Staged;
 use crate::effect::Verb;
 use crate::store::sha256;
 use crate::store::spool::{Spool, values};

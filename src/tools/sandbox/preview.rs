@@ -22,7 +22,7 @@ const DIFFED_BYTES: u64 = 32_000_000;
 
 impl Changes {
     pub fn preview(&self, workspace: &Workspace, context: &Context) -> Result<Preview, Fault> {
-        let (judge, mut first, mut shown, mut is_journaled) = (context.setup.judge_many(), BTreeMap::new(), 0, false);
+        let (judge, mut first, mut shown, mut is_journaled) = (context.guard.judge_many(), BTreeMap::new(), 0, false);
         let (mut deleted, mut written) = (0, 0);
         for (index, change) in self.each(workspace)?.enumerate() {
             let (staged, place) = change?;
@@ -70,7 +70,7 @@ impl Changes {
                     file.read_to_end(bytes)?;
                 }
             }
-            let diff = Diff::of(&name, &before, &after, DETAILS_BYTES, context.setup.redactor());
+            let diff = Diff::of(&name, &before, &after, DETAILS_BYTES, context.guard.redactor());
             preview.details += &diff.text;
             preview.more_lines += diff.more_lines;
         }

@@ -46,14 +46,14 @@ impl Scratch {
             .flatten()
             .flatten()
             .filter(|entry| entry.file_name().as_encoded_bytes().starts_with(b"run-"));
-        entries
-            .filter(|entry| {
-                entry
-                    .metadata()
-                    .and_then(|status| status.modified())
-                    .is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
-            })
-            .for_each(|entry| wipe(&entry.path()));
+        for entry in entries.filter(|entry| {
+            entry
+                .metadata()
+                .and_then(|status| status.modified())
+                .is_ok_and(|time| time.elapsed().is_ok_and(|elapsed| elapsed > age))
+        }) {
+            wipe(&entry.path());
+        }
     }
 }
 

@@ -7,11 +7,11 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
-use super::harvest::Staged;
+use super::change::Staged;
 use super::ledger::Ledger;
 use crate::effect::text::count;
 use crate::effect::{Class, Effect, Verb};
-use crate::gate::{Context, Fault, LOGGED_EFFECTS, Permit, Sifter};
+use crate::gate::{Context, EffectSet, Fault, LOGGED_EFFECTS, Permit};
 use crate::platform::Status;
 use crate::tools::files::change::{self, Edit, Source};
 use crate::tools::files::node::{self, Node};
@@ -106,7 +106,7 @@ impl Changes {
 
     /// However many the changes are, the effects are few.
     pub fn effects(&self, workspace: &Workspace, context: &Context) -> io::Result<Vec<Effect>> {
-        let (sifter, mut effects) = (Sifter::new(context), Vec::new());
+        let (found_effects, mut effects) = (EffectSet::new(context), Vec::new());
         let judged = |inner: bool| {
             let is_skipped =
                 move |staged: &Staged| staged.is_buried || inner != (staged.tree.is_some() && !staged.is_top);
@@ -117,16 +117,16 @@ impl Changes {
         };
         for change in judged(false)? {
             let (staged, place) = change?;
-            sifter.gather(staged.tree.filter(|_| staged.was_folder()), effect_of(&staged, &place));
+            found_effects.add_one_of_many(staged.tree.filter(|_| staged.was_folder()), effect_of(&staged, &place));
         }
         for change in judged(true)? {
             let (staged, place) = change?;
             match staged.tree.filter(|_| effects.len() >= LOGGED_EFFECTS) {
-                Some(tree) => sifter.offer(tree, effect_of(&staged, &place)),
+                Some(tree) => found_effects.add_inner(tree, effect_of(&staged, &place)),
                 None => effects.push(effect_of(&staged, &place)),
             }
         }
-        effects.extend(sifter.finish());
+        effects.extend(found_effects.finish());
         effects.sort_by(|a, b| (a.resource.file(), a.verb).cmp(&(b.resource.file(), b.verb)));
         effects.dedup();
         Ok(effects)
@@ -173,7 +173,7 @@ impl Changes {
                 let made = changes.flatten().filter(|(staged, _)| staged.root == index && staged.is_output);
                 let stamped =
                     made.map(|(staged, place)| Ok((staged.path, node::status(&place)?.as_ref().map(Status::stamp))));
-                Ledger::of(&permit.context.setup.state_dir, root).update(stamped)
+                Ledger::of(&permit.context.guard.state_dir, root).update(stamped)
             });
         }
         Ok(())

@@ -72,7 +72,7 @@ impl View {
 
     /// Walks each workspace folder once.
     pub fn prepare(workspace: &Workspace, scratch: &Scratch, context: &Context) -> Result<Self, Fault> {
-        let (policy, sieve) = (&context.setup.policy, context.sieve(None));
+        let (policy, name_filter) = (&context.guard.policy, context.name_filter(None));
         let open = |path: &String| {
             Root::open(&policy.resolve(path), true, false).map_err(|error| {
                 Fault::Failed(format!(
@@ -90,7 +90,7 @@ impl View {
         for (root, depth) in
             workspace.roots.iter().map(|root| (root, usize::MAX)).chain(toolchains.iter().map(|root| (root, 1)))
         {
-            let walk = Walk { depth, sieve: Some(&sieve), ..Walk::whole(&context.stop) };
+            let walk = Walk { depth, name_filter: Some(&name_filter), ..Walk::whole(&context.stop) };
             let found = walk.run(&root.at(""), Vec::new, |hidden, entry| {
                 let is_guarded = entry.suspect && entry.kind != Kind::Link && {
                     let read = root.at(entry.path).read();
@@ -127,7 +127,7 @@ impl View {
         let is_mounted =
             |path: &Path| path.starts_with("/usr") || toolchains.iter().any(|root| path.starts_with(&root.path));
         let protected: Vec<_> = context
-            .setup
+            .guard
             .protected_paths()
             .filter(|path| {
                 is_mounted(path)

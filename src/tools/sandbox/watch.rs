@@ -74,7 +74,9 @@ fn memory_limit(limits: &Sandbox) -> String {
 
 async fn check_disk(scratch: &Path, limits: &Sandbox) -> Result<(), String> {
     let (path, most) = (scratch.to_owned(), limits.disk_megabytes.saturating_mul(MEGABYTE));
-    let used = blocking(move || Ok(usage(&path))).await.unwrap_or(0);
+    let used = blocking(move || Ok(usage(&path)))
+        .await
+        .map_err(|fault| format!("its use of the disk could not be measured ({fault})"))?;
     if used > most { Err(format!("it passed the disk limit of {} (disk_megabytes)", size(most))) } else { Ok(()) }
 }
 

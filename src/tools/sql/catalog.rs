@@ -1,10 +1,10 @@
 //! What a statement's names stand for: the tables behind views, and whether functions only read.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use super::facts::Remembered;
+pub use super::facts::{Facts, Question, Relation};
 use super::pool::{Lease, Row};
 use crate::classify::sql::lex::{self, quote_text};
 use crate::classify::sql::names::{self, Builtin, Mentions, Name};
@@ -15,41 +15,6 @@ use crate::gate::Fault;
 const FIRST_OWN_OID: u32 = 16_384;
 const DEEPEST: usize = 20;
 const WRITING_WORDS: &str = "insert update delete merge truncate execute create drop alter grant revoke copy call do notify listen lock set reset commit rollback vacuum analyze refresh cluster reindex load checkpoint share discard";
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Question {
-    pub relations: BTreeSet<Name>,
-    pub mentions: Mentions,
-}
-
-#[derive(Debug, Default)]
-pub struct Facts {
-    /// Each relation that exists, by the name that it was given.
-    pub tables: HashMap<Name, Relation>,
-    /// What is read along with it: through views, row policies, functions and inheritance.
-    pub behind: BTreeSet<Name>,
-    /// Why it may do more than read.
-    pub concerns: Vec<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Relation {
-    pub oid: u64,
-    pub name: Name,
-    pub is_view: bool,
-}
-
-/// Facts hold for as long as no transaction commits anywhere in the cluster, which one short query tells.
-#[derive(Default)]
-pub struct Memory(Mutex<Remembered>);
-
-#[derive(Default)]
-struct Remembered {
-    snapshot: String,
-    /// On a busy server the short query would only be a wasted trip.
-    is_quiet: bool,
-    facts: HashMap<Question, Arc<Facts>>,
-}
 
 const SNAPSHOT: &str = "SELECT pg_catalog.txid_current_snapshot()";
 
@@ -203,9 +168,9 @@ impl Search {
                 }
                 if self.seen.insert((true, row.number(6))) {
                     self.relations.extend(row.is(7).then(|| row.number(6)));
-                    row.optional(5).into_iter().for_each(|definition| {
+                    if let Some(definition) = row.optional(5) {
                         self.read(&format!("the view {}", row.text(3)), definition, "update share")
-                    });
+                    }
                 }
             }
             "kin" => drop(self.facts.behind.insert(name())),

@@ -131,6 +131,16 @@ impl ConnInfo {
         self.get("dbname").map_or_else(|| self.user(), Into::into)
     }
 
+    /// All that decides where a statement lands. `options` can set the role or the search path.
+    pub fn address(&self) -> String {
+        let (host, port) = (self.get("host").unwrap_or("localhost"), self.get("port").unwrap_or("5432"));
+        let mut address = format!("{}@{host}:{port}/{}", self.user(), self.database());
+        for key in ["hostaddr", "options", "target_session_attrs"] {
+            address.extend(self.get(key).map(|value| format!(" {key}={value}")));
+        }
+        address
+    }
+
     pub fn password(&self) -> Option<String> {
         let from_file = || {
             let host =

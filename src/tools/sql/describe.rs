@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use super::pool::Isolation;
 use super::pool::Pool;
 use crate::classify::sql::lex::quote_text;
 use crate::effect::text::{count, grouped, one_line};
 use crate::effect::{Effect, Resource};
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview};
+use crate::gate::{Action, Committed, Context, Fault, Output, Permit, Preview};
 
 const IN_FULL: usize = 20;
 const BY_NAME: usize = 300;
@@ -44,7 +45,7 @@ impl Describe {
             "{}; SELECT c.oid, n.nspname, c.relname, c.oid::regclass, CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' WHEN 'f' THEN 'foreign table' WHEN 'p' THEN 'partitioned table' ELSE 'table' END,
                c.reltuples::bigint, obj_description(c.oid, 'pg_class'), count(*) OVER ()
              FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND {} ORDER BY 2, 3 LIMIT {BY_NAME}; COMMIT",
-            self.pool.begin("READ ONLY"), self.condition()
+            self.pool.begin_reading(Isolation::Usual), self.condition()
         )).await?;
         let total = found.first().map_or(0, |row| row.number(7)) as usize;
         let is_open = |row: &&super::pool::Row| {
@@ -66,7 +67,7 @@ impl Describe {
                WHERE indrelid = ANY (ARRAY{oids:?}::oid[]) AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conindid = indexrelid AND conrelid = indrelid AND contype <> 'f') ORDER BY 2;
              SELECT confrelid, 'referenced by ' || string_agg(DISTINCT conrelid::regclass::text, ', ') FROM pg_catalog.pg_constraint WHERE confrelid = ANY (ARRAY{oids:?}::oid[]) GROUP BY 1;
              SELECT tgrelid, 'TRIGGER ' || tgname FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY{oids:?}::oid[]) AND NOT tgisinternal; COMMIT",
-            self.pool.begin("READ ONLY")
+            self.pool.begin_reading(Isolation::Usual)
         )).await?;
         let heard = lease.notices(context);
         lease.release();
@@ -121,7 +122,7 @@ impl Action for Describe {
         Ok(Preview::of_read())
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
-        permit.context.unless_stopped(self.pool.in_time(2, self.run(&permit.context))).await
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
+        permit.context.unless_stopped(self.pool.in_time(2, self.run(&permit.context))).await.map(Committed::Done)
     }
 }

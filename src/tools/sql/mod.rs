@@ -3,7 +3,7 @@
 mod catalog;
 mod conninfo;
 mod describe;
-mod doubt;
+mod facts;
 mod grid;
 mod order;
 mod pairs;
@@ -14,6 +14,7 @@ mod rows;
 mod schema;
 pub mod tls;
 mod undo;
+mod undo_risk;
 mod write;
 
 use std::collections::BTreeMap;
@@ -27,7 +28,7 @@ use serde_json::Value;
 use crate::classify::sql::{self, Statement};
 use crate::effect::{Class, Effect, Resource};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Plan, Spec, choose, typed,
+    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Permit, Plan, Spec, choose, typed,
 };
 use crate::store::journal::Saved;
 pub use pool::Pool;
@@ -136,6 +137,13 @@ impl Backend for Sql {
         })
     }
 
+    async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
+        match self.0.get(target).and_then(|database| database.clone().pool()) {
+            Some(pool) => Ok(Some(pool.info().map_err(Fault::Failed)?.address())),
+            None => Ok(None),
+        }
+    }
+
     fn credentials(&self, found: &mut Credentials) {
         for info in self.pools().filter_map(|pool| pool.info().ok()) {
             found.files.extend([info.password_file(), info.tls_file("sslkey", "postgresql.key")]);
@@ -150,13 +158,13 @@ impl Backend for Sql {
         saved.images::<undo::Images>()?.describe(&saved.blobs)
     }
 
-    async fn undo(&self, saved: &Saved, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn undo(&self, saved: &Saved, permit: &Permit) -> Result<(), Fault> {
         let pool = choose(&self.0, saved.entry.target.as_deref())?
             .1
             .clone()
             .pool()
             .ok_or_else(|| Fault::Failed("the target is no real database".into()))?;
-        saved.images::<undo::Images>()?.undo(&pool, &saved.blobs, context).await
+        saved.images::<undo::Images>()?.undo(&pool, &saved.blobs, permit).await
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {

@@ -47,12 +47,16 @@ impl Order {
         }
         let mut awaited = vec![0_u32; rows + 1];
         for (_, row) in &self.waits {
-            awaited.get_mut(*row).into_iter().for_each(|awaited| *awaited += 1);
+            if let Some(awaited) = awaited.get_mut(*row) {
+                *awaited += 1;
+            }
         }
         let mut free: Vec<usize> = (1..=rows).filter(|row| awaited.get(*row) == Some(&0)).collect();
         let (mut turns, mut next) = (vec![rows; rows], 0..);
         while let Some((row, turn)) = free.pop().zip(next.next()) {
-            turns.get_mut(row - 1).into_iter().for_each(|own| *own = turn);
+            if let Some(own) = turns.get_mut(row - 1) {
+                *own = turn;
+            }
             let from_row = self.waits.split_at(self.waits.partition_point(|(holder, _)| *holder < row)).1;
             for (_, waiter) in from_row.iter().take_while(|(holder, _)| *holder == row) {
                 let Some(awaited) = awaited.get_mut(*waiter) else { continue };

@@ -51,7 +51,7 @@ fn query(table: &Table, rows: &[Found]) -> String {
 
 impl Pairs {
     pub fn push(&mut self, table: u64, pair: &Pair, context: &Context) {
-        self.0.entry(table).or_insert_with(|| Spool::new(&context.setup.state_dir)).push(pair);
+        self.0.entry(table).or_insert_with(|| Spool::new(&context.guard.state_dir)).push(pair);
     }
 
     /// Adds those of the rows that were touched. Returns how many of them are the statement's own.

@@ -12,10 +12,10 @@ use tokio_postgres::error::{ErrorPosition, SqlState};
 use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, SimpleQueryRow};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
-use super::catalog::Memory;
 use super::conninfo::ConnInfo;
+use super::facts::Memory;
 use crate::gate::signal::{Directive, Signal};
-use crate::gate::{Context, Fault};
+use crate::gate::{Context, Fault, Permit, TargetError};
 use crate::policy::file::PostgresTarget;
 use crate::tools::cause;
 
@@ -44,6 +44,13 @@ pub struct Lease {
     pub pool: Arc<Pool>,
     connection: Option<Connection>,
     _slot: OwnedSemaphorePermit,
+}
+
+#[derive(Clone, Copy)]
+pub enum Isolation {
+    Usual,
+    /// For a change to rows, together with the queries that check it.
+    OneSnapshot,
 }
 
 /// A row as text.
@@ -101,14 +108,26 @@ impl Pool {
         self.settings.statement_limit()
     }
 
-    /// Starts a transaction with this target's limits. They are local to it, so a pooler can share the session.
-    pub fn begin(&self, mode: &str) -> String {
-        format!("BEGIN {mode}; {}", self.limits("LOCAL"))
+    /// The server refuses any change in this transaction.
+    pub fn begin_reading(&self, isolation: Isolation) -> String {
+        self.begin("READ ONLY", isolation)
     }
 
-    /// For a change to rows and what goes with it. Compiling the queries that follow rows takes longer than running them.
-    pub fn begin_on_one_snapshot(&self, mode: &str) -> String {
-        format!("{}; SET LOCAL jit = off", self.begin(&format!("ISOLATION LEVEL REPEATABLE READ {mode}")))
+    pub fn begin_writing(&self, isolation: Isolation, permit: &Permit) -> Result<String, Fault> {
+        permit.demand_change()?;
+        Ok(self.begin("", isolation))
+    }
+
+    /// The limits are local to the transaction, so a pooler can share the session.
+    fn begin(&self, mode: &str, isolation: Isolation) -> String {
+        let limits = self.limits("LOCAL");
+        match isolation {
+            Isolation::Usual => format!("BEGIN {mode}; {limits}"),
+            // Compiling the queries that follow rows takes longer than running them.
+            Isolation::OneSnapshot => {
+                format!("BEGIN ISOLATION LEVEL REPEATABLE READ {mode}; {limits}; SET LOCAL jit = off")
+            }
+        }
     }
 
     pub fn limits(&self, scope: &str) -> String {
@@ -127,11 +146,10 @@ impl Pool {
     ) -> Result<T, Fault> {
         let limit = Duration::from_secs(self.seconds() * statements as u64 + 15);
         tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
-            Err(Fault::Failed(format!(
-                "{} did not answer within {} seconds; nothing was committed",
-                self.name,
-                limit.as_secs()
-            )))
+            Err(Fault::Target(
+                TargetError::NoAnswer,
+                format!("{} did not answer within {} seconds; nothing was committed", self.name, limit.as_secs()),
+            ))
         })
     }
 
@@ -288,10 +306,13 @@ impl Drop for Lease {
 /// The server's complaint. `sent` is the agent's statement, and how many characters went before it.
 pub fn explain(error: &tokio_postgres::Error, sent: Option<(&str, usize)>) -> Fault {
     let Some(error) = error.as_db_error().filter(|error| !error.code().code().starts_with("57P")) else {
-        return Fault::Failed(format!(
-            "the connection to the database was lost ({}); nothing was committed. Repeat the call to reconnect",
-            cause(error)
-        ));
+        return Fault::Target(
+            TargetError::Disconnected,
+            format!(
+                "the connection to the database was lost ({}); nothing was committed. Repeat the call to reconnect",
+                cause(error)
+            ),
+        );
     };
     if let Some(signal) = Signal::find(error.message())
         .filter(|signal| *error.code() == SqlState::RAISE_EXCEPTION && signal.directive >= Directive::Deny)
@@ -322,19 +343,20 @@ pub fn explain(error: &tokio_postgres::Error, sent: Option<(&str, usize)>) -> Fa
             .into_iter()
             .chain(error.hint().map(|hint| format!("\nHINT: {hint}"))),
     );
+    let failed = |text| Fault::Target(TargetError::SqlState(error.code().code().into()), text);
     match *error.code() {
         SqlState::T_R_SERIALIZATION_FAILURE => {
             Fault::Stale("another transaction changed the same rows meanwhile".into())
         }
         SqlState::QUERY_CANCELED => {
-            Fault::Failed(format!("{text}\nNarrow the query, or ask the user to raise statement_seconds."))
+            failed(format!("{text}\nNarrow the query, or ask the user to raise statement_seconds."))
         }
         SqlState::LOCK_NOT_AVAILABLE => {
-            Fault::Failed(format!("{text}\nAnother transaction holds a lock; pg_stat_activity shows which."))
+            failed(format!("{text}\nAnother transaction holds a lock; pg_stat_activity shows which."))
         }
         SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN if error.hint().is_none() => {
-            Fault::Failed(format!("{text}\nsql_describe shows the tables and their columns."))
+            failed(format!("{text}\nsql_describe shows the tables and their columns."))
         }
-        _ => Fault::Failed(text),
+        _ => failed(text),
     }
 }

@@ -1,5 +1,6 @@
 //! What a change would do, found in read-only transactions. The statement itself is never run.
 
+use super::pool::Isolation;
 use super::pool::Lease;
 use super::query::{Part, Query};
 use super::rows::{Census, RowChange, columns_of};
@@ -8,6 +9,7 @@ use crate::classify::sql::lex::{quote_name, quote_text};
 use crate::classify::sql::{Change, Statement};
 use crate::effect::text::{count, grouped, one_line, shorten, size};
 use crate::effect::{ALL, Effect, Verb};
+use crate::gate::TargetError;
 use crate::gate::{Context, Fault, Preview};
 
 const SAMPLES: usize = 5;
@@ -66,11 +68,12 @@ impl Query {
         let lease = self.pool.lease(context).await?;
         let (mut all, mut after_change) = (Vec::new(), false);
         for part in &self.parts {
-            lease.rows(&self.pool.begin_on_one_snapshot("READ ONLY")).await?;
+            lease.rows(&self.pool.begin_reading(Isolation::OneSnapshot)).await?;
             let shown = match self.show_part(&lease, part, context).await {
                 // Nobody need be asked about a statement that cannot run.
-                Err(Fault::Failed(cause))
-                    if !after_change && cause.starts_with("ERROR 42") && !cause.starts_with("ERROR 42501") =>
+                // Class 42 is a fault in the statement, but for 42501, a right that only the preview may need.
+                Err(Fault::Target(TargetError::SqlState(code), cause))
+                    if !after_change && code.starts_with("42") && code != "42501" =>
                 {
                     let own = lease
                         .client()
@@ -83,7 +86,11 @@ impl Query {
                         None => failed(&part.statement, &cause),
                     }
                 }
-                Err(Fault::Failed(cause)) => failed(&part.statement, &cause),
+                // The server's message for class 22 may quote a value.
+                Err(Fault::Target(TargetError::SqlState(code), _)) if code.starts_with("22") => {
+                    failed(&part.statement, "one of its expressions fails on the data")
+                }
+                Err(Fault::Failed(cause) | Fault::Target(_, cause)) => failed(&part.statement, &cause),
                 other => other?,
             };
             lease.rows("ROLLBACK").await?;
@@ -238,7 +245,7 @@ impl Query {
             );
         }
         let permanent = match change.obstacle(&self.schema, &census)? {
-            None => change.doubt(lease, &self.schema, &census).await?,
+            None => change.undo_risk(lease, &self.schema, &census).await?,
             obstacle => obstacle,
         };
         Ok(Shown {
@@ -373,12 +380,7 @@ impl Query {
 
 fn failed(statement: &Statement, cause: &str) -> Shown {
     let headline = format!("runs {}", shorten(&statement.text, 200));
-    // The server's message may quote a value.
-    let cause = if cause.starts_with("ERROR 22") {
-        "one of its expressions fails on the data"
-    } else {
-        cause.lines().next().unwrap_or_default()
-    };
+    let cause = cause.lines().next().unwrap_or(cause);
     Shown {
         rows: 0,
         amount: Amount::Unknown,

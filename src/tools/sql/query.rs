@@ -7,6 +7,7 @@ use async_trait::async_trait;
 
 use super::catalog::{self, Facts, Question};
 use super::grid::Grid;
+use super::pool::Isolation;
 use super::pool::{Lease, Pool, explain};
 use super::rows::RowChange;
 use super::schema::{Fate, Schema};
@@ -14,7 +15,8 @@ use crate::classify::sql::clauses::Clauses;
 use crate::classify::sql::names::Name;
 use crate::classify::sql::{Statement, unknown_effect};
 use crate::effect::{Class, Effect, Resource, Verb};
-use crate::gate::{Action, Context, Fault, Output, Permit, Preview};
+use crate::gate::TargetError;
+use crate::gate::{Action, Committed, Context, Fault, Output, Permit, Preview};
 
 const DECLARE: &str = "DECLARE halfhalt NO SCROLL CURSOR FOR ";
 
@@ -109,7 +111,8 @@ impl Query {
                     (Verb::Change, None) if statement.word != "merge" => {
                         Fate::Changed(super::schema::load(lease, relation.oid).await?.shape.columns)
                     }
-                    _ => Fate::Deleted,
+                    // What is not understood is taken for the worst.
+                    (Verb::Change | Verb::Delete | Verb::Execute | Verb::Unknown | Verb::Read, _) => Fate::Deleted,
                 };
                 let reached = self.schema.reach(lease, relation.oid, fate.clone()).await?;
                 for (index, (oid, fate)) in reached.iter().enumerate() {
@@ -125,8 +128,8 @@ impl Query {
                         .map(|trigger| format!("it fires the trigger {trigger}"))
                         .or(table
                             .oddity
-                            .clone()
-                            .filter(|oddity| oddity == "has rules" || oddity == "is not a plain table"));
+                            .filter(|oddity| oddity.reaches_beyond_its_rows())
+                            .map(|oddity| oddity.to_string()));
                     effects.extend(beyond.map(|note| Effect::world(fate.verb(), resource).noting(note)));
                 }
                 // A change to a view or a parent lands in the tables behind it.
@@ -154,7 +157,9 @@ impl Query {
                 reach,
             }));
         }
-        self.parts.iter_mut().zip(found).for_each(|(part, change)| part.change = change);
+        for (part, change) in self.parts.iter_mut().zip(found) {
+            part.change = change;
+        }
         Ok(())
     }
 
@@ -201,7 +206,7 @@ impl Query {
     async fn read(&self, context: &Context) -> Result<Output, Fault> {
         let lease = self.pool.lease(context).await?;
         // A cursor is otherwise planned for its first few rows only.
-        let begin = format!("{}; SET LOCAL cursor_tuple_fraction = 1", self.pool.begin("READ ONLY"));
+        let begin = format!("{}; SET LOCAL cursor_tuple_fraction = 1", self.pool.begin_reading(Isolation::Usual));
         let mut is_open = true;
         let results = async {
             if let [Part { statement, .. }] = self.parts.as_slice()
@@ -246,7 +251,7 @@ impl Action for Query {
         let pool = self.pool.clone();
         *effects = match pool.in_time(1, self.look_up(context)).await {
             // The server may have restarted since the connection was last used.
-            Err(Fault::Failed(cause)) if cause.contains("was lost") => {
+            Err(Fault::Target(TargetError::Disconnected, _)) => {
                 pool.forget_idle();
                 pool.in_time(1, Box::pin(self.look_up(context))).await?
             }
@@ -260,12 +265,12 @@ impl Action for Query {
         if self.only_reads { Ok(Preview::of_read()) } else { self.show(context).await }
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let context = &permit.context;
         if self.only_reads {
-            context.unless_stopped(self.pool.in_time(self.parts.len(), self.read(context))).await
+            context.unless_stopped(self.pool.in_time(self.parts.len(), self.read(context))).await.map(Committed::Done)
         } else {
-            Box::pin(self.write(&permit)).await
+            Box::pin(self.write(&permit)).await.map(Committed::Done)
         }
     }
 }

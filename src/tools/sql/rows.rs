@@ -241,7 +241,7 @@ impl RowChange {
             let table = schema.table(*oid)?;
             let is_touched = *oid == self.table || census.counts.iter().any(|(touched, ..)| touched == oid);
             let cause = match (&table.oddity, table.triggers_for(fate, true).next(), fate) {
-                (Some(oddity), ..) => oddity.clone(),
+                (Some(oddity), ..) => oddity.to_string(),
                 _ if !is_touched => continue,
                 (_, Some(trigger), _) => format!("has the trigger {trigger}"),
                 _ if table.shape.key.is_empty() => "has no primary key".into(),

@@ -36,7 +36,7 @@ pub struct Table {
     /// The account can read some of them only through this table.
     pub has_closed_partitions: bool,
     /// Why its rows cannot simply be copied and put back.
-    pub oddity: Option<String>,
+    pub oddity: Option<Oddity>,
     pub estimate: u64,
     /// Each with the events that fire it, as in `pg_trigger.tgtype`.
     pub triggers: Vec<(String, u64)>,
@@ -187,11 +187,11 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
     );
     let sql = format!(
         "SELECT 'table', n.nspname, c.relname, {}, {}, {}, (SELECT {} FROM pg_catalog.pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), c.relkind = 'p', greatest(c.reltuples, 0)::bigint,
-           CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'is not a plain table' WHEN EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid) THEN 'has rules'
-             WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid) THEN 'has tables that inherit from it' WHEN row_security_active(c.oid) THEN 'has row security'
-             WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'cannot be read by this account'
-             WHEN current_setting('extra_float_digits')::int < 1 AND {floats} IS NOT NULL THEN 'has numbers that extra_float_digits rounds'
-             WHEN current_setting('DateStyle') NOT LIKE 'ISO%' AND now()::text NOT LIKE '% UTC' AND {times} IS NOT NULL THEN 'has times that DateStyle makes ambiguous' END,
+           CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'NotPlain' WHEN EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid) THEN 'Rules'
+             WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid) THEN 'Inheritors' WHEN row_security_active(c.oid) THEN 'RowSecurity'
+             WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'Unreadable'
+             WHEN current_setting('extra_float_digits')::int < 1 AND {floats} IS NOT NULL THEN 'RoundedNumbers'
+             WHEN current_setting('DateStyle') NOT LIKE 'ISO%' AND now()::text NOT LIKE '% UTC' AND {times} IS NOT NULL THEN 'AmbiguousTimes' END,
            (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid))
          FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {oid};
          SELECT DISTINCT 'trigger', tgname, tgtype FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND (tgrelid = {oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree({oid}))) ORDER BY 2;
@@ -232,9 +232,55 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
                     key: row.list(6),
                 };
                 (table.is_partitioned, table.estimate, table.oddity, table.partition_key) =
-                    (row.is(7), row.number(8), row.optional(9).map(Into::into), row.text(10).into());
+                    (row.is(7), row.number(8), row.optional(9).map(Oddity::named).transpose()?, row.text(10).into());
             }
         }
     }
     Ok(table)
+}
+
+/// Why a table's rows cannot be followed or put back.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Oddity {
+    #[error("is not a plain table")]
+    NotPlain,
+    #[error("has rules")]
+    Rules,
+    #[error("has tables that inherit from it")]
+    Inheritors,
+    #[error("has row security")]
+    RowSecurity,
+    #[error("cannot be read by this account")]
+    Unreadable,
+    #[error("has numbers that extra_float_digits rounds")]
+    RoundedNumbers,
+    #[error("has times that DateStyle makes ambiguous")]
+    AmbiguousTimes,
+}
+
+impl Oddity {
+    fn named(name: &str) -> Result<Self, Fault> {
+        Ok(match name {
+            "NotPlain" => Self::NotPlain,
+            "Rules" => Self::Rules,
+            "Inheritors" => Self::Inheritors,
+            "RowSecurity" => Self::RowSecurity,
+            "Unreadable" => Self::Unreadable,
+            "RoundedNumbers" => Self::RoundedNumbers,
+            "AmbiguousTimes" => Self::AmbiguousTimes,
+            other => {
+                return Err(Fault::Failed(format!("the catalog query gave `{other}`, which halfhalt does not know")));
+            }
+        })
+    }
+
+    /// Whether a change to the table may do more than change its rows.
+    pub fn reaches_beyond_its_rows(self) -> bool {
+        match self {
+            Self::NotPlain | Self::Rules => true,
+            Self::Inheritors | Self::RowSecurity | Self::Unreadable | Self::RoundedNumbers | Self::AmbiguousTimes => {
+                false
+            }
+        }
+    }
 }

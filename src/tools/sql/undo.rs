@@ -8,12 +8,14 @@ use tokio_postgres::error::SqlState;
 
 use super::catalog::text_array;
 use super::order::Order;
+use super::pool::Isolation;
 use super::pool::{Lease, Pool, explain};
 use super::rows::columns_of;
 use super::schema::Shape;
 use crate::classify::sql::lex::{quote_name, quote_text};
 use crate::effect::text::count;
-use crate::gate::{Context, Fault};
+use crate::gate::TargetError;
+use crate::gate::{Fault, Permit};
 use crate::store::journal::{Blobs, List};
 use crate::store::spool::values;
 
@@ -144,7 +146,9 @@ impl Images {
             ];
             for pair in values(blobs.parts(&table.pairs)) {
                 let kind = sides(&pair?);
-                kinds.iter_mut().for_each(|(wanted, .., rows)| *rows += u64::from(*wanted == kind));
+                for (wanted, .., rows) in kinds.iter_mut() {
+                    *rows += u64::from(*wanted == kind);
+                }
             }
             let line = |(_, verb, what, rows)| {
                 (rows > 0).then(|| format!("{verb} {} in {}", count(rows, what), table.shape.short_name()))
@@ -154,12 +158,14 @@ impl Images {
         Ok(lines.join("\n"))
     }
 
-    pub async fn undo(&self, pool: &Arc<Pool>, blobs: &Blobs, context: &Context) -> Result<(), Fault> {
+    pub async fn undo(&self, pool: &Arc<Pool>, blobs: &Blobs, permit: &Permit) -> Result<(), Fault> {
+        let (context, begin) = (&permit.context, pool.begin_writing(Isolation::OneSnapshot, permit)?);
         let lease = pool.lease(context).await?;
-        lease.rows(&format!("{}; SET LOCAL statement_timeout = '10min'", pool.begin_on_one_snapshot(""))).await?;
+        lease.rows(&format!("{begin}; SET LOCAL statement_timeout = '10min'")).await?;
         for tables in self.0.iter().rev() {
             reverse(&lease, tables, blobs).await.map_err(|fault| match fault {
-                Fault::Failed(cause) if cause.starts_with("ERROR 23") => Fault::Stale(format!(
+                // Class 23 is a broken constraint.
+                Fault::Target(TargetError::SqlState(code), cause) if code.starts_with("23") => Fault::Stale(format!(
                     "the old rows do not fit the table as it is now: {}",
                     cause.trim_end_matches('.')
                 )),

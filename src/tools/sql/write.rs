@@ -3,11 +3,13 @@
 use tokio_postgres::error::SqlState;
 
 use super::pairs::Pairs;
+use super::pool::Isolation;
 use super::pool::{Lease, explain};
 use super::query::{Part, Query};
 use super::rows::{Census, RowChange, columns_of};
 use super::undo::{BACKEND, Images, Pair, TableImage, rows_written};
 use crate::effect::text::count;
+use crate::gate::TargetError;
 use crate::gate::{Fault, Output, Permit, check_cap};
 use crate::store::journal::Draft;
 use crate::store::spool::Spool;
@@ -41,7 +43,7 @@ impl Query {
             (Ok(done), Ok(notices)) => (done, notices),
             (Err(fault @ Fault::Stopped(_)), _) | (_, Err(fault)) => return Err(fault),
             (Err(fault), _) => {
-                if is_plain && !fault.to_string().contains("did not answer") {
+                if is_plain && !matches!(fault, Fault::Target(TargetError::NoAnswer, _)) {
                     lease.roll_back().await
                 }
                 return Err(fault);
@@ -94,12 +96,13 @@ impl Query {
         let context = &permit.context;
         // One snapshot for the check and the change: the server refuses if another transaction gets in between.
         let follows_rows = self.parts.iter().any(|part| part.change.is_some());
-        lease.rows(&if follows_rows { self.pool.begin_on_one_snapshot("") } else { self.pool.begin("") }).await?;
+        let isolation = if follows_rows { Isolation::OneSnapshot } else { Isolation::Usual };
+        lease.rows(&self.pool.begin_writing(isolation, permit)?).await?;
         let mut first = None;
         for (index, part) in self.parts.iter().enumerate() {
             if let (Some(change), Some(shown)) = (&part.change, &part.shown) {
                 let census =
-                    change.census(lease, &self.schema, (index == 0).then_some(&context.setup.state_dir)).await?;
+                    change.census(lease, &self.schema, (index == 0).then_some(&context.guard.state_dir)).await?;
                 if census.fingerprint != *shown {
                     return Err(Fault::Stale("the rows have changed since they were shown".into()));
                 }
@@ -163,7 +166,7 @@ impl Query {
             // The statement's own error says more than that of a query made from it.
             None => {
                 lease.client().prepare(sql).await.map_err(|error| explain(&error, Some((sql, 0))))?;
-                change.census(lease, &self.schema, Some(&context.setup.state_dir)).await?
+                change.census(lease, &self.schema, Some(&context.guard.state_dir)).await?
             }
         };
         check_cap(census.total(), permit.max_rows)?;

@@ -1,6 +1,6 @@
 //! Guarded files that a command reaches without naming them, through a link.
 
-use super::Host;
+use super::file::Host;
 use crate::classify::shell::normal_path;
 use crate::effect::{Effect, Hazard, Resource, UNKNOWN_PATH, Verb, escape_glob};
 use crate::gate::{Context, Fault};

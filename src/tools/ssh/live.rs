@@ -12,7 +12,9 @@ use tokio::time::timeout;
 
 use super::config::Settings;
 use super::connect::{Link, connect};
-use super::{Account, Ending, Job, Ran, Remote};
+use super::file::RemoteFiles;
+use super::job::{Job, Lookup};
+use super::remote::{Account, Ending, Ran, Remote};
 use crate::gate::{Context, Credentials, Fault};
 use crate::tools::capture::Capture;
 
@@ -89,7 +91,7 @@ impl Live {
             .channel_open_session()
             .await
             .map_err(|error| Fault::Failed(format!("{} opens no session: {error}", self.destination)))?;
-        let probe = Job { command: r#"echo "halfhalt:$0:$HOME:$PWD:""#.into(), seconds: 15, ..Job::default() };
+        let probe = Job::lookup(Lookup::LoginShell, &[]);
         let said = String::from_utf8_lossy(&connection.run(channel, &probe, context).await?.stdout.head).into_owned();
         if let [shell, home, folder, ..] =
             said.rsplit("halfhalt:").next().unwrap_or_default().split(':').collect::<Vec<_>>().as_slice()
@@ -122,8 +124,19 @@ impl Live {
     }
 }
 
+impl RemoteFiles for Live {}
+
 #[async_trait]
 impl Remote for Live {
+    fn address(&self) -> Result<Option<String>, Fault> {
+        let mut route = Vec::new();
+        for hop in self.hops()?.iter().rev() {
+            route.push(format!("{}@{}:{}", hop.user, hop.host, hop.port));
+            route.extend(hop.one("proxycommand").map(|command| format!("`{}`", hop.expand(command))));
+        }
+        Ok(Some(route.join(" through ")))
+    }
+
     async fn account(&self, context: &Context) -> Result<Account, Fault> {
         Ok(self.connection(context).await?.account.clone())
     }
@@ -149,8 +162,11 @@ impl Remote for Live {
 impl Connection {
     async fn run(&self, mut channel: Channel<Msg>, job: &Job, context: &Context) -> Result<Ran, Fault> {
         // sshd passes no signal to root's commands, so ending one takes its process group.
-        let command =
-            if self.account.is_posix { format!("echo {MARK}$$ >&2; {}", job.command) } else { job.command.clone() };
+        let command = if self.account.is_posix {
+            format!("echo {MARK}$$ >&2; {}", job.command())
+        } else {
+            job.command().to_owned()
+        };
         let stdout = Capture::new(context.room());
         let mut ran = Ran { stderr: stdout.clone(), stdout, all: Vec::new(), ending: Ending::Lost };
         let mut process = None;
@@ -186,7 +202,7 @@ impl Connection {
                     ChannelMsg::Close => break,
                     _ => {}
                 }
-                if !job.changes && ran.stdout.total + ran.stderr.total > ENDLESS {
+                if !job.changes() && ran.stdout.total + ran.stderr.total > ENDLESS {
                     return Some("it printed more than 50 MB".into());
                 }
             }

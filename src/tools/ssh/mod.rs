@@ -4,8 +4,10 @@ mod config;
 mod connect;
 pub mod file;
 mod guarded;
+mod job;
 mod known_hosts;
 mod live;
+mod remote;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,99 +16,24 @@ use async_trait::async_trait;
 use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
-use super::capture::{Capture, mask_output, report};
+use super::capture::{mask_output, report};
 use crate::classify::shell::{self, Program, Takes};
 use crate::effect::text::{one_line, shorten};
-use crate::effect::{Class, Effect, Resource, escape_glob};
+use crate::effect::{Class, Effect, Resource};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview, Spec,
-    choose, typed,
+    Action, Arguments, Backend, Committed, Context, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview,
+    Spec, choose, typed,
 };
 use crate::policy::file::Operands;
 use crate::policy::{Decision, Policy};
+pub use file::Host;
+pub use job::Job;
+use job::Lookup;
 pub use live::Live;
+pub use remote::{Account, Ending, Ran, Remote};
 
 const USUAL_SECONDS: u64 = 60;
 const MOST_SECONDS: u64 = 3600;
-
-/// A host's engine.
-#[async_trait]
-pub trait Remote: Send + Sync {
-    /// Connects, if need be.
-    async fn account(&self, context: &Context) -> Result<Account, Fault>;
-
-    /// Sends the command at most once. An error means that it was not sent.
-    async fn run(&self, job: &Job, context: &Context) -> Result<Ran, Fault>;
-
-    fn credentials(&self, _found: &mut Credentials) {}
-
-    async fn locate(&self, path: &str, context: &Context) -> Result<file::Location, Fault> {
-        file::locate(self, path, context).await
-    }
-
-    /// Where the paths that fit each pattern lead through links, by the pattern's place. With `true`, those under it too.
-    async fn links(&self, patterns: &[(&str, bool)], context: &Context) -> Result<Vec<(usize, String)>, Fault> {
-        file::links(self, patterns, context).await
-    }
-
-    async fn load(&self, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
-        file::load(self, path, context).await
-    }
-
-    /// Replaces or removes a file, if it still is the `expected` version.
-    async fn store(
-        &self,
-        at: &file::Location,
-        expected: &str,
-        bytes: Option<&[u8]>,
-        context: &Context,
-    ) -> Result<(), Fault> {
-        file::store(self, at, expected, bytes, context).await
-    }
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct Account {
-    pub is_posix: bool,
-    /// What `~` and a relative path stand for.
-    pub homes: Vec<String>,
-}
-
-#[derive(Default)]
-pub struct Job {
-    pub command: String,
-    pub input: Option<Vec<u8>>,
-    pub seconds: u64,
-    pub changes: bool,
-    /// Whether all of the output is needed, and not only what a result holds.
-    pub keeps_all: bool,
-}
-
-pub struct Ran {
-    pub stdout: Capture,
-    pub stderr: Capture,
-    /// All of `stdout`, if the job asks for it.
-    pub all: Vec<u8>,
-    pub ending: Ending,
-}
-
-pub enum Ending {
-    Status(u32),
-    Signal(String),
-    /// By us.
-    Cut {
-        text: String,
-        stopped: bool,
-    },
-    /// The connection dropped.
-    Lost,
-}
-
-pub struct Host {
-    pub name: String,
-    pub judge_sudo: bool,
-    pub remote: Box<dyn Remote>,
-}
 
 pub struct Ssh {
     hosts: BTreeMap<String, Arc<Host>>,
@@ -149,28 +76,6 @@ impl Ssh {
     }
 }
 
-impl Account {
-    /// Adds each path's other spellings, so that `~/x` and `/home/me/x` meet the same rules and holds.
-    pub fn add_spellings(&self, effects: &mut Vec<Effect>) {
-        let mut more = Vec::new();
-        for (effect, home) in
-            effects.iter().flat_map(|effect| self.homes.iter().map(move |home| (effect, escape_glob(home))))
-        {
-            let Resource::HostPath { target, path } = &effect.resource else { continue };
-            let in_home = path
-                .strip_prefix(&home)
-                .filter(|rest| rest.is_empty() || rest.starts_with('/'))
-                .map(|rest| format!("~{rest}"));
-            let other = path.strip_prefix('~').map(|rest| format!("{home}{rest}")).or(in_home);
-            more.extend(other.map(|path| Effect {
-                resource: Resource::HostPath { target: target.clone(), path },
-                ..effect.clone()
-            }));
-        }
-        effects.append(&mut more);
-    }
-}
-
 #[async_trait]
 impl Backend for Ssh {
     fn name(&self) -> &'static str {
@@ -197,15 +102,11 @@ impl Backend for Ssh {
             &command,
             shell::Options { target: name, judge_sudo: host.judge_sudo, programs: &self.programs },
         );
-        let job = Job {
+        let action = Exec {
+            host: host.clone(),
             command: command.clone(),
             seconds: call.timeout_seconds.unwrap_or(USUAL_SECONDS),
             changes: analysis.effects.iter().any(Effect::changes),
-            ..Job::default()
-        };
-        let action = Exec {
-            host: host.clone(),
-            job,
             effects: analysis.effects.clone(),
             prints_found_lines: analysis.prints_found_lines,
             follows_links: analysis.follows_links,
@@ -213,14 +114,20 @@ impl Backend for Ssh {
         Ok(Plan { target: Some(name.clone()), summary: command, effects: analysis.effects, action: Box::new(action) })
     }
 
+    async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
+        self.hosts.get(target).map_or(Ok(None), |host| host.remote.address())
+    }
+
     fn credentials(&self, found: &mut Credentials) {
-        self.hosts.values().for_each(|host| host.remote.credentials(found));
+        for host in self.hosts.values() {
+            host.remote.credentials(found);
+        }
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {
         let mut findings = Vec::new();
         for (name, host) in &self.hosts {
-            let job = Job { command: "id -un; id -Gn".into(), seconds: 20, ..Job::default() };
+            let job = Job::lookup(Lookup::Identity, &[]);
             let said =
                 host.remote.run(&job, context).await.map(|ran| String::from_utf8_lossy(&ran.stdout.head).into_owned());
             let is_posix = said.is_ok() && host.remote.account(context).await.is_ok_and(|account| account.is_posix);
@@ -251,7 +158,9 @@ impl Backend for Ssh {
 
 struct Exec {
     host: Arc<Host>,
-    job: Job,
+    command: String,
+    seconds: u64,
+    changes: bool,
     effects: Vec<Effect>,
     prints_found_lines: bool,
     follows_links: bool,
@@ -277,7 +186,7 @@ pub fn explain(effects: &[Effect], tool: &str, target: &str, context: &Context) 
             (Resource::Program { .. }, Some(note)) => note.clone(),
             _ => effect.to_string(),
         };
-        let asks = context.setup.judge(tool, Some(target), std::slice::from_ref(effect)).decision != Decision::Allow;
+        let asks = context.guard.judge(tool, Some(target), std::slice::from_ref(effect)).decision != Decision::Allow;
         text += &format!("    {}{}\n", one_line(&what), if asks { "  <- asks" } else { "" });
     }
     text
@@ -291,13 +200,13 @@ impl Action for Exec {
             let effect = Effect::unknown(
                 Resource::Program {
                     target: self.host.name.clone(),
-                    words: vec![shorten(&self.job.command, 200).into_owned()],
+                    words: vec![shorten(&self.command, 200).into_owned()],
                 },
                 "the login shell is not a POSIX one, and may read the line differently",
             );
             effects.push(effect.clone());
             self.effects.push(effect);
-            self.job.changes = true;
+            self.changes = true;
         } else {
             let linked = guarded::behind_links(&self.host, effects, self.follows_links, context).await?;
             self.effects.extend(linked.iter().filter(|effect| !context.may_read(effect)).cloned());
@@ -308,7 +217,7 @@ impl Action for Exec {
     }
 
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
-        let headline = format!("runs on {}: {}", self.host.name, self.job.command);
+        let headline = format!("runs on {}: {}", self.host.name, self.command);
         Ok(Preview {
             headline,
             details: explain(&self.effects, "ssh_exec", &self.host.name, context),
@@ -317,11 +226,12 @@ impl Action for Exec {
         })
     }
 
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Output, Fault> {
+    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let context = &permit.context;
-        let ran = self.host.remote.run(&self.job, context).await?;
+        let job = Job::permitted(self.command.clone(), self.seconds, self.changes, &permit)?;
+        let ran = self.host.remote.run(&job, context).await?;
         let mask = |text: &str| {
-            let text = mask_output(text, context.setup.redactor());
+            let text = mask_output(text, context.guard.redactor());
             let host = &self.host.name;
             super::excerpts::mask(&text, Some(host), self.prints_found_lines, |name| guarded::read(host, name), context)
         };
@@ -335,26 +245,26 @@ impl Action for Exec {
             Ending::Status(status) if wants_password => Err(Fault::Failed(show(&format!(
                 "exit status {status}; halfhalt never enters a password, so the user must allow this command with NOPASSWD in sudoers"
             )))),
-            Ending::Status(status) => Ok(Output {
+            Ending::Status(status) => Ok(Committed::Done(Output {
                 text: show(&format!("exit status {status}")),
                 masked: true,
-                failed: *status != 0 && self.job.changes,
+                failed: *status != 0 && self.changes,
                 ..Output::default()
-            }),
-            Ending::Signal(name) => Ok(Output {
+            })),
+            Ending::Signal(name) => Ok(Committed::Done(Output {
                 text: show(&format!("ended by signal {name}")),
                 masked: true,
                 failed: true,
                 ..Output::default()
-            }),
-            Ending::Cut { text, .. } if self.job.changes => {
+            })),
+            Ending::Cut { text, .. } if self.changes => {
                 Err(Fault::Unknown(format!("{text}\n{}", show("no exit status"))))
             }
             Ending::Cut { text, stopped: true } => Err(Fault::Stopped(text.clone())),
             Ending::Cut { text, .. } => {
                 Err(Fault::Failed(show(&format!("{text}; narrow it, or raise timeout_seconds"))))
             }
-            Ending::Lost if self.job.changes => Err(Fault::Unknown(format!("{lost}\n{}", show("no exit status")))),
+            Ending::Lost if self.changes => Err(Fault::Unknown(format!("{lost}\n{}", show("no exit status")))),
             Ending::Lost => Err(Fault::Failed(show(&format!("{lost}. Repeat the call to reconnect")))),
         }
     }

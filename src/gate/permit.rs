@@ -1,0 +1,79 @@
+//! The proof that a call has passed the gate.
+
+use std::io;
+use std::sync::Arc;
+
+use super::context::Context;
+use super::fault::Fault;
+use crate::store::Store;
+use crate::store::journal::{Draft, Entry};
+
+/// The gate's word that an action may run. Only `Step::record_intent` makes one.
+///
+/// The lowest function that can change anything takes one: `Node::put` and `node::rename` for files,
+/// `Script::Permitted` for the sandbox, `Job::permitted` for SSH, `Pool::begin_writing` for PostgreSQL, and
+/// `Mode::Real` and `Live::exec` for Kubernetes. So an engine that has one can write:
+///
+/// ```
+/// # use halfhalt::{gate::Permit, platform::Manner, tools::files::{node::Node, workspace::Place}};
+/// fn remove(place: &Place, permit: &Permit) -> std::io::Result<()> {
+///     Node::Absent.put(place, &mut std::io::empty(), Manner::default(), permit)
+/// }
+/// ```
+///
+/// A preview has only a `Context`, and cannot:
+///
+/// ```compile_fail,E0308
+/// # use halfhalt::{gate::Context, platform::Manner, tools::files::{node::Node, workspace::Place}};
+/// fn remove(place: &Place, context: &Context) -> std::io::Result<()> {
+///     Node::Absent.put(place, &mut std::io::empty(), Manner::default(), context)
+/// }
+/// ```
+///
+/// Nor can anything outside the gate make one:
+///
+/// ```compile_fail,E0624
+/// # use halfhalt::gate::{Context, Permit};
+/// fn forge(context: std::sync::Arc<Context>) -> Permit {
+///     Permit::for_read(context)
+/// }
+/// ```
+#[derive(Clone)]
+pub struct Permit {
+    pub context: Arc<Context>,
+    pub max_rows: Option<u64>,
+    /// Only for a call that was judged as a change, and whose intent is on disk.
+    journal: Option<Arc<(Arc<dyn Store>, Entry)>>,
+}
+
+impl Permit {
+    pub(super) fn for_read(context: Arc<Context>) -> Self {
+        Self { context, max_rows: None, journal: None }
+    }
+
+    pub(super) fn for_change(
+        context: Arc<Context>,
+        max_rows: Option<u64>,
+        store: Arc<dyn Store>,
+        entry: Entry,
+    ) -> Self {
+        Self { context, max_rows, journal: Some(Arc::new((store, entry))) }
+    }
+
+    /// Fails for a call that was judged as a read, so that a fault in a classifier or an engine changes nothing.
+    pub fn demand_change(&self) -> io::Result<()> {
+        self.journal.as_ref().map(drop).ok_or_else(only_a_read)
+    }
+
+    /// Starts this step's journal entry.
+    pub fn journal(&self) -> Result<Draft, Fault> {
+        let (store, entry) = self.journal.as_deref().ok_or_else(only_a_read)?;
+        Ok(store.draft(entry.clone())?)
+    }
+}
+
+fn only_a_read() -> io::Error {
+    io::Error::other(
+        "the call was judged as a read, so it may change nothing. That is a fault in halfhalt; please report it",
+    )
+}

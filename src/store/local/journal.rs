@@ -1,0 +1,57 @@
+//! Where the journal's entries lie.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use super::lock::LocalStore;
+use crate::platform::disk::{create_private_dir, sync_folder};
+use crate::store::file::sorted_entries;
+use crate::store::journal::{Draft, Entry, Journal, Saved};
+
+const DRAFT: &str = ".draft";
+
+fn entry_name(step: u64) -> String {
+    format!("{step:08}")
+}
+
+impl LocalStore {
+    /// Removes what a process that died had begun to write.
+    pub(super) fn discard_draft(&self, run: &str, step: u64) {
+        let _ = fs::remove_file(self.root.join("journal").join(run).join(entry_name(step) + DRAFT));
+    }
+}
+
+impl Journal for LocalStore {
+    fn draft(&self, entry: Entry) -> io::Result<Draft> {
+        let journal = self.root.join("journal");
+        let folder = journal.join(&entry.run);
+        if !folder.exists() {
+            create_private_dir(&folder)?;
+            sync_folder(&journal)?;
+        }
+        let name = entry_name(entry.step);
+        let file = tempfile::Builder::new().prefix(&name).rand_bytes(0).suffix(DRAFT).tempfile_in(&folder)?;
+        Ok(Draft::new(entry, file, folder.join(name)))
+    }
+
+    fn journaled(&self) -> io::Result<Vec<(String, Vec<u64>)>> {
+        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+        let steps = |run: &Path| {
+            io::Result::Ok(sorted_entries(run)?.iter().filter_map(|path| name(path).parse().ok()).collect())
+        };
+        sorted_entries(&self.root.join("journal"))?.iter().map(|run| Ok((name(run), steps(run)?))).collect()
+    }
+
+    fn journal_time(&self, run: &str) -> Option<std::time::SystemTime> {
+        sorted_entries(&self.root.join("journal").join(run))
+            .ok()?
+            .iter()
+            .filter_map(|path| path.metadata().ok()?.modified().ok())
+            .max()
+    }
+
+    fn saved(&self, run: &str, step: u64) -> io::Result<Saved> {
+        Saved::open(self.root.join("journal").join(run).join(entry_name(step)))
+    }
+}
