@@ -16,7 +16,7 @@ use crate::effect::{Effect, Outcome};
 use crate::state::SECOND;
 use crate::state::agent::{Approval, ApprovalState, Cause, FORMAT, Halt, Request};
 use crate::state::holds::outermost;
-use crate::state::refuse::{Ask, Refuse};
+use crate::state::refuse::{Ask, NotAsked, Refuse};
 use crate::store::{now, random_id, sha256_of_json};
 
 const PREVIEW_TIME: Duration = Duration::from_secs(10);
@@ -81,11 +81,10 @@ impl Step<'_> {
         let (id, verdict) = (random_id(6)?, &judged.assessment.verdict);
         let hold = self.new_hold(trail, &id, Outcome::Denied, &verdict.contested);
         let text = format!(
-            "{} (rule `{}`).\nDo not try another way to do this. Tell the user if the task needs it.{}{}",
+            "{} (rule `{}`).\nDo not try another way to do this. Tell the user if the task needs it.{}",
             one_line(&shorten(&verdict.reason, 600)),
             verdict.rule,
             self.record_denial(hold, judged.assessment.is_offence())?,
-            judged.call.plan.action.aside()
         );
         Ok(End::Refused(Refusal::deny(Outcome::Denied, &id, &verdict.rule, text)))
     }
@@ -157,8 +156,23 @@ impl Step<'_> {
             prompt: prompt.to_string(),
             saved: preview.saved,
         };
-        let ask = Ask { hold, approval, request, is_offence: judged.assessment.is_offence() };
-        let asked = gate.store.hold(&gate.agent, ask)?.map_err(|refusal| Fault::Invalid(refusal.to_string()))?;
+        let ask = Ask {
+            hold,
+            approval,
+            request,
+            had_approval: judged.call.approval.is_some(),
+            is_offence: judged.assessment.is_offence(),
+        };
+        let asked = match gate.store.hold(&gate.agent, ask)? {
+            Ok(asked) => asked,
+            Err(ref reason @ NotAsked::Declined(ref id)) => {
+                let text = format!("{reason}.\nStop and tell the user. Do not try another way.");
+                return Ok(End::Refused(Refusal::deny(Outcome::Declined, id, &verdict.rule, text)));
+            }
+            Err(reason @ (NotAsked::TooManyWaiting | NotAsked::ApprovalGone)) => {
+                return Err(Fault::Invalid(reason.to_string()));
+            }
+        };
 
         let gist = if is_preview_secret(judged) {
             one_line(&shorten(&judged.call.plan.summary, 300))
@@ -166,12 +180,11 @@ impl Step<'_> {
             prompt.gist.clone()
         };
         let text = format!(
-            "this needs a person's approval: {gist}. It asks because of this: {}.{}\n{}{}{}",
+            "this needs a person's approval: {gist}. It asks because of this: {}.{}\n{}{}",
             one_line(&shorten(&verdict.reason, 400)),
             stale.map_or_else(String::new, |reason| format!(" It is asked again because {reason}.")),
             gate.how_to_approve(&asked.id),
             penalty_text(&asked.penalty),
-            judged.call.plan.action.aside()
         );
         let question = (!verdict.operator).then(|| Question { id: asked.id.clone(), prompt });
         Ok(End::Held(Refusal::deny(Outcome::Held, &asked.id, &verdict.rule, text), question))

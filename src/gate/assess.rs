@@ -54,6 +54,7 @@ impl Step<'_> {
         }
 
         let is_follow_up = approval.is_some_and(|approval| !approval.told);
+        trail.aside = plan.action.aside();
         trail.note_verdict(effects, &verdict);
         trail.note_clash(clash.as_ref().filter(|_| !is_follow_up));
         Assessment { verdict, clash, is_special_case, is_follow_up }

@@ -19,6 +19,8 @@ pub struct Call {
     /// The agent could have seen the signals up to this time when it sent the call.
     pub informed: u64,
     pub cancel: CancellationToken,
+    /// For `run_approved`, the approval without which the call must not run at all.
+    pub for_approval: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -49,6 +51,7 @@ impl Call {
             why,
             informed: now(),
             cancel: CancellationToken::new(),
+            for_approval: None,
         }
     }
 }

@@ -76,6 +76,10 @@ impl Step<'_> {
         };
         trail.intent = Some(intent.clone());
         blocking(move || Ok(intent.sync()?)).await?;
+        // The sync takes long enough for a halt to come in between.
+        if self.stopping_halt()?.is_some() {
+            self.context.stop.cancel();
+        }
         self.context.check_stop()?;
         trail.has_begun = true;
 

@@ -11,6 +11,7 @@ use super::judge::Ruling;
 use super::resolve::Resolved;
 use super::step::{Admitted, Cost, Step};
 use super::trail::Trail;
+use crate::state::refuse::NotAsked;
 
 impl Gate {
     /// admit → parse → resolve → decide → redact, bound and record
@@ -30,6 +31,9 @@ impl Step<'_> {
                 self.assess(trail, &plan, &admitted.state.agent, admitted.approval.as_ref());
             }
             return Ok(End::Refused(self.gate.barred(barrier, &admitted.state)?));
+        }
+        if self.call.for_approval.as_ref().is_some_and(|id| admitted.state.agent.approval(id).is_none()) {
+            return Err(Fault::Invalid(NotAsked::ApprovalGone.to_string()));
         }
         let resolved = self.resolve(trail, parsed?, admitted).await?;
         self.decide(trail, resolved).await

@@ -15,7 +15,7 @@ const NAMED: usize = 100;
 
 /// All that the policy makes of one effect. Of those that agree in it, one can stand for the rest.
 #[derive(PartialEq, Eq, Hash)]
-struct Ruling {
+struct Judgement {
     verb: Verb,
     class: Class,
     deep: bool,
@@ -42,9 +42,9 @@ struct Kept {
     /// The decision on each top that takes along all in its tree.
     tops: HashMap<(usize, Verb), Decision>,
     named: Vec<Effect>,
-    groups: HashMap<Ruling, (Effect, BTreeSet<String>)>,
+    groups: HashMap<Judgement, (Effect, BTreeSet<String>)>,
     /// Of what the top of its tree stands for, by how near it comes to each hold.
-    samples: HashMap<(Ruling, Vec<Overlap>), Effect>,
+    samples: HashMap<(Judgement, Vec<Overlap>), Effect>,
 }
 
 impl Kept {
@@ -54,9 +54,9 @@ impl Kept {
         }
     }
 
-    fn add(&mut self, ruling: Ruling, effect: Effect) {
+    fn add(&mut self, judgement: Judgement, effect: Effect) {
         match effect.resource.file().filter(|_| self.named.len() >= NAMED).map(str::to_owned) {
-            Some(path) => self.groups.entry(ruling).or_insert_with(|| (effect, BTreeSet::new())).1.extend([path]),
+            Some(path) => self.groups.entry(judgement).or_insert_with(|| (effect, BTreeSet::new())).1.extend([path]),
             None => self.named.push(effect),
         }
     }
@@ -68,10 +68,10 @@ impl<'a> EffectSet<'a> {
         Self { context, judge: context.guard.judge_many(), holds, kept: Mutex::default() }
     }
 
-    fn ruling(&self, effect: &Effect) -> Ruling {
+    fn judgement(&self, effect: &Effect) -> Judgement {
         let Context { tool, guard, .. } = self.context;
         let verdict = self.judge.verdict(tool, None, std::slice::from_ref(effect));
-        Ruling {
+        Judgement {
             verb: effect.verb,
             class: effect.class,
             deep: effect.deep,
@@ -85,7 +85,7 @@ impl<'a> EffectSet<'a> {
 
     /// Takes an effect on the top of a tree that the call names, before any on what lies in it.
     pub fn add_top(&self, tree: usize, effect: Effect) {
-        let decision = self.ruling(&effect).decision;
+        let decision = self.judgement(&effect).decision;
         let mut kept = self.kept.lock();
         kept.note_top(tree, &effect, decision);
         kept.named.push(effect);
@@ -93,23 +93,23 @@ impl<'a> EffectSet<'a> {
 
     /// Like [`Self::add_top`], for one of any number of tops. A file is no tree.
     pub fn add_one_of_many(&self, tree: Option<usize>, effect: Effect) {
-        let ruling = self.ruling(&effect);
+        let judgement = self.judgement(&effect);
         let mut kept = self.kept.lock();
         if let Some(tree) = tree {
-            kept.note_top(tree, &effect, ruling.decision);
+            kept.note_top(tree, &effect, judgement.decision);
         }
-        kept.add(ruling, effect);
+        kept.add(judgement, effect);
     }
 
     /// Takes an effect on something inside a tree.
     pub fn add_inner(&self, tree: usize, effect: Effect) {
-        let ruling = self.ruling(&effect);
+        let judgement = self.judgement(&effect);
         let top = self.kept.lock().tops.get(&(tree, effect.verb)).copied();
         // A sample will do where a refusal of this would hold the whole tree.
-        if top.is_none_or(|top| top == Decision::Allow && ruling.decision > top) {
-            return self.kept.lock().add(ruling, effect);
+        if top.is_none_or(|top| top == Decision::Allow && judgement.decision > top) {
+            return self.kept.lock().add(judgement, effect);
         }
-        let key = (ruling, self.holds.iter().map(|closeness| closeness(&effect)).collect());
+        let key = (judgement, self.holds.iter().map(|closeness| closeness(&effect)).collect());
         let mut kept = self.kept.lock();
         if kept.samples.get(&key).is_none_or(|sample| effect.resource.file() < sample.resource.file()) {
             // The least path, so that a message names the same file each time.

@@ -102,7 +102,7 @@ impl Step<'_> {
                 record.result = Some(first_line(&refusal.text));
                 (record.id, record.rule) = (Some(refusal.id.clone()), Some(refusal.rule));
                 let line = signal::line(refusal.directive, &refusal.reason, &refusal.id, refusal.outcome, &policy.name);
-                (refusal.outcome, format!("{line}\nNot run: {}", refusal.text).into(), Some(refusal.id))
+                (refusal.outcome, format!("{line}\nNot run: {}{}", refusal.text, trail.aside).into(), Some(refusal.id))
             }
         };
         if !output.masked {
@@ -164,7 +164,7 @@ impl Step<'_> {
         Ok(match fault {
             Fault::Invalid(text) => {
                 trail.record.rule = Some("invalid".into());
-                failed(format!("Not run: {text}"))
+                failed(format!("Not run: {text}{}", trail.aside))
             }
             Fault::Stale(text) => failed(text),
             Fault::Failed(text) | Fault::Target(_, text) => {

@@ -132,6 +132,7 @@ impl Gate {
             why: call.why.clone().or(request.why),
             informed: call.informed,
             cancel: call.cancel.clone(),
+            for_approval: Some(id.clone()),
             ..self.setup.call(&approval.tool, arguments)
         };
         let reply = self.pass(&saved).await?;

@@ -18,14 +18,16 @@ pub(super) struct Trail {
     pub effects: Vec<Effect>,
     /// The intent that still lacks its result.
     pub intent: Option<Intent>,
-    /// Whether anything was let run after an intent. From then on, no reply may claim that nothing did.
+    /// Whether anything was let run after an intent. If the log then fails, the agent still gets the result.
     pub has_begun: bool,
+    /// For a command whose changes are being judged: that it ran, and what it printed. Any refusal must say so.
+    pub aside: String,
 }
 
 impl Trail {
     pub fn new(guard: Arc<Guard>, record: Record) -> Self {
         let record = Record { class: Some(Class::ReadOnly), rule: Some(String::new()), ..record };
-        Self { guard, record, effects: Vec::new(), intent: None, has_begun: false }
+        Self { guard, record, effects: Vec::new(), intent: None, has_begun: false, aside: String::new() }
     }
 
     /// For a call that has no plan.

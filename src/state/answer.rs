@@ -1,11 +1,13 @@
 //! A person's answer to a question, and the dialogs that may bring one.
 
-use super::agent::{Approval, ApprovalState, Cause, Halt};
+use super::agent::{Approval, ApprovalState, Cause, Halt, Hold};
 use super::machine::Machine;
 use super::record::{Answer, Event, Person, Record};
+use super::time::SECOND;
 use crate::effect::Outcome;
 
 pub const NONCE_LENGTH: usize = 26;
+const RENEWED_HOLD: u64 = 86_400 * SECOND;
 
 pub struct Answering<'a> {
     pub id: &'a str,
@@ -95,6 +97,24 @@ impl Machine {
     }
 
     fn note_decline(&mut self, approval: &Approval, person: &Person) {
+        // The question's own hold may have been released, or have expired.
+        if !self.agent.holds.iter().any(|hold| hold.id == approval.id) {
+            let hold = Hold {
+                id: approval.id.clone(),
+                step: approval.step,
+                tool: approval.tool.clone(),
+                target: None,
+                digest: approval.digest.clone(),
+                action: approval.action.clone(),
+                outcome: Outcome::Declined,
+                upstream: false,
+                final_word: false,
+                since: self.now,
+                until: self.now.saturating_add(RENEWED_HOLD),
+                effects: approval.effects.clone(),
+            };
+            self.edit().holds.push(hold);
+        }
         for hold in self.edit().holds.iter_mut().filter(|hold| hold.id == approval.id) {
             (hold.outcome, hold.final_word) = (Outcome::Declined, person.is_operator);
         }
@@ -132,7 +152,7 @@ impl Machine {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::state::SECOND;
+    use crate::state::control::Control;
     use crate::state::samples::*;
 
     #[test]
@@ -154,5 +174,27 @@ mod tests {
         world.approve(&id).unwrap();
         world.answer(&id, Answer::Declined, true).unwrap();
         assert!(world.approve(&id).is_err());
+    }
+
+    #[test]
+    fn a_decline_holds_also_after_the_holds_were_released() {
+        let mut world = World::new(LIMITS);
+        let id = world.hold("a1", "shown", "/w/a");
+        world.control(Control::ReleaseHolds);
+        world.answer(&id, Answer::Declined, true).unwrap();
+        assert!(world.agent.holds[0].final_word);
+    }
+
+    #[test]
+    fn approving_one_declined_call_lifts_no_halt_that_has_another_cause_too() {
+        for cause in [Cause::Refusal, Cause::Upstream] {
+            let mut world = World::new(LIMITS);
+            let id = world.hold("a1", "shown", "/w/a");
+            for (cause, id) in [(Cause::Refusal, id.as_str()), (cause, "other")] {
+                world.apply(|machine| machine.impose(Halt { cause, id: id.into(), reason: String::new() }, None));
+            }
+            world.approve(&id).unwrap();
+            assert!(world.agent.run.halt.is_some());
+        }
     }
 }

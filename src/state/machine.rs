@@ -110,11 +110,15 @@ impl Machine {
         self.changes.records.push(record);
     }
 
-    /// Halts the run. A halt that stops everything is replaced only by the operator's.
-    pub(super) fn impose(&mut self, halt: Halt, person: Option<&Person>) {
-        let is_stopped = self.agent.run.halt.as_ref().is_some_and(|old| old.cause.stops_everything());
-        if is_stopped && halt.cause != Cause::Operator {
-            return;
+    /// Halts the run. Of two halts, the one stays that is harder to lift.
+    pub(super) fn impose(&mut self, mut halt: Halt, person: Option<&Person>) {
+        if let Some(old) = &self.agent.run.halt {
+            match (old.cause, halt.cause) {
+                (_, Cause::Operator) | (Cause::Budget | Cause::Offences, _) | (Cause::Refusal, Cause::Upstream) => {}
+                // Approving a declined call lifts the halt that has its id. With two refusals, neither may.
+                (Cause::Refusal, Cause::Refusal) if old.id != halt.id => halt.id = "refusals".into(),
+                (Cause::Operator | Cause::Upstream | Cause::Refusal, _) => return,
+            }
         }
         self.log(Record {
             id: Some(halt.id.clone()),

@@ -131,7 +131,9 @@ fn one_event(world: &mut World, account: &mut Account, dice: &mut Dice) {
         }
         6..10 => {
             let fingerprint = ["old", "new"][dice.roll(2)];
-            account.questions.push(Question { id: world.hold(digest, fingerprint, path), call, fingerprint });
+            if let Ok(id) = world.try_hold(digest, fingerprint, path) {
+                account.questions.push(Question { id, call, fingerprint });
+            }
         }
         10..16 => {
             let Some(Question { id, .. }) = dice.recent(&account.questions) else { return };

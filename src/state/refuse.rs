@@ -23,6 +23,8 @@ pub struct Ask {
     pub hold: Hold,
     pub approval: Approval,
     pub request: Request,
+    /// Whether the call came in with an approval.
+    pub had_approval: bool,
     pub is_offence: bool,
 }
 
@@ -42,12 +44,33 @@ pub struct Asked {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("{MOST_WAITING} calls already wait for a person; stop and ask the user to answer them")]
-pub struct TooManyWaiting;
+pub enum NotAsked {
+    #[error("{MOST_WAITING} calls already wait for a person; stop and ask the user to answer them")]
+    TooManyWaiting,
+    #[error("the approval has just been used by another call, or has expired; it works once")]
+    ApprovalGone,
+    /// With the id of the decline.
+    #[error("a person has declined this just now")]
+    Declined(String),
+}
 
 impl Agent {
     pub fn are_changes_halted(&self) -> bool {
         self.run.offences.len() >= OFFENCES
+    }
+
+    /// A decline that came while the call was being previewed. No new question may take its place.
+    fn standing_decline(&self, digest: &str) -> Option<&str> {
+        let is_news = |approval: &&Approval| match approval.state {
+            ApprovalState::Declined | ApprovalState::DeclinedInHost => approval.digest == digest && !approval.told,
+            ApprovalState::Waiting | ApprovalState::Approved => false,
+        };
+        let for_good = self.holds.iter().find(|hold| hold.final_word && hold.digest == digest);
+        self.approvals
+            .iter()
+            .find(is_news)
+            .map(|approval| approval.id.as_str())
+            .or(for_good.map(|hold| hold.id.as_str()))
     }
 
     /// It is read off the state, so that the agent hears of it also where a dialog came in between.
@@ -84,10 +107,20 @@ impl Machine {
     }
 
     /// Puts a question, unless the very same one is open already.
-    pub fn hold(&mut self, Ask { mut hold, mut approval, request, is_offence }: Ask) -> Result<Asked, TooManyWaiting> {
+    pub fn hold(
+        &mut self,
+        Ask { mut hold, mut approval, request, had_approval, is_offence }: Ask,
+    ) -> Result<Asked, NotAsked> {
         let earlier = self.agent.approvals.iter().find(|earlier| earlier.digest == approval.digest);
         if earlier.is_none() && self.agent.open_approvals().count() >= MOST_WAITING {
-            return Err(TooManyWaiting);
+            return Err(NotAsked::TooManyWaiting);
+        }
+        // A twin of this call has run while this one was previewed. Asking now would invite a second run.
+        if earlier.is_none() && had_approval {
+            return Err(NotAsked::ApprovalGone);
+        }
+        if let Some(id) = self.agent.standing_decline(&approval.digest) {
+            return Err(NotAsked::Declined(id.into()));
         }
         // An id stands for one question. If anything shown has changed, an answer to the old id must not count.
         if let Some(same) = earlier.filter(|earlier| {
@@ -112,11 +145,15 @@ impl Machine {
         // The first refusal of a call stays the one that later calls are measured against.
         if let Some(first) = holds.iter().find(|old| old.digest == hold.digest && old.outcome != Outcome::Unknown) {
             (hold.since, hold.step) = (first.since, first.step);
-            if first.outcome == Outcome::Declined {
-                hold.outcome = Outcome::Declined;
-            }
         }
-        holds.retain(|old| old.digest != hold.digest);
+        if let Some(declined) = holds.iter().find(|old| old.digest == hold.digest && old.outcome == Outcome::Declined) {
+            (hold.outcome, hold.final_word) = (Outcome::Declined, declined.final_word);
+        }
+        // A call's own question is no obstacle to it. So the denial or unknown outcome that made it ask must stay
+        // beside the question, or repeating the call would run it unasked.
+        let stays =
+            |old: &Hold| hold.outcome == Outcome::Held && matches!(old.outcome, Outcome::Denied | Outcome::Unknown);
+        holds.retain(|old| old.digest != hold.digest || stays(old));
         holds.push(hold);
     }
 
@@ -137,6 +174,10 @@ impl Machine {
 
 #[cfg(test)]
 mod tests {
+    use super::*;
+    use crate::state::finish::Finish;
+    use crate::state::holds::{Attempt, clash};
+    use crate::state::record::Answer;
     use crate::state::samples::*;
 
     #[test]
@@ -146,5 +187,30 @@ mod tests {
         assert_eq!(world.hold("a1", "old rows", "/w/a"), first);
         assert_ne!(world.hold("a1", "new rows", "/w/a"), first);
         assert!(world.approve(&first).is_err());
+    }
+
+    #[test]
+    fn a_call_with_an_unknown_outcome_keeps_asking_until_it_is_approved() {
+        let mut world = World::new(LIMITS);
+        let unknown = Hold { outcome: Outcome::Unknown, ..hold("lost", "a1", "/w/a", world.now) };
+        world.apply(|machine| machine.finish(Finish { unknown: Some(unknown), ..Finish::default() }));
+        let id = world.hold("a1", "shown", "/w/a");
+        let again = Attempt {
+            tool: "delete_file",
+            digest: "a1",
+            effects: &[deletion("/w/a")],
+            informed: 0,
+            own_hold: Some(&id),
+        };
+        assert_eq!(clash(&world.agent, &again).unwrap().touched.len(), 1);
+    }
+
+    #[test]
+    fn a_new_preview_does_not_replace_a_decline() {
+        let mut world = World::new(LIMITS);
+        let id = world.hold("a1", "old rows", "/w/a");
+        world.answer(&id, Answer::Declined, true).unwrap();
+        assert!(matches!(world.try_hold("a1", "new rows", "/w/a"), Err(NotAsked::Declined(_))));
+        assert!(world.agent.open_approvals().next().is_none() && world.agent.holds[0].final_word);
     }
 }

@@ -115,11 +115,16 @@ impl World {
 
     /// Returns the approval's id.
     pub fn hold(&mut self, digest: &str, fingerprint: &str, path: &str) -> String {
+        self.try_hold(digest, fingerprint, path).unwrap()
+    }
+
+    pub fn try_hold(&mut self, digest: &str, fingerprint: &str, path: &str) -> Result<String, super::refuse::NotAsked> {
         let id = self.fresh_id();
         let (hold, approval) = (hold(&id, digest, path, self.now), approval(&id, digest, fingerprint, path, self.now));
-        self.apply(|machine| machine.hold(Ask { hold, approval, request: Request::default(), is_offence: false }))
-            .unwrap()
-            .id
+        self.apply(|machine| {
+            machine.hold(Ask { hold, approval, request: Request::default(), had_approval: false, is_offence: false })
+        })
+        .map(|asked| asked.id)
     }
 
     pub fn answer(&mut self, id: &str, answer: Answer, is_operator: bool) -> Result<(), NotOpen> {

@@ -11,7 +11,7 @@ use crate::state::begin::{Begin, NotBegun};
 use crate::state::control::Control;
 use crate::state::finish::Finish;
 use crate::state::record::{Person, Record};
-use crate::state::refuse::{Ask, Asked, Penalty, Refuse, TooManyWaiting};
+use crate::state::refuse::{Ask, Asked, NotAsked, Penalty, Refuse};
 use crate::state::{Machine, Shared, Snapshot};
 
 /// A change that has begun. If it is never closed, `settle_orphans` records its outcome as unknown.
@@ -63,7 +63,7 @@ pub trait Transactions {
         run(self, agent, |machine| machine.refuse(refusal))
     }
 
-    fn hold(&self, agent: &str, ask: Ask) -> io::Result<Result<Asked, TooManyWaiting>> {
+    fn hold(&self, agent: &str, ask: Ask) -> io::Result<Result<Asked, NotAsked>> {
         run(self, agent, |machine| machine.hold(ask))
     }
 

@@ -154,19 +154,37 @@ fn a_change_in_a_cluster_is_reported_even_if_its_output_cannot_be_printed() {
 
 #[test]
 fn a_change_whose_record_fails_is_not_called_not_run() {
+    for outcome in ["ran", "unknown"] {
+        let sshd = Sshd::new("");
+        let site = Site::new(&sshd.policy());
+        let mut client = site.client();
+        let (made, head) = (sshd.data("made"), site.top.join("state/head"));
+        let held = client.ssh(&format!("touch {made}; for n in $(seq 200); do [ -e {made}.go ] || sleep 0.05; done"));
+        site.confirm(&["approve", &held.id]);
+        let id = client.begin("run_approved", json!({"id": held.id}));
+        eventually(|| std::path::Path::new(&made).exists());
+        std::fs::write(&head, "{").unwrap();
+        if outcome == "unknown" {
+            sshd.drop_connections();
+        }
+        sshd.sh("touch data/made.go");
+        client.finish(id).is(outcome).has("could not take this result").lacks("Not run");
+        std::fs::remove_file(head).unwrap();
+        assert_eq!(site.log().last().unwrap()["outcome"], "unknown");
+    }
+}
+
+#[test]
+fn repeating_a_call_whose_outcome_is_unknown_never_runs_it_unasked() {
     let sshd = Sshd::new("");
-    let site = Site::new(&sshd.policy());
+    let site = Site::new(&format!("{UNLIMITED}{}world-affecting = 'allow'", sshd.policy()));
     let mut client = site.client();
-    let (made, head) = (sshd.data("made"), site.top.join("state/head"));
-    let held = client.ssh(&format!("touch {made}; while [ ! -e {made}.go ]; do sleep 0.05; done"));
-    site.confirm(&["approve", &held.id]);
-    let id = client.begin("run_approved", json!({"id": held.id}));
-    eventually(|| std::path::Path::new(&made).exists());
-    std::fs::write(&head, "{").unwrap();
-    sshd.sh("touch data/made.go");
-    client.finish(id).is("ran").has("could not take this result").lacks("Not run");
-    std::fs::remove_file(head).unwrap();
-    assert_eq!(site.log().last().unwrap()["outcome"], "unknown");
+    let call = json!({"command": format!("echo once >> {}; sleep 5", sshd.data("f")), "timeout_seconds": 1});
+    client.call("ssh_exec", call.clone()).is("unknown");
+    for _ in 0..3 {
+        client.call("ssh_exec", call.clone()).is("held");
+    }
+    assert_eq!(sshd.sh("cat data/f"), "once\n");
 }
 
 #[test]

@@ -139,7 +139,7 @@ impl Backend for Sql {
 
     async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
         match self.0.get(target).and_then(|database| database.clone().pool()) {
-            Some(pool) => Ok(Some(pool.info().map_err(Fault::Failed)?.address())),
+            Some(pool) => pool.address().map(Some),
             None => Ok(None),
         }
     }

@@ -25,6 +25,7 @@ const MOST_IDLE: usize = 4;
 pub struct Pool {
     pub name: String,
     pub settings: PostgresTarget,
+    address: std::sync::OnceLock<Result<String, String>>,
     idle: Mutex<Vec<Connection>>,
     slots: Arc<Semaphore>,
     told: Mutex<HashSet<String>>,
@@ -84,6 +85,7 @@ impl Pool {
         Arc::new(Self {
             name: name.into(),
             settings: settings.clone(),
+            address: std::sync::OnceLock::new(),
             idle: Mutex::default(),
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
             told: Mutex::default(),
@@ -102,6 +104,11 @@ impl Pool {
                 })?)
             }
         }
+    }
+
+    /// It comes from the policy and the environment, and neither changes while this pool exists.
+    pub fn address(&self) -> Result<String, Fault> {
+        self.address.get_or_init(|| self.info().map(|info| info.address())).clone().map_err(Fault::Failed)
     }
 
     pub fn seconds(&self) -> u64 {
