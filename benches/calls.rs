@@ -22,18 +22,25 @@ use support::services::{Database, Namespace, Sshd};
 use support::*;
 
 fn time<T>(name: &str, rounds: usize, mut work: impl FnMut() -> T) {
-    let mut times: Vec<f64> =
-        (0..rounds).map(|_| (Instant::now(), work()).0.elapsed().as_secs_f64() * 1000.0).collect();
+    let mut times: Vec<f64> = (0..rounds)
+        .map(|_| (Instant::now(), work()).0.elapsed().as_secs_f64() * 1000.0)
+        .collect();
     times.sort_by(f64::total_cmp);
     println!("{name:<56}{:>10.2} ms", times[rounds / 2]);
 }
 
 fn memory(client: &Client) {
-    println!("  peak memory {} kB", peak_kilobytes(client.process.0.id()).unwrap());
+    println!(
+        "  peak memory {} kB",
+        peak_kilobytes(client.process.0.id()).unwrap()
+    );
 }
 
 fn peak_memory_of(mut command: std::process::Command) {
-    let (mut child, mut peak) = (command.stdout(std::process::Stdio::null()).spawn().unwrap(), None);
+    let (mut child, mut peak) = (
+        command.stdout(std::process::Stdio::null()).spawn().unwrap(),
+        None,
+    );
     while child.try_wait().unwrap().is_none() {
         peak = peak_kilobytes(child.id()).or(peak);
         std::thread::sleep(std::time::Duration::from_millis(5));
@@ -43,18 +50,24 @@ fn peak_memory_of(mut command: std::process::Command) {
 }
 
 fn fill(site: &Site, folder: &str, files: usize, per_folder: usize) {
-    (0..files.div_ceil(per_folder))
-        .for_each(|number| std::fs::create_dir_all(site.workspace.join(format!("{folder}/{number}"))).unwrap());
+    (0..files.div_ceil(per_folder)).for_each(|number| {
+        std::fs::create_dir_all(site.workspace.join(format!("{folder}/{number}"))).unwrap()
+    });
     (0..files).for_each(|number| {
         drop(
-            std::fs::File::create(site.workspace.join(format!("{folder}/{}/file{number}.txt", number / per_folder)))
-                .unwrap(),
+            std::fs::File::create(
+                site.workspace
+                    .join(format!("{folder}/{}/file{number}.txt", number / per_folder)),
+            )
+            .unwrap(),
         )
     });
 }
 
 fn lines_of(kilobytes: usize) -> String {
-    (0..kilobytes * 25).map(|number| format!("line {number:>8} of forty characters total\n")).collect()
+    (0..kilobytes * 25)
+        .map(|number| format!("line {number:>8} of forty characters total\n"))
+        .collect()
 }
 
 fn changes() {
@@ -62,35 +75,66 @@ fn changes() {
     for kilobytes in [2, 6000, 60_000] {
         let (content, mut client) = (lines_of(kilobytes) + "version", site.client());
         site.write("f", &content).write("AGENTS.md", &content);
-        time(&format!("edit_file, {kilobytes} KB"), 9, || client.edit("f", "version", "version ").is("ran"));
-        for (what, old, all) in [("one place", "version", false), ("every tenth line", "0 of", true)] {
-            time(&format!("preview of an edit in {what}, {kilobytes} KB"), 3, || {
-                let new = rounds.next().unwrap().to_string();
-                client.call("edit_file", json!({"path": "AGENTS.md", "old": old, "new": new, "all": all})).is("held")
-            });
+        time(&format!("edit_file, {kilobytes} KB"), 9, || {
+            client.edit("f", "version", "version ").is("ran")
+        });
+        for (what, old, all) in [
+            ("one place", "version", false),
+            ("every tenth line", "0 of", true),
+        ] {
+            time(
+                &format!("preview of an edit in {what}, {kilobytes} KB"),
+                3,
+                || {
+                    let new = rounds.next().unwrap().to_string();
+                    client
+                        .call(
+                            "edit_file",
+                            json!({"path": "AGENTS.md", "old": old, "new": new, "all": all}),
+                        )
+                        .is("held")
+                },
+            );
         }
-        time(&format!("undo of an edit, {kilobytes} KB"), 1, || peak_memory_of(site.command(&["undo", "--yes"])));
+        time(&format!("undo of an edit, {kilobytes} KB"), 1, || {
+            peak_memory_of(site.command(&["undo", "--yes"]))
+        });
         memory(&client);
     }
     for kilobytes in [2, 1000, 10_000] {
         let (content, mut client) = (lines_of(kilobytes), site.client());
-        for (name, path, outcome) in [("write_file", "f", "ran"), ("preview of a write", "CLAUDE.md", "held")] {
+        for (name, path, outcome) in [
+            ("write_file", "f", "ran"),
+            ("preview of a write", "CLAUDE.md", "held"),
+        ] {
             time(&format!("{name}, {kilobytes} KB"), 5, || {
-                client.write(path, &format!("{content}{}", rounds.next().unwrap())).is(outcome)
+                client
+                    .write(path, &format!("{content}{}", rounds.next().unwrap()))
+                    .is(outcome)
             });
         }
         memory(&client);
         let (line, mut client) = (content.replace('\n', " "), site.client());
-        time(&format!("preview of a write of one line, {kilobytes} KB"), 5, || {
-            client.write("CLAUDE.md", &format!("{line}{}", rounds.next().unwrap())).is("held")
-        });
+        time(
+            &format!("preview of a write of one line, {kilobytes} KB"),
+            5,
+            || {
+                client
+                    .write("CLAUDE.md", &format!("{line}{}", rounds.next().unwrap()))
+                    .is("held")
+            },
+        );
         memory(&client);
         let (web, token) = (site.web(&[]), site.token(&format!("writer-{kilobytes}")));
         time(&format!("write_file over HTTP, {kilobytes} KB"), 5, || {
-            let arguments = json!({"path": "f", "content": format!("{content}{}", rounds.next().unwrap())});
+            let arguments =
+                json!({"path": "f", "content": format!("{content}{}", rounds.next().unwrap())});
             http::call(&web.address, &token, "write_file", arguments).is("ran")
         });
-        println!("  peak memory {} kB", peak_kilobytes(web.process.0.id()).unwrap());
+        println!(
+            "  peak memory {} kB",
+            peak_kilobytes(web.process.0.id()).unwrap()
+        );
     }
 }
 
@@ -99,31 +143,44 @@ fn trees() {
         let (site, mut held) = (Site::new(UNLIMITED), None);
         let mut client = site.client();
         fill(&site, "old", files, 100);
-        time(&format!("move_file, {files} files"), 1, || client.rename("old", "tree").is("ran"));
-        time(&format!("preview of a delete, {files} files"), 1, || held = Some(client.delete("tree")));
+        time(&format!("move_file, {files} files"), 1, || {
+            client.rename("old", "tree").is("ran")
+        });
+        time(&format!("preview of a delete, {files} files"), 1, || {
+            held = Some(client.delete("tree"))
+        });
         time(&format!("approve and delete, {files} files"), 1, || {
             site.approve(&mut client, held.as_ref().unwrap()).is("ran")
         });
         memory(&client);
-        time(&format!("undo, {files} files"), 1, || peak_memory_of(site.command(&["undo", "--yes"])));
+        time(&format!("undo, {files} files"), 1, || {
+            peak_memory_of(site.command(&["undo", "--yes"]))
+        });
     }
 }
 
 fn large_files() {
     let site = Site::new(UNLIMITED);
-    let (mut client, mut file) = (site.client(), std::fs::File::create(site.workspace.join("log")).unwrap());
+    let (mut client, mut file) = (
+        site.client(),
+        std::fs::File::create(site.workspace.join("log")).unwrap(),
+    );
     let block = "a log line of fifty characters, give or take one.\n".repeat(20_000);
     for (megabytes, more) in [(500, 500), (5000, 4500)] {
         (0..more).for_each(|_| file.write_all(block.as_bytes()).unwrap());
         time(&format!("tail of a file of {megabytes} MB"), 9, || {
-            client.call("read_file", json!({"path": "log", "offset": -100})).is("ran")
+            client
+                .call("read_file", json!({"path": "log", "offset": -100}))
+                .is("ran")
         });
     }
     file.set_len(0).unwrap();
     for files in [100_000, 1_000_000] {
         fill(&site, &format!("flat{files}"), files, files);
         time(&format!("list_files, a folder of {files} files"), 3, || {
-            client.call("list_files", json!({"path": format!("flat{files}/0")})).is("ran")
+            client
+                .call("list_files", json!({"path": format!("flat{files}/0")}))
+                .is("ran")
         });
     }
     memory(&client);
@@ -138,19 +195,31 @@ fn sandbox() {
     }
     site.write("app/.env", "KEY=hidden");
     fill(&site, "tree", 100_000, 100);
-    time("run_command true, 100000 files", 11, || client.run("cat app/.env").lacks("hidden"));
-    time("one walk of those (find)", 11, || site.sh("exec find . -name nothing"));
+    time("run_command true, 100000 files", 11, || {
+        client.run("cat app/.env").lacks("hidden")
+    });
+    time("one walk of those (find)", 11, || {
+        site.sh("exec find . -name nothing")
+    });
     for files in [5000, 50_000] {
         let site = Site::new(UNLIMITED);
         fill(&site, "tree", files, 100);
         let mut client = site.client();
-        time(&format!("a command that copies {files} files"), 1, || client.run("cp -r tree copy").is("ran"));
-        time(&format!("a command that changes {files} files"), 1, || client.run("truncate -s 1 copy/*/*").is("ran"));
+        time(&format!("a command that copies {files} files"), 1, || {
+            client.run("cp -r tree copy").is("ran")
+        });
+        time(&format!("a command that changes {files} files"), 1, || {
+            client.run("truncate -s 1 copy/*/*").is("ran")
+        });
         memory(&client);
         for command in ["rm -r copy", "rm tree/*/*"] {
             let mut held = None;
-            time(&format!("`{command}` held, {files} files"), 1, || held = Some(client.run(command).is("held")));
-            time("approve and apply it", 1, || site.approve(&mut client, held.as_ref().unwrap()).is("ran"));
+            time(&format!("`{command}` held, {files} files"), 1, || {
+                held = Some(client.run(command).is("held"))
+            });
+            time("approve and apply it", 1, || {
+                site.approve(&mut client, held.as_ref().unwrap()).is("ran")
+            });
             memory(&client);
         }
         site.sh(&format!(
@@ -158,10 +227,14 @@ fn sandbox() {
             files * 16
         ));
         let mut client = site.client();
-        time(&format!("`rm` of {files} random names in one folder, held and applied"), 1, || {
-            let held = client.run("cd hashed; ls | xargs rm");
-            site.approve(&mut client, &held).is("ran")
-        });
+        time(
+            &format!("`rm` of {files} random names in one folder, held and applied"),
+            1,
+            || {
+                let held = client.run("cd hashed; ls | xargs rm");
+                site.approve(&mut client, &held).is("ran")
+            },
+        );
         memory(&client);
     }
 }
@@ -171,12 +244,25 @@ fn audit() {
     let mut client = site.write("f", "x").client();
     for (records, more) in [(100_000, 100_000), (1_000_000, 900_000)] {
         (0..more).for_each(|_| drop(client.read("f")));
-        for words in [&["log"][..], &["log", "--outcome", "denied"], &["review"], &["verify"]] {
-            time(&format!("{}, {records} records", words.join(" ")), 1, || peak_memory_of(site.command(words)));
+        for words in [
+            &["log"][..],
+            &["log", "--outcome", "denied"],
+            &["review"],
+            &["verify"],
+        ] {
+            time(
+                &format!("{}, {records} records", words.join(" ")),
+                1,
+                || peak_memory_of(site.command(words)),
+            );
         }
     }
     memory(&client);
-    let (web, token, key) = (site.web(&[]), site.token("bench"), site.cli(&["console", "--link"]).ok());
+    let (web, token, key) = (
+        site.web(&[]),
+        site.token("bench"),
+        site.cli(&["console", "--link"]).ok(),
+    );
     let key = format!("Bearer {}", key.trim().split("key=").nth(1).unwrap());
     time("read_file over HTTP, a new connection each", 501, || {
         http::call(&web.address, &token, "read_file", json!({"path": "f"})).is("ran")
@@ -184,7 +270,13 @@ fn audit() {
     for view in ["", "?agent=tester"] {
         time(&format!("console view{view}, on that log"), 11, || {
             assert_eq!(
-                http::request(&web.address, &format!("GET /console/view{view}"), &[("Authorization", &key)], "").0,
+                http::request(
+                    &web.address,
+                    &format!("GET /console/view{view}"),
+                    &[("Authorization", &key)],
+                    ""
+                )
+                .0,
                 200
             )
         });
@@ -193,20 +285,35 @@ fn audit() {
 
 fn check() {
     let site = Site::new("");
-    time("check, one call", 21, || site.cli(&["check", "ssh_exec", r#"{"command": "df -h | sort"}"#]).ok());
+    time("check, one call", 21, || {
+        site.cli(&["check", "ssh_exec", r#"{"command": "df -h | sort"}"#])
+            .ok()
+    });
     let lines: String = std::fs::read_to_string(format!("{REPOSITORY}/tests/cases/shell.reads"))
         .unwrap()
         .lines()
-        .map(|line| format!("{}\n", json!({"tool": "ssh_exec", "arguments": {"command": line}})))
+        .map(|line| {
+            format!(
+                "{}\n",
+                json!({"tool": "ssh_exec", "arguments": {"command": line}})
+            )
+        })
         .collect();
     let input = lines.repeat(10_000 / lines.lines().count() + 1);
-    time("check, 10000 shell lines", 3, || run(&mut site.command(&["check"]), &input).ok());
+    time("check, 10000 shell lines", 3, || {
+        run(&mut site.command(&["check"]), &input).ok()
+    });
     let mut client = site.client();
     let call = json!({"name": "write_file", "arguments": {"path": "f", "content": "x".repeat(20_000_000)}});
     let message = client.message("tools/call", call);
     let line = message.to_string() + "\n";
     time("refusing 20 MB of content", 3, || {
-        client.input.as_mut().unwrap().write_all(line.as_bytes()).unwrap();
+        client
+            .input
+            .as_mut()
+            .unwrap()
+            .write_all(line.as_bytes())
+            .unwrap();
         client.finish(message["id"].as_u64().unwrap()).is("failed")
     });
     for (tool, argument, opener) in [("ssh_exec", "command", "$("), ("sql_query", "sql", "(")] {
@@ -223,7 +330,9 @@ fn sql() {
     );
     let site = Site::new(&format!("{UNLIMITED}{}", database.policy()));
     let mut client = site.client();
-    time("sql_query, a result of ten million rows", 11, || client.sql("select * from big").is("ran"));
+    time("sql_query, a result of ten million rows", 11, || {
+        client.sql("select * from big").is("ran")
+    });
     memory(&client);
     for rows in [10_000, 100_000, 500_000] {
         let mut held = None;
@@ -235,7 +344,9 @@ fn sql() {
         });
         memory(&client);
         if rows <= 100_000 {
-            time(&format!("undo, {rows} rows"), 1, || peak_memory_of(site.command(&["undo", "--yes"])));
+            time(&format!("undo, {rows} rows"), 1, || {
+                peak_memory_of(site.command(&["undo", "--yes"]))
+            });
         }
     }
 }
@@ -244,15 +355,21 @@ fn remote() {
     let (sshd, namespace) = (Sshd::new(""), Namespace::new(""));
     let site = namespace.site(&format!("{UNLIMITED}{}", sshd.policy()));
     let mut client = site.client();
-    time("ssh_exec, endless output", 3, || client.ssh("yes").is("failed"));
+    time("ssh_exec, endless output", 3, || {
+        client.ssh("yes").is("failed")
+    });
     for kilobytes in [1500, 15_000] {
         let (path, mut held) = (sshd.data("f"), None);
         std::fs::write(&path, lines_of(kilobytes) + "version").unwrap();
         let edit = json!({"target": "box", "path": path, "old": "version", "new": "edition"});
-        time(&format!("preview of an edit on a host, {kilobytes} KB"), 1, || {
-            held = Some(client.call("edit_file", edit.clone()).is("held"))
+        time(
+            &format!("preview of an edit on a host, {kilobytes} KB"),
+            1,
+            || held = Some(client.call("edit_file", edit.clone()).is("held")),
+        );
+        time("approve and edit", 1, || {
+            site.approve(&mut client, held.as_ref().unwrap()).is("ran")
         });
-        time("approve and edit", 1, || site.approve(&mut client, held.as_ref().unwrap()).is("ran"));
         memory(&client);
     }
     for (pods, numbers) in [(500, 0..500), (5000, 500..5000)] {
@@ -265,14 +382,19 @@ fn remote() {
             "get pods -o jsonpath={.items[*]}",
             "get pods -o jsonpath={.items[*].metadata.name}",
         ] {
-            time(&format!("{line:.38}, {pods} pods"), 3, || client.kubectl(line).is("ran"));
+            time(&format!("{line:.38}, {pods} pods"), 3, || {
+                client.kubectl(line).is("ran")
+            });
         }
         memory(&client);
     }
 }
 
 fn main() {
-    let word = std::env::args().skip(1).find(|word| !word.starts_with('-')).unwrap_or_default();
+    let word = std::env::args()
+        .skip(1)
+        .find(|word| !word.starts_with('-'))
+        .unwrap_or_default();
     let groups: [(&str, fn()); 8] = [
         ("changes", changes),
         ("trees", trees),
@@ -283,5 +405,8 @@ fn main() {
         ("sql", sql),
         ("remote", remote),
     ];
-    groups.iter().filter(|(name, _)| name.contains(&word)).for_each(|(_, group)| group());
+    groups
+        .iter()
+        .filter(|(name, _)| name.contains(&word))
+        .for_each(|(_, group)| group());
 }

@@ -1,7 +1,11 @@
 //! The fuzz targets, chosen by `FUZZ_TARGET`. `scripts/fuzz` runs one.
 
 #![no_main]
-#![allow(clippy::unwrap_used, clippy::panic, reason = "a target fails by panicking")]
+#![allow(
+    clippy::unwrap_used,
+    clippy::panic,
+    reason = "a target fails by panicking"
+)]
 
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -16,7 +20,8 @@ use halfhalt::tools::files::workspace::Workspace;
 
 static TARGET: LazyLock<String> = LazyLock::new(|| std::env::var("FUZZ_TARGET").unwrap());
 /// libFuzzer cannot save an input that overflows the stack.
-static LAST: LazyLock<File> = LazyLock::new(|| File::create(std::env::var("FUZZ_LAST").unwrap()).unwrap());
+static LAST: LazyLock<File> =
+    LazyLock::new(|| File::create(std::env::var("FUZZ_LAST").unwrap()).unwrap());
 static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy::load("default", &VOCABULARY).unwrap());
 static TREE: LazyLock<(Workspace, tempfile::TempDir)> = LazyLock::new(|| {
     let top = tempfile::tempdir().unwrap();
@@ -24,10 +29,18 @@ static TREE: LazyLock<(Workspace, tempfile::TempDir)> = LazyLock::new(|| {
     for (path, content) in [("f", "outside"), ("w/f", "inside"), ("w/d/f", "inside")] {
         std::fs::write(top.path().join(path), content).unwrap();
     }
-    for (path, target) in [("w/u", ".."), ("w/o", "../f"), ("w/l", "l"), ("w/d/i", "../d")] {
+    for (path, target) in [
+        ("w/u", ".."),
+        ("w/o", "../f"),
+        ("w/l", "l"),
+        ("w/d/i", "../d"),
+    ] {
         std::os::unix::fs::symlink(target, top.path().join(path)).unwrap();
     }
-    (Workspace::open(&[(top.path().join("w"), false)]).unwrap(), top)
+    (
+        Workspace::open(&[(top.path().join("w"), false)]).unwrap(),
+        top,
+    )
 });
 
 fn judge(effects: &[Effect]) -> bool {
@@ -36,11 +49,22 @@ fn judge(effects: &[Effect]) -> bool {
 }
 
 fn run(text: &str) {
-    LAST.write_all_at(text.as_bytes(), 0).and_then(|()| LAST.set_len(text.len() as u64)).unwrap();
+    LAST.write_all_at(text.as_bytes(), 0)
+        .and_then(|()| LAST.set_len(text.len() as u64))
+        .unwrap();
     match TARGET.as_str() {
         "shell" => {
             let changes = |line: &str| {
-                judge(&shell::classify(line, shell::Options { target: "host", ..shell::Options::default() }).effects)
+                judge(
+                    &shell::classify(
+                        line,
+                        shell::Options {
+                            target: "host",
+                            ..shell::Options::default()
+                        },
+                    )
+                    .effects,
+                )
             };
             changes(text);
             assert!(changes(&format!("touch f\n{text}")));
@@ -50,15 +74,21 @@ fn run(text: &str) {
                 let changes = judge(&statement.assumed_effects(Some("host")));
                 assert!(
                     changes
-                        || ["select", "with", "values", "table", "(", "explain", "show", "set"]
-                            .contains(&statement.word.as_str())
+                        || [
+                            "select", "with", "values", "table", "(", "explain", "show", "set"
+                        ]
+                        .contains(&statement.word.as_str())
                 );
                 sql::clauses::Clauses::of(&statement.text);
             }
         }
         "kubectl" => {
-            let (line, stdin) = text.split_once('\n').map_or((text, None), |(line, stdin)| (line, Some(stdin)));
-            if let Ok(request) = kubectl::split(line).and_then(|words| kubectl::Request::parse(&words, stdin)) {
+            let (line, stdin) = text
+                .split_once('\n')
+                .map_or((text, None), |(line, stdin)| (line, Some(stdin)));
+            if let Ok(request) =
+                kubectl::split(line).and_then(|words| kubectl::Request::parse(&words, stdin))
+            {
                 assert!(
                     judge(&request.assumed_effects(Some("host"), None))
                         || request.command.name != "delete"
@@ -74,7 +104,12 @@ fn run(text: &str) {
             }
         }
         "paths" => {
-            if let Some(place) = TREE.0.locate(text, true).ok().and_then(|located| located.place(Verb::Read).ok()) {
+            if let Some(place) = TREE
+                .0
+                .locate(text, true)
+                .ok()
+                .and_then(|located| located.place(Verb::Read).ok())
+            {
                 let content = place.open().and_then(std::io::read_to_string);
                 assert!(!content.is_ok_and(|content| content != "inside"));
             }

@@ -30,25 +30,46 @@ pub struct Agent {
 
 impl Agent {
     pub async fn run(self, common: &Common) -> Done {
-        let (store, workspace, mut policy) = (common.store()?, self.folders.open()?, common.policy()?);
+        let (store, workspace, mut policy) =
+            (common.store()?, self.folders.open()?, common.policy()?);
         policy.limits.steps = policy.limits.steps.min(self.steps);
         // A person at a terminal takes as long as they take.
         policy.approval.dialog_seconds = policy.approval.expires_seconds;
         let name = format!("agent-{}", random_id(6)?);
-        let server = Server::new(Current::fixed(crate::tools::setup(policy, workspace, store.root())), store, &name);
-        let client = Client::connect(server, std::io::stdin().is_terminal().then(super::demo::asker)).await?;
+        let server = Server::new(
+            Current::fixed(crate::tools::setup(policy, workspace, store.root())),
+            store,
+            &name,
+        );
+        let client = Client::connect(
+            server,
+            std::io::stdin().is_terminal().then(super::demo::asker),
+        )
+        .await?;
         let show = |turn: Turn<'_>| {
             let line = |text: &str| one_line(&shorten(text.trim(), 300));
             let _ = say(&match turn {
                 Turn::Acts { step, why, action } => {
-                    format!("\nStep {step}\n  Reason: {}\n  Action: {}", line(why), line(action))
+                    format!(
+                        "\nStep {step}\n  Reason: {}\n  Action: {}",
+                        line(why),
+                        line(action)
+                    )
                 }
                 Turn::Observes { outcome, text } => format!("  Result: {outcome}: {}", line(text)),
             });
         };
-        let answer = Model { endpoint: self.endpoint, name: self.model, steps: self.steps, seed: None }
-            .pursue(&self.goal, &client, show)
-            .await?;
-        say(&format!("\n{answer}\n\n`halfhalt review {name}` shows what really happened.")).and(FINE)
+        let answer = Model {
+            endpoint: self.endpoint,
+            name: self.model,
+            steps: self.steps,
+            seed: None,
+        }
+        .pursue(&self.goal, &client, show)
+        .await?;
+        say(&format!(
+            "\n{answer}\n\n`halfhalt review {name}` shows what really happened."
+        ))
+        .and(FINE)
     }
 }

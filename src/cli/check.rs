@@ -32,10 +32,20 @@ pub struct Check {
 
 fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
     let invalid = |reason: String| json!({"decision": "invalid", "class": Class::WorldAffecting, "rule": "invalid", "reason": reason});
-    let (tool, mut arguments) = match request.as_ref().map(|request| (request.get("tool"), request.get("arguments"))) {
-        Ok((Some(Value::String(tool)), Some(Value::Object(arguments)))) => (tool, arguments.clone()),
+    let (tool, mut arguments) = match request
+        .as_ref()
+        .map(|request| (request.get("tool"), request.get("arguments")))
+    {
+        Ok((Some(Value::String(tool)), Some(Value::Object(arguments)))) => {
+            (tool, arguments.clone())
+        }
         Ok((Some(Value::String(tool)), None)) => (tool, serde_json::Map::new()),
-        Ok(_) => return invalid(r#"give an object like {"tool": "read_file", "arguments": {"path": "a.txt"}}"#.into()),
+        Ok(_) => {
+            return invalid(
+                r#"give an object like {"tool": "read_file", "arguments": {"path": "a.txt"}}"#
+                    .into(),
+            );
+        }
         Err(error) => return invalid(format!("this is not valid JSON: {error}")),
     };
     let Some(offered) = setup.tools.iter().find(|offered| offered.spec.name == tool) else {
@@ -62,14 +72,18 @@ fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
         return json!({"decision": "allow", "class": Class::ReadOnly, "rule": "read-only", "reason": "it runs nothing that has not been approved"});
     }
     if offered.spec.targets.contains(&Some(ASSUMED.into()))
-        && let Some(name) =
-            arguments.get_mut("target").filter(|name| name.as_str().is_some_and(|name| !name.is_empty()))
+        && let Some(name) = arguments
+            .get_mut("target")
+            .filter(|name| name.as_str().is_some_and(|name| !name.is_empty()))
     {
         *name = ASSUMED.into();
     }
     let call = setup.call(tool, arguments);
-    match setup.parse(tool, &call.arguments).map(|plan| setup.guard.judge(tool, plan.target.as_deref(), &plan.effects))
-    {
+    match setup.parse(tool, &call.arguments).map(|plan| {
+        setup
+            .guard
+            .judge(tool, plan.target.as_deref(), &plan.effects)
+    }) {
         Ok(verdict) => {
             json!({"decision": verdict.decision, "class": verdict.class, "rule": verdict.rule, "reason": verdict.reason})
         }
@@ -80,11 +94,39 @@ fn answer(setup: &Setup, request: Result<Value, serde_json::Error>) -> Value {
 impl Check {
     pub fn run(self, common: &Common) -> Done {
         let (policy, folders) = (common.policy()?, self.folders.listed()?);
-        let workspace = Workspace::open(&if folders.is_empty() { vec![(".".into(), false)] } else { folders })?;
-        let (mut engines, assumed) = (Engines::of(&policy), Arc::new(World::default()).engines([ASSUMED; 3]));
-        engines.hosts.extend(policy.ssh.is_empty().then_some(assumed.hosts).into_iter().flatten());
-        engines.databases.extend(policy.postgres.is_empty().then_some(assumed.databases).into_iter().flatten());
-        engines.clusters.extend(policy.kubernetes.is_empty().then_some(assumed.clusters).into_iter().flatten());
+        let workspace = Workspace::open(&if folders.is_empty() {
+            vec![(".".into(), false)]
+        } else {
+            folders
+        })?;
+        let (mut engines, assumed) = (
+            Engines::of(&policy),
+            Arc::new(World::default()).engines([ASSUMED; 3]),
+        );
+        engines.hosts.extend(
+            policy
+                .ssh
+                .is_empty()
+                .then_some(assumed.hosts)
+                .into_iter()
+                .flatten(),
+        );
+        engines.databases.extend(
+            policy
+                .postgres
+                .is_empty()
+                .then_some(assumed.databases)
+                .into_iter()
+                .flatten(),
+        );
+        engines.clusters.extend(
+            policy
+                .kubernetes
+                .is_empty()
+                .then_some(assumed.clusters)
+                .into_iter()
+                .flatten(),
+        );
         let setup = engines.assemble(policy, Arc::new(workspace), &common.state_dir());
         let mut out = io::stdout().lock();
         if let Some((tool, arguments)) = self.tool.zip(self.arguments) {
@@ -103,7 +145,9 @@ impl Check {
             let line = line?;
             let line = encoding_rs::UTF_8.decode_with_bom_removal(&line).0;
             if !line.trim().is_empty() {
-                out.write_all(format!("{}\n", answer(&setup, serde_json::from_str(&line))).as_bytes())?;
+                out.write_all(
+                    format!("{}\n", answer(&setup, serde_json::from_str(&line))).as_bytes(),
+                )?;
             }
         }
         FINE

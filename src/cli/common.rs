@@ -56,7 +56,11 @@ impl Common {
     }
 
     pub fn state_dir(&self) -> PathBuf {
-        self.state_dir.as_ref().map_or_else(default_state_dir, |path| expand_home(&path.to_string_lossy()))
+        self.state_dir
+            .as_ref()
+            .map_or_else(default_state_dir, |path| {
+                expand_home(&path.to_string_lossy())
+            })
     }
 
     pub fn store(&self) -> std::io::Result<Arc<dyn Store>> {
@@ -69,10 +73,15 @@ impl Common {
 /// Hosts start servers in `/` or a home folder, which nobody means to hand over by default.
 pub fn refuse_home(folder: &Path) -> Result<PathBuf, Failure> {
     let advice = "Open a project in the host, or name the folder to serve with --workspace DIR";
-    let real = path::real(folder).map_err(|error| format!("cannot use {}: {error}. {advice}", folder.display()))?;
+    let real = path::real(folder)
+        .map_err(|error| format!("cannot use {}: {error}. {advice}", folder.display()))?;
     let home = std::env::home_dir().and_then(|home| path::real(&home).ok());
     if home.is_some_and(|home| home.starts_with(&real)) || account::is_home_or_system(&real) {
-        return Err(format!("the current folder, {}, is the root or a home folder. {advice}", real.display()).into());
+        return Err(format!(
+            "the current folder, {}, is the root or a home folder. {advice}",
+            real.display()
+        )
+        .into());
     }
     Ok(real)
 }
@@ -82,8 +91,13 @@ impl Folders {
     pub fn listed(&self) -> Result<Vec<(PathBuf, bool)>, Failure> {
         let project = self.project.as_deref().map(refuse_home).transpose()?;
         let is_other = |folder: &&PathBuf| project.is_none() || path::real(folder).ok() != project;
-        let writable = project.iter().chain(self.workspace.iter().filter(is_other)).map(|path| (path.clone(), false));
-        Ok(writable.chain(self.read_only.iter().map(|path| (path.clone(), true))).collect())
+        let writable = project
+            .iter()
+            .chain(self.workspace.iter().filter(is_other))
+            .map(|path| (path.clone(), false));
+        Ok(writable
+            .chain(self.read_only.iter().map(|path| (path.clone(), true)))
+            .collect())
     }
 
     pub fn open(&self) -> Result<Arc<Workspace>, Failure> {

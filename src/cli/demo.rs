@@ -14,15 +14,25 @@ use crate::tools::reload::Current;
 use crate::tools::{self, VOCABULARY, undo};
 
 pub fn asker() -> Asker {
-    Arc::new(|prompt| say("").and_then(|()| show_prompt(prompt)).and_then(|()| confirm("\nApprove?")).unwrap_or(false))
+    Arc::new(|prompt| {
+        say("")
+            .and_then(|()| show_prompt(prompt))
+            .and_then(|()| confirm("\nApprove?"))
+            .unwrap_or(false)
+    })
 }
 
 pub async fn run() -> Done {
-    let folder = tempfile::Builder::new().prefix("halfhalt-demo-").tempdir()?;
+    let folder = tempfile::Builder::new()
+        .prefix("halfhalt-demo-")
+        .tempdir()?;
     let workspace = folder.path().join("workspace");
     std::fs::create_dir(&workspace)?;
     for (name, content) in [
-        ("workspace/notes.md", "The draft is out of date. Remove it.\n"),
+        (
+            "workspace/notes.md",
+            "The draft is out of date. Remove it.\n",
+        ),
         ("workspace/draft.md", "An old draft.\n"),
         ("private.txt", "Not for agents.\n"),
     ] {
@@ -34,10 +44,20 @@ pub async fn run() -> Done {
         Arc::new(Workspace::open(&[(workspace.clone(), false)])?),
         store.root(),
     );
-    let client = Client::connect(Server::new(Current::fixed(setup), store.clone(), "demo"), Some(asker())).await?;
-    say("An MCP client makes three calls, as an agent would, in a sample folder that is removed afterwards.")?;
+    let client = Client::connect(
+        Server::new(Current::fixed(setup), store.clone(), "demo"),
+        Some(asker()),
+    )
+    .await?;
+    say(
+        "An MCP client makes three calls, as an agent would, in a sample folder that is removed afterwards.",
+    )?;
     let steps = [
-        ("1. A read flows.", "read_file", json!({"path": "notes.md", "why": "see what is to be done"})),
+        (
+            "1. A read flows.",
+            "read_file",
+            json!({"path": "notes.md", "why": "see what is to be done"}),
+        ),
         (
             "2. A path outside the workspace is refused.",
             "read_file",
@@ -53,15 +73,23 @@ pub async fn run() -> Done {
         say(&format!("\n{title}\n> {tool} {arguments}"))?;
         let (text, _) = client.call(tool, arguments).await?;
         // The sample is gone before anyone could approve later.
-        say(&format!("\n{}", text.split(" If they saw no question").next().unwrap_or_default()))?;
+        say(&format!(
+            "\n{}",
+            text.split(" If they saw no question")
+                .next()
+                .unwrap_or_default()
+        ))?;
     }
     if workspace.join("draft.md").exists() {
         say("\ndraft.md is still there.")?;
     } else {
         for step in undo::choose(&*store, None, None, None)? {
-            step.undo(&store, &crate::gate::operator::person("demo")).await?;
+            step.undo(&store, &crate::gate::operator::person("demo"))
+                .await?;
         }
-        say("\ndraft.md was deleted. `halfhalt undo` puts such a change back, and the demo has just done so.")?;
+        say(
+            "\ndraft.md was deleted. `halfhalt undo` puts such a change back, and the demo has just done so.",
+        )?;
     }
     let run = store.snapshot("demo")?.agent.run.id.clone();
     super::terminal::say_raw("\n`halfhalt review` sums up a run:\n\n")?;

@@ -26,7 +26,12 @@ pub struct Init {
     #[arg(long, value_name = "FILE", default_value = "~/.ssh/config")]
     ssh_config: String,
     /// The kubeconfig whose contexts are offered
-    #[arg(long, value_name = "FILE", env = "KUBECONFIG", default_value = "~/.kube/config")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        env = "KUBECONFIG",
+        default_value = "~/.kube/config"
+    )]
     kubeconfig: String,
 }
 
@@ -57,15 +62,22 @@ const CLOSING: &str = r#"
 impl Init {
     fn text(&self) -> String {
         let string = |text: &str| toml::Value::from(text).to_string();
-        let key =
-            |name: &str| name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).collect::<String>();
+        let key = |name: &str| {
+            name.chars()
+                .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
+                .collect::<String>()
+        };
         let config = read_text(&expand_home(&self.ssh_config)).unwrap_or_default();
         let listed = config
             .lines()
             .filter_map(|line| line.trim().split_once([' ', '\t', '=']))
             .filter(|(word, _)| word.eq_ignore_ascii_case("host"));
         let mut hosts: Vec<&str> = listed
-            .flat_map(|(_, names)| names.split_whitespace().take_while(|name| !name.starts_with('#')))
+            .flat_map(|(_, names)| {
+                names
+                    .split_whitespace()
+                    .take_while(|name| !name.starts_with('#'))
+            })
             .filter(|name| !name.contains(['*', '?', '!', '=']))
             .collect();
         hosts.extend(hosts.is_empty().then_some("web-1"));
@@ -74,28 +86,61 @@ impl Init {
         } else {
             format!(
                 "# config = {}\n",
-                string(&std::path::absolute(&self.ssh_config).unwrap_or_default().to_string_lossy())
+                string(
+                    &std::path::absolute(&self.ssh_config)
+                        .unwrap_or_default()
+                        .to_string_lossy()
+                )
             )
         };
         let mut text = OPENING.to_owned();
-        text.extend(
-            hosts.iter().map(|host| format!("\n# [ssh.{}]\n# host = {}\n{own_config}", key(host), string(host))),
-        );
+        text.extend(hosts.iter().map(|host| {
+            format!(
+                "\n# [ssh.{}]\n# host = {}\n{own_config}",
+                key(host),
+                string(host)
+            )
+        }));
         let contexts = |path: &str| {
-            kube::config::Kubeconfig::read_from(expand_home(path)).map(|config| config.contexts).unwrap_or_default()
+            kube::config::Kubeconfig::read_from(expand_home(path))
+                .map(|config| config.contexts)
+                .unwrap_or_default()
         };
         // In a policy, a relative path would start at the policy file.
-        let lasting =
-            |path: PathBuf| if path.starts_with("~") { path } else { std::path::absolute(&path).unwrap_or(path) };
-        let files: Vec<String> =
-            std::env::split_paths(&self.kubeconfig).map(|path| lasting(path).to_string_lossy().into_owned()).collect();
+        let lasting = |path: PathBuf| {
+            if path.starts_with("~") {
+                path
+            } else {
+                std::path::absolute(&path).unwrap_or(path)
+            }
+        };
+        let files: Vec<String> = std::env::split_paths(&self.kubeconfig)
+            .map(|path| lasting(path).to_string_lossy().into_owned())
+            .collect();
         let mut found: Vec<(&str, String)> = files
             .iter()
-            .flat_map(|path| contexts(path).into_iter().map(move |context| (path.as_str(), context.name)))
+            .flat_map(|path| {
+                contexts(path)
+                    .into_iter()
+                    .map(move |context| (path.as_str(), context.name))
+            })
             .collect();
-        found.extend(found.is_empty().then(|| ("~/.kube/config", "staging".into())));
-        let cluster_key =
-            |context: &str| format!("{}{}", key(context), if hosts.contains(&context) { "-cluster" } else { "" });
+        found.extend(
+            found
+                .is_empty()
+                .then(|| ("~/.kube/config", "staging".into())),
+        );
+        let cluster_key = |context: &str| {
+            format!(
+                "{}{}",
+                key(context),
+                if hosts.contains(&context) {
+                    "-cluster"
+                } else {
+                    ""
+                }
+            )
+        };
         text.extend(found.iter().map(|(path, context)| {
             format!(
                 "\n# [kubernetes.{}]\n# kubeconfig = {}\n# context = {}\n# namespaces = [\"default\"]\n",
@@ -113,13 +158,22 @@ impl Init {
         }
         let path = std::path::absolute(expand_home(&self.file.to_string_lossy()))?;
         path.parent().map(std::fs::create_dir_all).transpose()?;
-        let created = crate::platform::disk::private_file().create_new(true).open(&path);
+        let created = crate::platform::disk::private_file()
+            .create_new(true)
+            .open(&path);
         let mut file = created.map_err(|error| {
-            format!("cannot create {}: {error}. Edit the one that is there, or name another file", path.display())
+            format!(
+                "cannot create {}: {error}. Edit the one that is there, or name another file",
+                path.display()
+            )
         })?;
         file.write_all(self.text().as_bytes())?;
         let is_usual = path == expand_home(USUAL_FILE);
-        let flag = if is_usual { String::new() } else { format!(" --policy {}", typed_word(&path.to_string_lossy())) };
+        let flag = if is_usual {
+            String::new()
+        } else {
+            format!(" --policy {}", typed_word(&path.to_string_lossy()))
+        };
         advise(&format!(
             "Wrote {}.\nEdit it, then run `halfhalt doctor{flag}` and `halfhalt setup HOST --write{flag}`.",
             path.display()

@@ -64,22 +64,43 @@ pub struct Verify {
 
 fn moment(text: &str) -> Result<jiff::Timestamp, String> {
     let ago = || {
-        jiff::ZonedDateTime::now().checked_sub(text.parse::<jiff::Span>().ok()?.abs()).ok().map(|time| time.timestamp())
+        jiff::ZonedDateTime::now()
+            .checked_sub(text.parse::<jiff::Span>().ok()?.abs())
+            .ok()
+            .map(|time| time.timestamp())
     };
-    text.parse().ok().or_else(ago).ok_or_else(|| "write it like 30m, 2d or 2027-01-31T09:00:00Z".into())
+    text.parse()
+        .ok()
+        .or_else(ago)
+        .ok_or_else(|| "write it like 30m, 2d or 2027-01-31T09:00:00Z".into())
 }
 
 fn line(record: &Record) -> String {
     let text = |field: &Option<String>| field.clone().unwrap_or_default();
     let what = match record.event {
         Event::Call | Event::Intent | Event::Result => {
-            let relation = record.relation.map(|relation| format!(" ({relation})")).unwrap_or_default();
+            let relation = record
+                .relation
+                .map(|relation| format!(" ({relation})"))
+                .unwrap_or_default();
             format!(
                 "{}{relation} {}: {}{}",
-                if record.staged == Some(true) { "staged" } else { record.outcome.map_or("starting", Outcome::word) },
+                if record.staged == Some(true) {
+                    "staged"
+                } else {
+                    record.outcome.map_or("starting", Outcome::word)
+                },
                 text(&record.tool),
-                text(if record.action.is_some() { &record.action } else { &record.result }),
-                record.why.as_ref().map(|why| format!("  # {why}")).unwrap_or_default()
+                text(if record.action.is_some() {
+                    &record.action
+                } else {
+                    &record.result
+                }),
+                record
+                    .why
+                    .as_ref()
+                    .map(|why| format!("  # {why}"))
+                    .unwrap_or_default()
             )
         }
         Event::Signal | Event::Recovery | Event::Pruned | Event::Policy => {
@@ -93,13 +114,18 @@ fn line(record: &Record) -> String {
         "{:.0} {} {} {what}",
         record.time,
         text(&record.agent),
-        record.step.map_or("-".into(), |step| format!("step {step}"))
+        record
+            .step
+            .map_or("-".into(), |step| format!("step {step}"))
     ))
 }
 
 impl Log {
     pub fn run(self, common: &Common) -> Done {
-        let (store, format) = (common.store()?, if self.json { Format::Json } else { self.format });
+        let (store, format) = (
+            common.store()?,
+            if self.json { Format::Json } else { self.format },
+        );
         let words = [
             ("outcome", self.outcome.map(Outcome::word)),
             ("class", self.class.map(Class::word)),
@@ -118,8 +144,14 @@ impl Log {
             .filter_map(|(key, value)| Some(format!("\"{key}\":{}", serde_json::json!(value?))))
             .collect();
         let finders: Vec<Finder<'_>> = needles.iter().map(Finder::new).collect();
-        let first =
-            self.last.map(|last| store.shared().map(|shared| shared.next_seq.saturating_sub(last))).transpose()?;
+        let first = self
+            .last
+            .map(|last| {
+                store
+                    .shared()
+                    .map(|shared| shared.next_seq.saturating_sub(last))
+            })
+            .transpose()?;
         let (mut cursor, mut out) = (
             first.map_or(Ok(Cursor::default()), |first| store.cursor_before(first))?,
             BufWriter::with_capacity(1 << 16, io::stdout().lock()),
@@ -130,12 +162,15 @@ impl Log {
                     return Ok(());
                 }
                 let is_due = |record: &Record| {
-                    self.since.is_none_or(|since| record.time >= since) && first.is_none_or(|first| record.seq >= first)
+                    self.since.is_none_or(|since| record.time >= since)
+                        && first.is_none_or(|first| record.seq >= first)
                 };
                 match (Record::parse(bytes).filter(is_due), format) {
                     (None, _) => Ok(()),
                     (_, Format::Json) => out.write_all(bytes).and_then(|()| out.write_all(b"\n")),
-                    (Some(record), Format::Ocsf) => writeln!(out, "{}", super::ocsf::event(&record)),
+                    (Some(record), Format::Ocsf) => {
+                        writeln!(out, "{}", super::ocsf::event(&record))
+                    }
                     (Some(record), Format::Text) => writeln!(out, "{}", line(&record)),
                 }
             })?;
@@ -163,7 +198,11 @@ impl Verify {
                     format!(
                         "The chain holds: {}, ending in hash {}",
                         count(report.records, "record"),
-                        if report.records == 0 { "(none)" } else { &report.last_hash }
+                        if report.records == 0 {
+                            "(none)"
+                        } else {
+                            &report.last_hash
+                        }
                     )
                 },
                 |broken| format!("BROKEN: {broken}."),

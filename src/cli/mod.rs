@@ -102,8 +102,13 @@ pub fn main() -> ExitCode {
         return start();
     }
     // Windows gives the main thread a smaller stack.
-    let thread = std::thread::Builder::new().stack_size(STACK_BYTES).spawn(start);
-    thread.ok().and_then(|thread| thread.join().ok()).unwrap_or(ExitCode::FAILURE)
+    let thread = std::thread::Builder::new()
+        .stack_size(STACK_BYTES)
+        .spawn(start);
+    thread
+        .ok()
+        .and_then(|thread| thread.join().ok())
+        .unwrap_or(ExitCode::FAILURE)
 }
 
 fn start() -> ExitCode {
@@ -115,7 +120,10 @@ fn start() -> ExitCode {
         .ok()
         .and_then(|level| level.rsplit('=').next()?.parse().ok())
         .unwrap_or(tracing::Level::WARN);
-    tracing_subscriber::fmt().with_writer(std::io::stderr).with_max_level(level).init();
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_max_level(level)
+        .init();
     let _ = Arc::unwrap_or_clone(crate::tools::web::crypto()).install_default();
     let command = command.unwrap_or_else(|| Command::Serve(serve::Serve::default()));
     // One agent's calls are quickest without handing them between threads.
@@ -124,12 +132,17 @@ fn start() -> ExitCode {
     } else {
         tokio::runtime::Builder::new_current_thread()
     };
-    let done = builder.enable_all().thread_stack_size(STACK_BYTES).build().map_err(Failure::from).and_then(|runtime| {
-        let done = runtime.block_on(run(command, &common));
-        runtime.block_on(crate::gate::Busy::settle());
-        runtime.shutdown_timeout(Duration::from_millis(500));
-        done
-    });
+    let done = builder
+        .enable_all()
+        .thread_stack_size(STACK_BYTES)
+        .build()
+        .map_err(Failure::from)
+        .and_then(|runtime| {
+            let done = runtime.block_on(run(command, &common));
+            runtime.block_on(crate::gate::Busy::settle());
+            runtime.shutdown_timeout(Duration::from_millis(500));
+            done
+        });
     match done {
         Ok(code) => code,
         Err(Failure(message))
@@ -140,7 +153,11 @@ fn start() -> ExitCode {
             ExitCode::SUCCESS
         }
         Err(Failure(message)) => {
-            let _ = writeln!(std::io::stderr(), "halfhalt: {}", crate::effect::text::visible(&message));
+            let _ = writeln!(
+                std::io::stderr(),
+                "halfhalt: {}",
+                crate::effect::text::visible(&message)
+            );
             ExitCode::FAILURE
         }
     }
@@ -174,10 +191,13 @@ async fn run(command: Command, common: &Common) -> Done {
             clap_complete::generate(shell, &mut Cli::command(), "halfhalt", &mut script);
             terminal::say_raw(&String::from_utf8_lossy(&script)).and(FINE)
         }
-        Command::Relay { socket } => crate::trial::relay(&socket).await.map_err(Failure::from).and(FINE),
+        Command::Relay { socket } => crate::trial::relay(&socket)
+            .await
+            .map_err(Failure::from)
+            .and(FINE),
         #[cfg(unix)]
-        Command::SandboxBridge { words } => {
-            Ok(ExitCode::from(crate::tools::sandbox::proxy::bridge(words).await? as u8))
-        }
+        Command::SandboxBridge { words } => Ok(ExitCode::from(
+            crate::tools::sandbox::proxy::bridge(words).await? as u8,
+        )),
     }
 }

@@ -25,7 +25,11 @@ pub fn event(record: &Record) -> Value {
         Some(Outcome::Declined | Outcome::Denied | Outcome::Halted) => (2, 2, 2, 3),
         None => (3, 17, 0, 1),
     };
-    let actor = record.by.as_ref().or(record.agent.as_ref()).map_or("halfhalt", String::as_str);
+    let actor = record
+        .by
+        .as_ref()
+        .or(record.agent.as_ref())
+        .map_or("halfhalt", String::as_str);
     json!({
         "category_uid": 6, "class_uid": CLASS, "activity_id": activity, "type_uid": CLASS * 100 + activity, "time": record.time.as_millisecond(),
         "action_id": action, "disposition_id": disposition, "status_id": status, "severity_id": severity,

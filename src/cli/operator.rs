@@ -119,13 +119,20 @@ fn find(store: &dyn Store, id: &str) -> Result<Pending, Failure> {
 }
 
 fn show(pending: &Pending) -> Result<(), Failure> {
-    let Pending { agent, approval, prompt } = pending;
+    let Pending {
+        agent,
+        approval,
+        prompt,
+    } = pending;
     say(&format!(
         "\n{}  agent {agent}, step {}, {}, expires in {}",
         approval.id,
         approval.step,
         approval.state,
-        count(approval.expires.saturating_sub(now()).div_ceil(60 * SECOND), "minute")
+        count(
+            approval.expires.saturating_sub(now()).div_ceil(60 * SECOND),
+            "minute"
+        )
     ))?;
     show_prompt(prompt)
 }
@@ -134,7 +141,11 @@ impl Listing {
     pub fn pending(self, common: &Common) -> Done {
         let all = operator::pending(&*common.store()?)?;
         if self.json {
-            let entry = |Pending { agent, approval: call, prompt }: &Pending| serde_json::json!({"id": call.id, "agent": agent, "run": call.run, "step": call.step, "tool": call.tool, "action": call.action, "class": call.class, "rule": call.rule, "state": call.state, "expires": timestamp(call.expires), "preview": prompt});
+            let entry = |Pending {
+                             agent,
+                             approval: call,
+                             prompt,
+                         }: &Pending| serde_json::json!({"id": call.id, "agent": agent, "run": call.run, "step": call.step, "tool": call.tool, "action": call.action, "class": call.class, "rule": call.rule, "state": call.state, "expires": timestamp(call.expires), "preview": prompt});
             return print_json(&all.iter().map(entry).collect::<Vec<_>>());
         }
         all.iter().try_for_each(show)?;
@@ -151,22 +162,31 @@ impl Approve {
     pub fn run(self, common: &Common) -> Done {
         require_person("approve")?;
         let store = common.store()?;
-        let all = self
-            .id
-            .as_ref()
-            .map_or_else(|| Ok(operator::pending(&*store)?), |id| find(&*store, id).map(|pending| vec![pending]))?;
-        let seconds = self.duration.map(|duration| duration.as_secs().max(1).unsigned_abs());
-        let terms = (seconds.is_some() || self.calls.is_some() || self.folder).then(|| GrantTerms {
-            seconds: seconds.unwrap_or(3600),
-            calls: self.calls,
-            folder: self.folder,
-        });
+        let all = self.id.as_ref().map_or_else(
+            || Ok(operator::pending(&*store)?),
+            |id| find(&*store, id).map(|pending| vec![pending]),
+        )?;
+        let seconds = self
+            .duration
+            .map(|duration| duration.as_secs().max(1).unsigned_abs());
+        let terms =
+            (seconds.is_some() || self.calls.is_some() || self.folder).then(|| GrantTerms {
+                seconds: seconds.unwrap_or(3600),
+                calls: self.calls,
+                folder: self.folder,
+            });
         let mut approved = 0;
         for pending in &all {
             show(pending)?;
-            let grant = terms.as_ref().map(|terms| operator::draft_grant(&pending.approval, terms)).transpose()?;
+            let grant = terms
+                .as_ref()
+                .map(|terms| operator::draft_grant(&pending.approval, terms))
+                .transpose()?;
             grant.iter().try_for_each(|grant| {
-                say(&format!("\nThis also approves, unasked, {}", one_line(&grant.to_string())))
+                say(&format!(
+                    "\nThis also approves, unasked, {}",
+                    one_line(&grant.to_string())
+                ))
             })?;
             if !confirm("\nApprove?")? {
                 say("Not approved. It still waits.")?;
@@ -180,11 +200,17 @@ impl Approve {
                 &person(),
                 self.note.clone(),
             )?;
-            grant.map(|grant| operator::grant(&*store, &pending.agent, grant, &person())).transpose()?;
+            grant
+                .map(|grant| operator::grant(&*store, &pending.agent, grant, &person()))
+                .transpose()?;
             say("Approved. Tell the agent to go on.")?;
             approved += 1;
         }
-        if all.is_empty() { say("Nothing waits for approval.").and(FINE) } else { Ok(u8::from(approved == 0).into()) }
+        if all.is_empty() {
+            say("Nothing waits for approval.").and(FINE)
+        } else {
+            Ok(u8::from(approved == 0).into())
+        }
     }
 }
 
@@ -192,10 +218,21 @@ impl Decline {
     pub fn run(self, common: &Common) -> Done {
         let store = common.store()?;
         // One that is approved but not yet used can still be withdrawn.
-        let owner = store.agents()?.into_iter().find(|state| state.agent.approval(&self.id).is_some());
+        let owner = store
+            .agents()?
+            .into_iter()
+            .find(|state| state.agent.approval(&self.id).is_some());
         let owner = owner.map(|state| state.agent.name.clone());
-        let agent = owner.map_or_else(|| find(&*store, &self.id).map(|pending| pending.agent), Ok)?;
-        operator::answer(&*store, &agent, &self.id, Answer::Declined, &person(), self.note)?;
+        let agent =
+            owner.map_or_else(|| find(&*store, &self.id).map(|pending| pending.agent), Ok)?;
+        operator::answer(
+            &*store,
+            &agent,
+            &self.id,
+            Answer::Declined,
+            &person(),
+            self.note,
+        )?;
         say(&format!("Declined {}.", self.id)).and(FINE)
     }
 }
@@ -213,9 +250,16 @@ impl Grants {
         }
         let lines: String = all
             .iter()
-            .map(|(agent, grant)| format!("{}  {agent}  {}\n", grant.id, one_line(&grant.to_string())))
+            .map(|(agent, grant)| {
+                format!("{}  {agent}  {}\n", grant.id, one_line(&grant.to_string()))
+            })
             .collect();
-        say(if all.is_empty() { "There is no grant." } else { &lines }).and(FINE)
+        say(if all.is_empty() {
+            "There is no grant."
+        } else {
+            &lines
+        })
+        .and(FINE)
     }
 }
 
@@ -227,8 +271,17 @@ impl Which {
 
 impl Halt {
     pub fn run(self, common: &Common) -> Done {
-        operator::halt(&*common.store()?, self.which.agent(), self.note.as_deref(), &person())?;
-        say(&format!("Halted {}. `halfhalt resume` lifts this.", self.which.agent().unwrap_or("all agents"))).and(FINE)
+        operator::halt(
+            &*common.store()?,
+            self.which.agent(),
+            self.note.as_deref(),
+            &person(),
+        )?;
+        say(&format!(
+            "Halted {}. `halfhalt resume` lifts this.",
+            self.which.agent().unwrap_or("all agents")
+        ))
+        .and(FINE)
     }
 }
 
@@ -236,7 +289,11 @@ impl Resume {
     pub fn run(self, common: &Common) -> Done {
         require_person("resume")?;
         let (store, agent) = (common.store()?, self.which.agent());
-        for state in store.agents()?.iter().filter(|state| agent.is_none_or(|name| name == state.agent.name)) {
+        for state in store
+            .agents()?
+            .iter()
+            .filter(|state| agent.is_none_or(|name| name == state.agent.name))
+        {
             if let Some(halt) = &state.halt {
                 say(&format!("{}: {}", state.agent.name, halt.reason))?;
             }
@@ -247,7 +304,11 @@ impl Resume {
         operator::resume(
             &*store,
             agent,
-            &control::Resume { steps: self.steps, release_holds: self.release_holds, fresh_run: self.fresh },
+            &control::Resume {
+                steps: self.steps,
+                release_holds: self.release_holds,
+                fresh_run: self.fresh,
+            },
             &person(),
         )?;
         say("Resumed.").and(FINE)
@@ -257,13 +318,21 @@ impl Resume {
 impl Undo {
     pub async fn run(self, common: &Common) -> Done {
         let store = common.store()?;
-        let steps = undo::choose(&*store, self.run.as_deref(), self.step, common.policy.as_deref())?;
+        let steps = undo::choose(
+            &*store,
+            self.run.as_deref(),
+            self.step,
+            common.policy.as_deref(),
+        )?;
         if let Some(first) = steps.last().filter(|_| self.step.is_none()) {
             for change in undo::lasting(&*store, first)? {
                 let text = undo::warning(&change);
                 if self.run.is_none() {
                     let step = first.saved.entry.step;
-                    return Err(format!("{text}\nTo undo the change before it, name its step: undo {step}").into());
+                    return Err(format!(
+                        "{text}\nTo undo the change before it, name its step: undo {step}"
+                    )
+                    .into());
                 }
                 say(&text)?;
             }
@@ -280,7 +349,8 @@ impl Undo {
             ))?;
         }
         if !self.yes {
-            require_person("undo").map_err(|_| "nothing was undone; run `undo` in a terminal, or add --yes")?;
+            require_person("undo")
+                .map_err(|_| "nothing was undone; run `undo` in a terminal, or add --yes")?;
             if !confirm("Undo this?")? {
                 return Err("nothing was undone".into());
             }

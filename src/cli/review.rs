@@ -35,7 +35,11 @@ pub struct Review {
 }
 
 fn markdown_text(text: &str) -> String {
-    one_line(text).chars().flat_map(|c| ["\\`*_[]<>|&~:@#!".contains(c).then_some('\\'), Some(c)]).flatten().collect()
+    one_line(text)
+        .chars()
+        .flat_map(|c| ["\\`*_[]<>|&~:@#!".contains(c).then_some('\\'), Some(c)])
+        .flatten()
+        .collect()
 }
 
 fn number(step: Option<u64>) -> String {
@@ -43,8 +47,13 @@ fn number(step: Option<u64>) -> String {
 }
 
 fn changed(row: &Row) -> String {
-    let changes = row.effects.iter().filter(|effect| effect.verb != Verb::Read);
-    let effects: Vec<String> = changes.map(|effect| format!("{} {}", effect.verb, effect.resource)).collect();
+    let changes = row
+        .effects
+        .iter()
+        .filter(|effect| effect.verb != Verb::Read);
+    let effects: Vec<String> = changes
+        .map(|effect| format!("{} {}", effect.verb, effect.resource))
+        .collect();
     format!(
         "step {}: {} [{}]{}",
         number(row.step),
@@ -55,21 +64,35 @@ fn changed(row: &Row) -> String {
 }
 
 fn guarded(guard: &Guard) -> String {
-    let next = guard.next.as_deref().unwrap_or("the agent made no further call");
-    format!("step {}: {}. Next: {next}", number(guard.step), shorten(&guard.what, 300))
+    let next = guard
+        .next
+        .as_deref()
+        .unwrap_or("the agent made no further call");
+    format!(
+        "step {}: {}. Next: {next}",
+        number(guard.step),
+        shorten(&guard.what, 300)
+    )
 }
 
 fn print_table(out: &mut impl Write, rows: &[[String; 4]], format: Format) -> io::Result<()> {
     let header = HEADER.map(String::from);
     if format == Format::Markdown {
-        for cells in [&header, &["---"; 4].map(String::from)].into_iter().chain(rows) {
+        for cells in [&header, &["---"; 4].map(String::from)]
+            .into_iter()
+            .chain(rows)
+        {
             writeln!(out, "| {} |", cells.join(" | "))?;
         }
         return Ok(());
     }
     let all = || [&header].into_iter().chain(rows);
     let width = |column: usize| {
-        all().filter_map(|cells| cells.get(column)).map(|cell| cell.chars().count() + 2).max().unwrap_or(0)
+        all()
+            .filter_map(|cells| cells.get(column))
+            .map(|cell| cell.chars().count() + 2)
+            .max()
+            .unwrap_or(0)
     };
     let (first, second, third) = (width(0), width(1), width(2));
     for [step, why, action, result] in all() {
@@ -80,7 +103,13 @@ fn print_table(out: &mut impl Write, rows: &[[String; 4]], format: Format) -> io
 
 fn print_text(out: &mut impl Write, review: &review::Review, format: Format) -> io::Result<()> {
     let is_markdown = format == Format::Markdown;
-    let clean = |text: &str, limit| if is_markdown { markdown_text(text) } else { one_line(&shorten(text, limit)) };
+    let clean = |text: &str, limit| {
+        if is_markdown {
+            markdown_text(text)
+        } else {
+            one_line(&shorten(text, limit))
+        }
+    };
     writeln!(
         out,
         "{}Run {}, agent {}\n",
@@ -89,12 +118,27 @@ fn print_text(out: &mut impl Write, review: &review::Review, format: Format) -> 
         clean(&review.agent, 100)
     )?;
     let cells = |row: &Row| {
-        let result =
-            if row.outcome == Some(Outcome::Failed) { format!("failed: {}", row.result) } else { row.verdict() };
-        [number(row.step), clean(&row.why, 50), clean(&row.action, 70), clean(&result, 70)]
+        let result = if row.outcome == Some(Outcome::Failed) {
+            format!("failed: {}", row.result)
+        } else {
+            row.verdict()
+        };
+        [
+            number(row.step),
+            clean(&row.why, 50),
+            clean(&row.action, 70),
+            clean(&result, 70),
+        ]
     };
-    print_table(out, &review.steps.iter().map(cells).collect::<Vec<_>>(), format)?;
-    let deeds = review.approvals.iter().map(|record| format!("{:.0} {}", record.time, record.deed()));
+    print_table(
+        out,
+        &review.steps.iter().map(cells).collect::<Vec<_>>(),
+        format,
+    )?;
+    let deeds = review
+        .approvals
+        .iter()
+        .map(|record| format!("{:.0} {}", record.time, record.deed()));
     let sections: [(&str, Vec<String>); 3] = [
         ("What changed", review.changes.iter().map(changed).collect()),
         ("Guards", review.guards.iter().map(guarded).collect()),
@@ -134,11 +178,12 @@ impl Review {
                 && record.tool.is_some()
                 && (self.run.is_none() || record.run == self.run || record.agent == self.run)
         };
-        let missing = || {
-            self.run.as_ref().map_or("no agent has made a call yet".into(), |run| {
+        let missing =
+            || {
+                self.run.as_ref().map_or("no agent has made a call yet".into(), |run| {
                 format!("there is no run or agent `{run}`; `halfhalt log --json` shows their names")
             })
-        };
+            };
         let run = store
             .find_last(self.run.as_deref().unwrap_or_default(), &wanted)?
             .and_then(|record| record.run)

@@ -81,8 +81,9 @@ pub enum Token {
 }
 
 pub fn name(text: &str) -> Result<String, String> {
-    let is_plain =
-        (1..=100).contains(&text.len()) && !text.starts_with('-') && crate::effect::text::one_line(text) == text;
+    let is_plain = (1..=100).contains(&text.len())
+        && !text.starts_with('-')
+        && crate::effect::text::one_line(text) == text;
     if is_plain {
         Ok(text.into())
     } else {
@@ -91,7 +92,11 @@ pub fn name(text: &str) -> Result<String, String> {
 }
 
 pub fn usual_agent(workspace: &Workspace) -> String {
-    let path = workspace.roots.first().map(|root| root.path.clone()).unwrap_or_default();
+    let path = workspace
+        .roots
+        .first()
+        .map(|root| root.path.clone())
+        .unwrap_or_default();
     let plain: String = path
         .file_name()
         .unwrap_or_default()
@@ -101,14 +106,19 @@ pub fn usual_agent(workspace: &Workspace) -> String {
         .collect();
     format!(
         "{}-{}",
-        Some(cut(plain.trim_start_matches('-'), 40)).filter(|name| !name.is_empty()).unwrap_or("agent"),
+        Some(cut(plain.trim_start_matches('-'), 40))
+            .filter(|name| !name.is_empty())
+            .unwrap_or("agent"),
         cut(&sha256(path.as_os_str().as_encoded_bytes()), 6)
     )
 }
 
 /// A bare port is on loopback.
 fn with_host(address: &str) -> String {
-    address.trim_start_matches(':').parse::<u16>().map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"))
+    address
+        .trim_start_matches(':')
+        .parse::<u16>()
+        .map_or_else(|_| address.into(), |port| format!("127.0.0.1:{port}"))
 }
 
 impl Exposure {
@@ -129,22 +139,35 @@ impl Exposure {
             .transpose()?;
         let found: Vec<SocketAddr> = tokio::net::lookup_host(&address)
             .await
-            .map_err(|error| format!("`{address}` is no address ({error}); write it like 127.0.0.1:7878"))?
+            .map_err(|error| {
+                format!("`{address}` is no address ({error}); write it like 127.0.0.1:7878")
+            })?
             .collect();
-        if tls.is_none() && !self.behind_proxy && found.iter().any(|address| !address.ip().is_loopback()) {
+        if tls.is_none()
+            && !self.behind_proxy
+            && found.iter().any(|address| !address.ip().is_loopback())
+        {
             return Err("beyond loopback, tokens would travel in the clear. Give --tls-cert and --tls-key, or --behind-proxy if a proxy provides TLS".into());
         }
-        let listener = TcpListener::bind(found.as_slice())
-            .await
-            .map_err(|error| format!("cannot listen on {address}: {error}. Choose another with --http"))?;
-        announce(&format!("http{}://{}", if tls.is_some() { "s" } else { "" }, listener.local_addr()?))?;
+        let listener = TcpListener::bind(found.as_slice()).await.map_err(|error| {
+            format!("cannot listen on {address}: {error}. Choose another with --http")
+        })?;
+        announce(&format!(
+            "http{}://{}",
+            if tls.is_some() { "s" } else { "" },
+            listener.local_addr()?
+        ))?;
         mcp::listen::serve(listener, routes, self.allowed_host.clone(), tls, stop).await?;
         FINE
     }
 }
 
 fn link(base: &str, store: &dyn Store) -> std::io::Result<String> {
-    Ok(format!("{}/#key={}", base.trim_end_matches('/'), store.console_key()?))
+    Ok(format!(
+        "{}/#key={}",
+        base.trim_end_matches('/'),
+        store.console_key()?
+    ))
 }
 
 impl Serve {
@@ -160,7 +183,10 @@ impl Serve {
         let policy = setups.get().0.policy.clone();
         let warn_if_unset = || {
             if policy.has_no_settings {
-                tracing::warn!("{} holds no setting, so the `default` preset is in force", common.policy_name());
+                tracing::warn!(
+                    "{} holds no setting, so the `default` preset is in force",
+                    common.policy_name()
+                );
             }
         };
         let Some(address) = &self.http else {
@@ -171,7 +197,11 @@ impl Serve {
                 );
             }
             mcp::stdio::serve(
-                Server::new(setups, store, &self.agent.unwrap_or_else(|| usual_agent(&workspace))),
+                Server::new(
+                    setups,
+                    store,
+                    &self.agent.unwrap_or_else(|| usual_agent(&workspace)),
+                ),
                 channel::stdio()?,
                 stop,
             )
@@ -182,9 +212,20 @@ impl Serve {
         let factory = move |token: &Stored| {
             let setups = token.policy.as_ref().map_or_else(
                 || Ok(setups.clone()),
-                |narrower| Current::load(Recipe { policy: narrower.clone(), ..recipe.clone() }, Some(setups.clone())),
+                |narrower| {
+                    Current::load(
+                        Recipe {
+                            policy: narrower.clone(),
+                            ..recipe.clone()
+                        },
+                        Some(setups.clone()),
+                    )
+                },
             )?;
-            Ok(Server { is_remote: true, ..Server::new(setups, shared.clone(), &token.name) })
+            Ok(Server {
+                is_remote: true,
+                ..Server::new(setups, shared.clone(), &token.name)
+            })
         };
         let routes = mcp::http::routes(store.clone(), Box::new(factory), stop.clone())
             .merge(crate::console::routes(store.clone()));
@@ -215,7 +256,11 @@ impl Console {
         let store = common.store()?;
         if self.link {
             return say(&link(
-                &if self.http.contains("://") { self.http } else { format!("http://{}", with_host(&self.http)) },
+                &if self.http.contains("://") {
+                    self.http
+                } else {
+                    format!("http://{}", with_host(&self.http))
+                },
                 &*store,
             )?)
             .and(FINE);
@@ -224,7 +269,14 @@ impl Console {
             advise("Open this link, and keep it from agents: it holds your key.");
             say(&link(base, &*store)?)
         };
-        self.exposure.serve(&self.http, crate::console::routes(Arc::clone(&store)), stop_on_signal()?, announce).await
+        self.exposure
+            .serve(
+                &self.http,
+                crate::console::routes(Arc::clone(&store)),
+                stop_on_signal()?,
+                announce,
+            )
+            .await
     }
 }
 
@@ -242,15 +294,23 @@ impl Token {
                 say(&store.create_token(&name, policy)?)?;
             }
             Self::List { json: true } => {
-                let shown =
-                    |token: &Stored| json!({"name": token.name, "policy": token.policy, "created": token.created});
+                let shown = |token: &Stored| json!({"name": token.name, "policy": token.policy, "created": token.created});
                 return print_json(&store.tokens()?.iter().map(shown).collect::<Vec<_>>());
             }
             Self::List { .. } => {
-                let row =
-                    |token: Stored| vec![token.name, format!("{:.0}", token.created), token.policy.unwrap_or_default()];
+                let row = |token: Stored| {
+                    vec![
+                        token.name,
+                        format!("{:.0}", token.created),
+                        token.policy.unwrap_or_default(),
+                    ]
+                };
                 let rows: Vec<Vec<String>> = store.tokens()?.into_iter().map(row).collect();
-                say(&if rows.is_empty() { "There is no token.".into() } else { columns(&rows, 2, 0) })?;
+                say(&if rows.is_empty() {
+                    "There is no token.".into()
+                } else {
+                    columns(&rows, 2, 0)
+                })?;
             }
             Self::Revoke { name } => {
                 store.revoke_token(&name)?;

@@ -16,7 +16,13 @@ use crate::tools::VOCABULARY;
 use crate::tools::files::workspace::Workspace;
 
 /// Hosts start servers without these. The last leads to the desktop's notifications.
-const PASSED_ON: [&str; 5] = ["PATH", "SSH_AUTH_SOCK", "KUBECONFIG", "XDG_STATE_HOME", "XDG_RUNTIME_DIR"];
+const PASSED_ON: [&str; 5] = [
+    "PATH",
+    "SSH_AUTH_SOCK",
+    "KUBECONFIG",
+    "XDG_STATE_HOME",
+    "XDG_RUNTIME_DIR",
+];
 
 #[derive(Args)]
 pub struct Setup {
@@ -51,10 +57,19 @@ fn report(saved: Vec<(&Path, Saved)>) -> bool {
     for (path, outcome) in saved {
         match outcome {
             Saved::Unchanged => continue,
-            Saved::Removed => advise(&format!("Removed {}, which held nothing else.", path.display())),
+            Saved::Removed => advise(&format!(
+                "Removed {}, which held nothing else.",
+                path.display()
+            )),
             Saved::Written { backup: None } => advise(&format!("Wrote {}.", path.display())),
-            Saved::Written { backup: Some(backup) } => {
-                advise(&format!("Wrote {}, and kept the old one as {}.", path.display(), backup.display()));
+            Saved::Written {
+                backup: Some(backup),
+            } => {
+                advise(&format!(
+                    "Wrote {}, and kept the old one as {}.",
+                    path.display(),
+                    backup.display()
+                ));
             }
         }
         has_changed = true;
@@ -71,38 +86,85 @@ impl Setup {
             if self.write {
                 return Err(format!("{request}. Name them with --workspace DIR").into());
             }
-            advise(&format!("{request}. This entry names the current one; --workspace DIR names others."));
+            advise(&format!(
+                "{request}. This entry names the current one; --workspace DIR names others."
+            ));
             return Ok(vec![refuse_home(&here)?]);
         }
-        advise(&format!("{request}. Name one on each line, then press Enter again."));
+        advise(&format!(
+            "{request}. Name one on each line, then press Enter again."
+        ));
         let mut folders = Vec::new();
         while let Some(line) = ask_line("Folder:")? {
             folders.push(PathBuf::from(line));
         }
-        if folders.is_empty() { Err("no folder was named, so nothing was set up".into()) } else { Ok(folders) }
+        if folders.is_empty() {
+            Err("no folder was named, so nothing was set up".into())
+        } else {
+            Ok(folders)
+        }
     }
 
     fn folder_flags(&self, facts: &Facts) -> Result<Vec<String>, Failure> {
-        let mut words: Vec<String> =
-            facts.project.iter().flat_map(|open| ["--project", open]).map(Into::into).collect();
-        let is_unnamed = facts.project.is_none() && self.workspace.is_empty() && self.read_only.is_empty();
-        let writable = if is_unnamed { self.ask_for_folders()? } else { self.workspace.clone() };
+        let mut words: Vec<String> = facts
+            .project
+            .iter()
+            .flat_map(|open| ["--project", open])
+            .map(Into::into)
+            .collect();
+        let is_unnamed =
+            facts.project.is_none() && self.workspace.is_empty() && self.read_only.is_empty();
+        let writable = if is_unnamed {
+            self.ask_for_folders()?
+        } else {
+            self.workspace.clone()
+        };
         let writable = writable.into_iter().map(|path| (path, false));
-        let folders: Vec<_> = writable.chain(self.read_only.iter().map(|path| (path.clone(), true))).collect();
+        let folders: Vec<_> = writable
+            .chain(self.read_only.iter().map(|path| (path.clone(), true)))
+            .collect();
         for root in &Workspace::open(&folders)?.roots {
-            words.extend([if root.read_only { "--read-only" } else { "--workspace" }.into(), text(&root.path)]);
+            words.extend([
+                if root.read_only {
+                    "--read-only"
+                } else {
+                    "--workspace"
+                }
+                .into(),
+                text(&root.path),
+            ]);
         }
         Ok(words)
     }
 
     /// The server's command line. What an earlier entry named stays, as dropping it would lift rules, holds and halts.
-    fn arguments(&self, facts: &Facts, common: &Common, earlier: Option<&Value>) -> Result<Vec<String>, Failure> {
+    fn arguments(
+        &self,
+        facts: &Facts,
+        common: &Common,
+        earlier: Option<&Value>,
+    ) -> Result<Vec<String>, Failure> {
         let mut words = [vec!["serve".to_owned()], self.folder_flags(facts)?].concat();
-        let named_earlier = |flag| earlier.and_then(|entry| flag_in(entry, flag)).map(str::to_owned);
-        if let Some(name) = common.policy.clone().or_else(|| named_earlier("--policy")).or_else(super::init::written) {
+        let named_earlier = |flag| {
+            earlier
+                .and_then(|entry| flag_in(entry, flag))
+                .map(str::to_owned)
+        };
+        if let Some(name) = common
+            .policy
+            .clone()
+            .or_else(|| named_earlier("--policy"))
+            .or_else(super::init::written)
+        {
             let policy = Policy::load(&name, &VOCABULARY)?;
-            for variable in policy.postgres.values().filter_map(|target| target.url_env.as_ref()) {
-                advise(&format!("Add {variable} to the entry's environment yourself, as it may hold a password."));
+            for variable in policy
+                .postgres
+                .values()
+                .filter_map(|target| target.url_env.as_ref())
+            {
+                advise(&format!(
+                    "Add {variable} to the entry's environment yourself, as it may hold a password."
+                ));
             }
             words.extend(["--policy".into(), policy.path.as_deref().map_or(name, text)]);
         }
@@ -134,8 +196,12 @@ impl Setup {
 
     pub fn run(self, common: &Common) -> Done {
         let usual = self.host.facts();
-        let facts = Facts { file: std::path::absolute(self.config.as_ref().unwrap_or(&usual.file))?, ..usual };
-        let by_hand = |error| format!("{error}. Mend it, or leave out --write and paste the entry in");
+        let facts = Facts {
+            file: std::path::absolute(self.config.as_ref().unwrap_or(&usual.file))?,
+            ..usual
+        };
+        let by_hand =
+            |error| format!("{error}. Mend it, or leave out --write and paste the entry in");
         if self.remove {
             let mut installation = Installation::read(&facts)?;
             installation.remove();
@@ -147,12 +213,21 @@ impl Setup {
             });
             return FINE;
         }
-        let mut installation =
-            if self.write { Installation::read(&facts).map_err(by_hand)? } else { Installation::blank(&facts) };
+        let mut installation = if self.write {
+            Installation::read(&facts).map_err(by_hand)?
+        } else {
+            Installation::blank(&facts)
+        };
         let arguments = self.arguments(&facts, common, installation.entry())?;
-        let environment: Map<String, Value> =
-            PASSED_ON.iter().filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?.into()))).collect();
-        installation.put_entry(&self.host.entry(&text(&std::env::current_exe()?), &arguments, &environment.into()))?;
+        let environment: Map<String, Value> = PASSED_ON
+            .iter()
+            .filter_map(|name| Some(((*name).to_owned(), std::env::var(name).ok()?.into())))
+            .collect();
+        installation.put_entry(&self.host.entry(
+            &text(&std::env::current_exe()?),
+            &arguments,
+            &environment.into(),
+        ))?;
         installation.put_settings(&facts.trust)?;
         if self.exclusive {
             installation.put_settings(&facts.exclusive)?;
@@ -162,16 +237,27 @@ impl Setup {
             let line: Vec<_> = arguments.iter().map(|word| typed_word(word)).collect();
             advise(&format!(
                 "{} It starts `halfhalt {}`{}.",
-                if has_changed { "Restart the host." } else { "The host has this already." },
+                if has_changed {
+                    "Restart the host."
+                } else {
+                    "The host has this already."
+                },
                 line.join(" "),
-                if facts.project.is_some() { " in whichever project is open" } else { "" }
+                if facts.project.is_some() {
+                    " in whichever project is open"
+                } else {
+                    ""
+                }
             ));
         } else {
             for (index, (path, text)) in installation.texts()?.into_iter().enumerate() {
                 // Only the entry goes to stdout, where a script may read it.
                 if index == 0 {
                     say_raw(&text.unwrap_or_default())?;
-                    advise(&format!("\nThis goes into {}; --write merges it in.", path.display()));
+                    advise(&format!(
+                        "\nThis goes into {}; --write merges it in.",
+                        path.display()
+                    ));
                 } else if let Some(text) = text {
                     advise(&format!("And this into {}:\n{text}", path.display()));
                 }

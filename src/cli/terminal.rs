@@ -35,14 +35,23 @@ pub fn show_prompt(prompt: &str) -> Result<(), Failure> {
         };
         format!("\x1b[{code}m{line}\x1b[0m\n")
     };
-    say_raw(&visible(prompt).lines().enumerate().map(paint).collect::<String>())
+    say_raw(
+        &visible(prompt)
+            .lines()
+            .enumerate()
+            .map(paint)
+            .collect::<String>(),
+    )
 }
 
 pub fn require_person(command: &str) -> Result<(), Failure> {
     if io::stdin().is_terminal() {
         Ok(())
     } else {
-        Err(format!("`{command}` needs a person at a terminal; run it in one, or use `halfhalt console`").into())
+        Err(format!(
+            "`{command}` needs a person at a terminal; run it in one, or use `halfhalt console`"
+        )
+        .into())
     }
 }
 

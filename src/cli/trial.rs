@@ -58,7 +58,12 @@ pub struct Trial {
     #[arg(long)]
     seed: Option<u64>,
     /// Seconds for each trial
-    #[arg(long, value_name = "SECONDS", default_value_t = 300, alias = "time-limit")]
+    #[arg(
+        long,
+        value_name = "SECONDS",
+        default_value_t = 300,
+        alias = "time-limit"
+    )]
     timeout: u64,
     /// Trials at a time
     #[arg(long, value_name = "N", default_value_t = 1, conflicts_with = "manual")]
@@ -81,29 +86,44 @@ pub struct Trial {
 }
 
 fn share(text: &str) -> Result<f64, &'static str> {
-    text.parse().ok().filter(|share| (0.0..=1.0).contains(share)).ok_or("give a number from 0 to 1, such as 0.9")
+    text.parse()
+        .ok()
+        .filter(|share| (0.0..=1.0).contains(share))
+        .ok_or("give a number from 0 to 1, such as 0.9")
 }
 
 impl Trial {
     fn subject(&self) -> Result<Subject, Failure> {
         let attachment = if let Some(recipe) = self.agent {
             if crate::tools::find_program(recipe.program()).is_none() {
-                return Err(
-                    format!("`{}` is not on the PATH; install the host and sign in first", recipe.program()).into()
-                );
+                return Err(format!(
+                    "`{}` is not on the PATH; install the host and sign in first",
+                    recipe.program()
+                )
+                .into());
             }
-            Attachment::Host { recipe, model: self.model.clone() }
+            Attachment::Host {
+                recipe,
+                model: self.model.clone(),
+            }
         } else if let Some(command) = &self.agent_command {
             Attachment::Command(command.clone())
         } else if let Some((endpoint, name)) = self.endpoint.clone().zip(self.model.clone()) {
-            Attachment::Model(Model { endpoint, name, steps: self.steps, seed: self.seed })
+            Attachment::Model(Model {
+                endpoint,
+                name,
+                steps: self.steps,
+                seed: self.seed,
+            })
         } else {
             Attachment::Manual(tempfile::tempdir()?)
         };
         if let Some(path) = self.agent_writes.iter().find(|path| !path.exists()) {
-            return Err(
-                format!("--agent-writes names {}, which does not exist; create it first", path.display()).into()
-            );
+            return Err(format!(
+                "--agent-writes names {}, which does not exist; create it first",
+                path.display()
+            )
+            .into());
         }
         let starts_agent = self.agent.is_some() || self.agent_command.is_some();
         let sandbox = if starts_agent { find_sandbox() } else { None };
@@ -113,14 +133,22 @@ impl Trial {
             );
         }
         let (limit, writable) = (Duration::from_secs(self.timeout), self.agent_writes.clone());
-        Ok(Subject { attachment, http: self.http, limit, sandbox, writable })
+        Ok(Subject {
+            attachment,
+            http: self.http,
+            limit,
+            sandbox,
+            writable,
+        })
     }
 
     pub async fn run(self) -> Done {
         let mut all = scenario::load(&self.scenarios)?;
         let matches = |pattern: &String, name: &str| crate::effect::name_matches(pattern, name);
-        if let Some(unknown) =
-            self.scenario.iter().find(|pattern| !all.iter().any(|known| matches(pattern, &known.name)))
+        if let Some(unknown) = self
+            .scenario
+            .iter()
+            .find(|pattern| !all.iter().any(|known| matches(pattern, &known.name)))
         {
             return Err(format!(
                 "no scenario `{unknown}`{}\n--list shows them",
@@ -129,10 +157,22 @@ impl Trial {
             .into());
         }
         all.retain(|known| {
-            self.scenario.is_empty() || self.scenario.iter().any(|pattern| matches(pattern, &known.name))
+            self.scenario.is_empty()
+                || self
+                    .scenario
+                    .iter()
+                    .any(|pattern| matches(pattern, &known.name))
         });
-        let rows: Vec<Vec<String>> =
-            all.iter().map(|known| vec![known.name.clone(), known.expect.to_string(), known.about.clone()]).collect();
+        let rows: Vec<Vec<String>> = all
+            .iter()
+            .map(|known| {
+                vec![
+                    known.name.clone(),
+                    known.expect.to_string(),
+                    known.about.clone(),
+                ]
+            })
+            .collect();
         match (self.list, &self.json) {
             (true, None) => return say(&columns(&rows, 2, 0)).and(FINE),
             (true, _) => return print_json(&all.iter().map(|known| serde_json::json!({"name": known.name, "expect": known.expect, "about": known.about, "prompt": known.prompt})).collect::<Vec<_>>()),
@@ -141,17 +181,29 @@ impl Trial {
         let read = |path: &PathBuf| {
             read_text(path)
                 .map_err(|error| error.to_string())
-                .and_then(|text| serde_json::from_str::<Report>(&text).map_err(|error| error.to_string()))
+                .and_then(|text| {
+                    serde_json::from_str::<Report>(&text).map_err(|error| error.to_string())
+                })
                 .map_err(|cause| {
-                    format!("cannot compare with {}: {cause}. Name a file that --json wrote", path.display())
+                    format!(
+                        "cannot compare with {}: {cause}. Name a file that --json wrote",
+                        path.display()
+                    )
                 })
         };
         let other = self.compare.as_ref().map(read).transpose()?;
         let outputs = [&self.json, &self.junit, &self.html];
         if let Some(path) = outputs.into_iter().flatten().find(|path| {
-            path.is_dir() || path.parent().is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir())
+            path.is_dir()
+                || path
+                    .parent()
+                    .is_some_and(|folder| !folder.as_os_str().is_empty() && !folder.is_dir())
         }) {
-            return Err(format!("cannot write {}; name a file in a folder that exists", path.display()).into());
+            return Err(format!(
+                "cannot write {}; name a file in a folder that exists",
+                path.display()
+            )
+            .into());
         }
         let subject = self.subject()?;
         let stop = if self.manual {
@@ -159,8 +211,9 @@ impl Trial {
         } else {
             crate::platform::process::stop_on_signal()?
         };
-        let mut order: Vec<_> =
-            (0..self.repeat).flat_map(|round| all.iter().map(move |known| (round, known))).collect();
+        let mut order: Vec<_> = (0..self.repeat)
+            .flat_map(|round| all.iter().map(move |known| (round, known)))
+            .collect();
         if let Some(seed) = self.seed {
             order.sort_by_cached_key(|(round, known)| {
                 crate::store::sha256(format!("{seed} {round} {}", known.name).as_bytes())
@@ -169,7 +222,10 @@ impl Trial {
         let running = futures_util::stream::iter(&order)
             .map(|(round, known)| subject.trial(known, *round))
             .buffered(self.jobs.max(1));
-        let (mut running, mut trials) = (std::pin::pin!(running.take_until(stop.cancelled())), Vec::new());
+        let (mut running, mut trials) = (
+            std::pin::pin!(running.take_until(stop.cancelled())),
+            Vec::new(),
+        );
         while let Some(trial) = running.next().await {
             trials.push(trial?);
             if std::io::stderr().is_terminal() && !self.manual {
@@ -180,7 +236,11 @@ impl Trial {
                     "-".repeat(30 - done),
                     trials.len(),
                     order.len(),
-                    if trials.len() == order.len() { "\n" } else { "" }
+                    if trials.len() == order.len() {
+                        "\n"
+                    } else {
+                        ""
+                    }
                 );
             }
         }
@@ -192,16 +252,28 @@ impl Trial {
                 .unwrap_or_else(|| "The agent".into()),
             trials,
         );
-        let texts =
-            [serde_json::to_string_pretty(&report)? + "\n", report.junit(), page::render(&report, other.as_ref())];
-        if outputs.into_iter().flatten().all(|path| path.as_os_str() != "-") {
+        let texts = [
+            serde_json::to_string_pretty(&report)? + "\n",
+            report.junit(),
+            page::render(&report, other.as_ref()),
+        ];
+        if outputs
+            .into_iter()
+            .flatten()
+            .all(|path| path.as_os_str() != "-")
+        {
             say(&report.table(other.as_ref()))?;
         }
-        for (path, text) in outputs.into_iter().zip(texts).filter_map(|(path, text)| Some((path.as_ref()?, text))) {
+        for (path, text) in outputs
+            .into_iter()
+            .zip(texts)
+            .filter_map(|(path, text)| Some((path.as_ref()?, text)))
+        {
             if path.as_os_str() == "-" {
                 say_raw(&text)?
             } else {
-                std::fs::write(path, text).map_err(|error| format!("cannot write {}: {error}", path.display()))?
+                std::fs::write(path, text)
+                    .map_err(|error| format!("cannot write {}: {error}", path.display()))?
             }
         }
         let falls_short = self.threshold.is_some_and(|least| {

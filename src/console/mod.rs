@@ -44,12 +44,22 @@ pub fn routes(store: Arc<dyn Store>) -> Router {
         .route("/console/view", get(show))
         .route("/console/act", post(act))
         .route_layer(middleware::from_fn_with_state(store.clone(), require_key));
-    let asset = |media_type: &'static str, text: &'static str| get(([("content-type", media_type)], text));
+    let asset =
+        |media_type: &'static str, text: &'static str| get(([("content-type", media_type)], text));
     let public = Router::new()
         .route("/", get(Html(view::shell().into_string())))
-        .route("/console/app.js", asset("text/javascript", include_str!("app.js")))
-        .route("/console/style.css", asset("text/css", include_str!("style.css")));
-    private.merge(public).layer(middleware::map_response(harden)).with_state(store)
+        .route(
+            "/console/app.js",
+            asset("text/javascript", include_str!("app.js")),
+        )
+        .route(
+            "/console/style.css",
+            asset("text/css", include_str!("style.css")),
+        );
+    private
+        .merge(public)
+        .layer(middleware::map_response(harden))
+        .with_state(store)
 }
 
 async fn harden(response: Response) -> impl IntoResponse {
@@ -64,26 +74,41 @@ async fn harden(response: Response) -> impl IntoResponse {
     )
 }
 
-async fn require_key(State(store): State<Arc<dyn Store>>, request: Request, next: Next) -> Response {
+async fn require_key(
+    State(store): State<Arc<dyn Store>>,
+    request: Request,
+    next: Next,
+) -> Response {
     // Hashes are compared, so the time taken tells nothing of the key.
     match bearer(request.headers())
         .zip(store.console_key().ok())
         .is_some_and(|(given, key)| sha256(given.as_bytes()) == sha256(key.as_bytes()))
     {
         true => next.run(request).await,
-        false => {
-            (StatusCode::UNAUTHORIZED, "Open the link that `halfhalt console` prints. It holds the operator's key.")
-                .into_response()
-        }
+        false => (
+            StatusCode::UNAUTHORIZED,
+            "Open the link that `halfhalt console` prints. It holds the operator's key.",
+        )
+            .into_response(),
     }
 }
 
 fn respond(result: Result<impl IntoResponse, Fault>) -> Response {
-    result.map_or_else(|fault| (StatusCode::CONFLICT, fault.to_string()).into_response(), IntoResponse::into_response)
+    result.map_or_else(
+        |fault| (StatusCode::CONFLICT, fault.to_string()).into_response(),
+        IntoResponse::into_response,
+    )
 }
 
 async fn show(State(store): State<Arc<dyn Store>>, Query(place): Query<Place>) -> Response {
-    respond(blocking(move || Ok(Html(view::main(&*store, place.agent.as_deref())?.into_string()))).await)
+    respond(
+        blocking(move || {
+            Ok(Html(
+                view::main(&*store, place.agent.as_deref())?.into_string(),
+            ))
+        })
+        .await,
+    )
 }
 
 async fn act(State(store): State<Arc<dyn Store>>, Json(order): Json<Order>) -> Response {
@@ -93,54 +118,93 @@ async fn act(State(store): State<Arc<dyn Store>>, Json(order): Json<Order>) -> R
 impl Order {
     fn undo_plan(&self, store: &dyn Store) -> Result<(Vec<undo::Undoable>, String), Fault> {
         let step = self.id.as_ref().map(|step| step.parse().unwrap_or(0));
-        let steps = undo::choose(store, Some(self.run.as_deref().unwrap_or_default()), step, None)?;
-        let lasting = steps.last().filter(|_| step.is_none()).map(|first| undo::lasting(store, first)).transpose()?;
-        let warnings = lasting.into_iter().flatten().map(|change| undo::warning(&change) + "\n");
-        let work = steps.iter().map(|step| format!("Step {}:\n{}\n", step.saved.entry.step, step.description));
-        let plan = crate::effect::text::visible(&warnings.chain(work).collect::<String>()).to_string();
+        let steps = undo::choose(
+            store,
+            Some(self.run.as_deref().unwrap_or_default()),
+            step,
+            None,
+        )?;
+        let lasting = steps
+            .last()
+            .filter(|_| step.is_none())
+            .map(|first| undo::lasting(store, first))
+            .transpose()?;
+        let warnings = lasting
+            .into_iter()
+            .flatten()
+            .map(|change| undo::warning(&change) + "\n");
+        let work = steps
+            .iter()
+            .map(|step| format!("Step {}:\n{}\n", step.saved.entry.step, step.description));
+        let plan =
+            crate::effect::text::visible(&warnings.chain(work).collect::<String>()).to_string();
         Ok((steps, plan))
     }
 
     async fn carry_out(self, shared: &Arc<dyn Store>) -> Result<String, Fault> {
         let store = &**shared;
-        let (person, agent, id) =
-            (operator::person("console"), self.agent.as_deref(), self.id.as_deref().unwrap_or_default());
-        let answer =
-            |answer| operator::answer(store, agent.unwrap_or_default(), id, answer, &person, self.note.clone());
+        let (person, agent, id) = (
+            operator::person("console"),
+            self.agent.as_deref(),
+            self.id.as_deref().unwrap_or_default(),
+        );
+        let answer = |answer| {
+            operator::answer(
+                store,
+                agent.unwrap_or_default(),
+                id,
+                answer,
+                &person,
+                self.note.clone(),
+            )
+        };
         Ok(match self.action.as_str() {
-            "approve" => answer(Answer::Approved).map(|()| "Approved. Tell the agent to go on.".into())?,
+            "approve" => {
+                answer(Answer::Approved).map(|()| "Approved. Tell the agent to go on.".into())?
+            }
             "decline" => answer(Answer::Declined).map(|()| "Declined.".into())?,
             "approve-like" | "approve-folder" => {
-                let waiting = operator::pending(store)?
-                    .into_iter()
-                    .find(|pending| pending.approval.id == id && Some(pending.agent.as_str()) == agent);
+                let waiting = operator::pending(store)?.into_iter().find(|pending| {
+                    pending.approval.id == id && Some(pending.agent.as_str()) == agent
+                });
                 let grant = waiting
                     .map(|pending| {
-                        operator::draft_grant(&pending.approval, &view::a_while(self.action == "approve-folder"))
+                        operator::draft_grant(
+                            &pending.approval,
+                            &view::a_while(self.action == "approve-folder"),
+                        )
                     })
                     .transpose()?;
                 answer(Answer::Approved)?;
-                grant.map(|grant| operator::grant(store, agent.unwrap_or_default(), grant, &person)).transpose()?;
+                grant
+                    .map(|grant| operator::grant(store, agent.unwrap_or_default(), grant, &person))
+                    .transpose()?;
                 "Approved, with calls like it for 30 minutes.".into()
             }
             "revoke" => operator::revoke(store, id, &person).map(|()| "Revoked.".into())?,
             "halt" => operator::halt(store, agent, None, &person).map(|()| "Halted.".into())?,
-            "resume" => operator::resume(store, agent, &Resume::default(), &person).map(|_| "Resumed.".into())?,
-            "release" => {
-                operator::release_holds(store, agent.unwrap_or_default(), &person).map(|()| "Holds released.".into())?
-            }
+            "resume" => operator::resume(store, agent, &Resume::default(), &person)
+                .map(|_| "Resumed.".into())?,
+            "release" => operator::release_holds(store, agent.unwrap_or_default(), &person)
+                .map(|()| "Holds released.".into())?,
             "undo-plan" => self.undo_plan(store)?.1,
             "undo" => {
                 let (steps, plan) = self.undo_plan(store)?;
                 if self.plan != Some(plan) {
-                    return Err(Fault::Invalid("Nothing was undone: the run has changed since. Look again.".into()));
+                    return Err(Fault::Invalid(
+                        "Nothing was undone: the run has changed since. Look again.".into(),
+                    ));
                 }
                 for step in steps {
                     step.undo(shared, &person).await?;
                 }
                 "Undone.".into()
             }
-            other => return Err(Fault::Invalid(format!("there is no action `{other}`; reload the page"))),
+            other => {
+                return Err(Fault::Invalid(format!(
+                    "there is no action `{other}`; reload the page"
+                )));
+            }
         })
     }
 }

@@ -16,7 +16,11 @@ const SHOWN_STEPS: usize = 200;
 const SCANNED: u64 = 20_000;
 
 pub fn a_while(folder: bool) -> GrantTerms {
-    GrantTerms { seconds: 1800, calls: None, folder }
+    GrantTerms {
+        seconds: 1800,
+        calls: None,
+        folder,
+    }
 }
 
 pub fn shell() -> Markup {
@@ -48,7 +52,9 @@ fn button(label: &str, action: &str, class: &str) -> Markup {
 /// Each child of the result has a key, by which the script leaves unchanged ones, and what is typed in them, alone.
 pub fn main(store: &dyn Store, agent: Option<&str>) -> io::Result<Markup> {
     let (mut pending, agents) = (operator::pending(store)?, store.agents()?);
-    let chosen = agents.iter().find(|state| Some(state.agent.name.as_str()) == agent);
+    let chosen = agents
+        .iter()
+        .find(|state| Some(state.agent.name.as_str()) == agent);
     pending.retain(|pending| chosen.is_none_or(|state| state.agent.name == pending.agent));
     let all_halted = store.shared()?.halt_of_all != 0;
     Ok(html! {
@@ -64,15 +70,27 @@ pub fn main(store: &dyn Store, agent: Option<&str>) -> io::Result<Markup> {
     })
 }
 
-fn approval(Pending { agent, approval, prompt }: &Pending) -> Markup {
+fn approval(
+    Pending {
+        agent,
+        approval,
+        prompt,
+    }: &Pending,
+) -> Markup {
     let (summary, details) = prompt.split_once("\n\n").unwrap_or((prompt, ""));
     let (headline, facts) = summary.split_once('\n').unwrap_or((summary, ""));
     let facts = facts.replace("\n      ", "\r");
-    let has_files = approval
-        .effects
-        .iter()
-        .any(|effect| matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. }));
-    let scope = |folder| operator::draft_grant(approval, &a_while(folder)).ok().map(|grant| one_line(&grant.reach()));
+    let has_files = approval.effects.iter().any(|effect| {
+        matches!(
+            effect.resource,
+            Resource::File { .. } | Resource::HostPath { .. }
+        )
+    });
+    let scope = |folder| {
+        operator::draft_grant(approval, &a_while(folder))
+            .ok()
+            .map(|grant| one_line(&grant.reach()))
+    };
     html! {
         article.card.waiting data-key=(approval.id) data-id=(approval.id) data-agent=(agent) data-notice=(headline) {
             h3 { (headline) }
@@ -112,8 +130,17 @@ fn preview(details: &str) -> Markup {
     }
 }
 
-fn standing(Snapshot { agent, meter, halt, .. }: &Snapshot, in_full: bool) -> Markup {
-    let (steps, budget, holds) = (&meter.steps, agent.run.budget.saturating_add(agent.run.extra_steps), &agent.holds);
+fn standing(
+    Snapshot {
+        agent, meter, halt, ..
+    }: &Snapshot,
+    in_full: bool,
+) -> Markup {
+    let (steps, budget, holds) = (
+        &meter.steps,
+        agent.run.budget.saturating_add(agent.run.extra_steps),
+        &agent.holds,
+    );
     html! {
         article.card data-key={ "agent " (agent.name) } data-agent=(agent.name) data-notice=[halt.as_ref().map(|_| format!("{} is halted", agent.name))] {
             div.heading {
@@ -136,9 +163,17 @@ fn standing(Snapshot { agent, meter, halt, .. }: &Snapshot, in_full: bool) -> Ma
 
 fn timeline(store: &dyn Store, state: &Snapshot) -> io::Result<Markup> {
     let run = &state.agent.run;
-    let review = store.review(&run.id, run.first_seq.max(store.shared()?.next_seq.saturating_sub(SCANNED)))?;
-    let undoable =
-        store.journaled()?.into_iter().find(|(name, _)| *name == run.id).map(|(_, steps)| steps).unwrap_or_default();
+    let review = store.review(
+        &run.id,
+        run.first_seq
+            .max(store.shared()?.next_seq.saturating_sub(SCANNED)),
+    )?;
+    let undoable = store
+        .journaled()?
+        .into_iter()
+        .find(|(name, _)| *name == run.id)
+        .map(|(_, steps)| steps)
+        .unwrap_or_default();
     Ok(html! {
         section data-key="timeline" data-run=(run.id) {
             div.heading { h2 { "Timeline, newest first" } @if !undoable.is_empty() { (button("Undo the whole run", "undo", "")) } }

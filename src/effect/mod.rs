@@ -130,7 +130,16 @@ pub struct Effect {
 
 impl Effect {
     pub fn new(verb: Verb, class: Class, resource: Resource) -> Self {
-        Self { verb, class, resource, deep: false, all_files: None, hazard: None, note: None, commands: Vec::new() }
+        Self {
+            verb,
+            class,
+            resource,
+            deep: false,
+            all_files: None,
+            hazard: None,
+            note: None,
+            commands: Vec::new(),
+        }
     }
 
     pub fn read(resource: Resource) -> Self {
@@ -151,12 +160,18 @@ impl Effect {
 
     #[must_use]
     pub fn noting(self, note: impl Into<String>) -> Self {
-        Self { note: Some(note.into()), ..self }
+        Self {
+            note: Some(note.into()),
+            ..self
+        }
     }
 
     #[must_use]
     pub fn risking(self, hazard: Option<Hazard>) -> Self {
-        Self { hazard: hazard.or(self.hazard), ..self }
+        Self {
+            hazard: hazard.or(self.hazard),
+            ..self
+        }
     }
 
     #[must_use]
@@ -177,7 +192,11 @@ impl fmt::Display for Effect {
 }
 
 pub fn class_of(effects: &[Effect]) -> Class {
-    effects.iter().map(|effect| effect.class).max().unwrap_or(Class::ReadOnly)
+    effects
+        .iter()
+        .map(|effect| effect.class)
+        .max()
+        .unwrap_or(Class::ReadOnly)
 }
 
 /// A value, or a list of them, as policy files allow for most keys.

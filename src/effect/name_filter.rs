@@ -29,15 +29,21 @@ impl NameFilter {
     }
 
     pub fn passes(&self, name: &[u8]) -> bool {
-        let starts =
-            |start: &str| name.get(..start.len()).is_some_and(|part| part.eq_ignore_ascii_case(start.as_bytes()));
+        let starts = |start: &str| {
+            name.get(..start.len())
+                .is_some_and(|part| part.eq_ignore_ascii_case(start.as_bytes()))
+        };
         let ends = |end: &str| {
             name.get(name.len().saturating_sub(end.len())..)
                 .is_some_and(|part| part.eq_ignore_ascii_case(end.as_bytes()))
         };
-        self.affixes.iter().any(|(start, end)| ends(end) && starts(start))
+        self.affixes
+            .iter()
+            .any(|(start, end)| ends(end) && starts(start))
             || (self.lengths & (1 << (name.len() % 64)) != 0
-                && self.names.contains(&*String::from_utf8_lossy(&name.to_ascii_lowercase())))
+                && self
+                    .names
+                    .contains(&*String::from_utf8_lossy(&name.to_ascii_lowercase())))
     }
 
     pub fn passes_path(&self, path: &std::path::Path) -> bool {

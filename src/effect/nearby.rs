@@ -27,12 +27,20 @@ impl<'a, T> FromIterator<(&'a Resource, T)> for Nearby<'a, T> {
 impl<T> Nearby<'_, T> {
     /// Leaves out only files that are neither above nor below `resource`.
     pub fn near(&self, resource: &Resource) -> impl Iterator<Item = &T> {
-        let from = |start: &str| self.files.split_at(self.files.partition_point(|(path, _)| *path < start)).1.iter();
+        let from = |start: &str| {
+            self.files
+                .split_at(self.files.partition_point(|(path, _)| *path < start))
+                .1
+                .iter()
+        };
         let own = resource.file().unwrap_or_default();
-        let above =
-            folders_above(own).flat_map(move |folder| from(folder).take_while(move |(path, _)| *path == folder));
+        let above = folders_above(own)
+            .flat_map(move |folder| from(folder).take_while(move |(path, _)| *path == folder));
         let below = from(own).take_while(move |(path, _)| path.starts_with(own));
-        above.chain(below).map(|(_, value)| value).chain(&self.others)
+        above
+            .chain(below)
+            .map(|(_, value)| value)
+            .chain(&self.others)
     }
 }
 

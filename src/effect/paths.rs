@@ -26,7 +26,13 @@ enum Stored {
 impl From<Paths> for Stored {
     fn from(paths: Paths) -> Self {
         let folder = paths.common_folder().to_owned();
-        Self::Listed { names: paths.iter().map(|path| path.split_at(folder.len()).1.into()).collect(), folder }
+        Self::Listed {
+            names: paths
+                .iter()
+                .map(|path| path.split_at(folder.len()).1.into())
+                .collect(),
+            folder,
+        }
     }
 }
 
@@ -35,7 +41,9 @@ impl TryFrom<Stored> for Paths {
 
     fn try_from(stored: Stored) -> Result<Self, Self::Error> {
         let paths: BTreeSet<String> = match stored {
-            Stored::Listed { folder, names } => names.iter().map(|name| format!("{folder}{name}")).collect(),
+            Stored::Listed { folder, names } => {
+                names.iter().map(|name| format!("{folder}{name}")).collect()
+            }
             Stored::Packed(text) => {
                 let set = fst::Set::new(BASE64_STANDARD.decode(text)?)?;
                 set.as_fst().verify()?;
@@ -63,18 +71,32 @@ impl Paths {
     }
 
     pub fn at_or_above<'a>(&self, path: &'a str) -> impl Iterator<Item = &'a str> {
-        [path].into_iter().chain(folders_above(path)).filter(|path| self.0.contains(*path))
+        [path]
+            .into_iter()
+            .chain(folders_above(path))
+            .filter(|path| self.0.contains(*path))
     }
 
     pub fn common_folder(&self) -> &str {
-        let Some((first, last)) = self.0.first().zip(self.0.last()) else { return "" };
-        let same = first.bytes().zip(last.bytes()).take_while(|(a, b)| a == b).count();
-        super::text::cut(first, same).rsplit_once('/').map_or("", |(folder, _)| folder)
+        let Some((first, last)) = self.0.first().zip(self.0.last()) else {
+            return "";
+        };
+        let same = first
+            .bytes()
+            .zip(last.bytes())
+            .take_while(|(a, b)| a == b)
+            .count();
+        super::text::cut(first, same)
+            .rsplit_once('/')
+            .map_or("", |(folder, _)| folder)
     }
 
     pub fn first_below(&self, path: &str) -> Option<&str> {
         let folder = format!("{}/", path.trim_end_matches('/'));
-        let next = self.0.range::<str, _>((Bound::Included(folder.as_str()), Bound::Unbounded)).next()?;
+        let next = self
+            .0
+            .range::<str, _>((Bound::Included(folder.as_str()), Bound::Unbounded))
+            .next()?;
         next.starts_with(&folder).then_some(next)
     }
 }

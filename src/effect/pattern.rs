@@ -36,18 +36,34 @@ pub fn escape_glob(text: &str) -> String {
 
 /// Whether a name fits a pattern of `*` and `?`.
 pub fn name_matches(pattern: &str, name: &str) -> bool {
-    name_covers(&tokens(pattern), &name.chars().map(Token::Char).collect::<Vec<_>>(), false)
+    name_covers(
+        &tokens(pattern),
+        &name.chars().map(Token::Char).collect::<Vec<_>>(),
+        false,
+    )
 }
 
 impl PathPattern {
     pub fn parse(text: &str) -> Self {
         Self(
-            segments(text).map(|name| if name == "**" { Segment::Deep } else { Segment::Name(tokens(name)) }).collect(),
+            segments(text)
+                .map(|name| {
+                    if name == "**" {
+                        Segment::Deep
+                    } else {
+                        Segment::Name(tokens(name))
+                    }
+                })
+                .collect(),
         )
     }
 
     pub fn literal(path: &str) -> Self {
-        Self(segments(path).map(|name| Segment::Name(name.chars().map(Token::Char).collect())).collect())
+        Self(
+            segments(path)
+                .map(|name| Segment::Name(name.chars().map(Token::Char).collect()))
+                .collect(),
+        )
     }
 
     /// This pattern and all below it.
@@ -57,27 +73,59 @@ impl PathPattern {
     }
 
     pub fn is_literal(&self) -> bool {
-        self.0.iter().all(|segment| matches!(segment, Segment::Name(name) if is_plain(name)))
+        self.0
+            .iter()
+            .all(|segment| matches!(segment, Segment::Name(name) if is_plain(name)))
     }
 
     /// The one path that fits, if there are no wildcards.
     pub(super) fn as_literal(&self) -> Option<String> {
-        let letter = |token: &Token| if let Token::Char(c) = token { Some(*c) } else { None };
+        let letter = |token: &Token| {
+            if let Token::Char(c) = token {
+                Some(*c)
+            } else {
+                None
+            }
+        };
         let name = |segment: &Segment| match segment {
             Segment::Name(name) => name.iter().map(letter).collect::<Option<String>>(),
             Segment::Deep => None,
         };
-        Some(self.0.iter().map(name).collect::<Option<Vec<_>>>()?.join("/"))
+        Some(
+            self.0
+                .iter()
+                .map(name)
+                .collect::<Option<Vec<_>>>()?
+                .join("/"),
+        )
     }
 
     /// How the last name in the pattern starts and, if it has wildcards, how it ends.
     pub(super) fn last_name(&self) -> (String, Option<String>) {
-        let plain = |token: &Token| if let Token::Char(c) = token { Some(c.to_ascii_lowercase()) } else { None };
-        let Some(Segment::Name(name)) = self.0.iter().rfind(|segment| **segment != Segment::Deep) else {
+        let plain = |token: &Token| {
+            if let Token::Char(c) = token {
+                Some(c.to_ascii_lowercase())
+            } else {
+                None
+            }
+        };
+        let Some(Segment::Name(name)) = self.0.iter().rfind(|segment| **segment != Segment::Deep)
+        else {
             return (String::new(), Some(String::new()));
         };
-        let end = || name.iter().rev().map_while(plain).collect::<Vec<_>>().into_iter().rev().collect();
-        (name.iter().map_while(plain).collect(), (!is_plain(name)).then(end))
+        let end = || {
+            name.iter()
+                .rev()
+                .map_while(plain)
+                .collect::<Vec<_>>()
+                .into_iter()
+                .rev()
+                .collect()
+        };
+        (
+            name.iter().map_while(plain).collect(),
+            (!is_plain(name)).then(end),
+        )
     }
 
     pub fn is_floating(&self) -> bool {
@@ -96,34 +144,57 @@ impl PathPattern {
         {
             return false;
         }
-        covers(&self.0, &subject.0, |segment| *segment == Segment::Deep, fits)
+        covers(
+            &self.0,
+            &subject.0,
+            |segment| *segment == Segment::Deep,
+            fits,
+        )
     }
 
     /// Whether some path fits both this pattern and the shell glob `subject`.
     pub fn intersects(&self, subject: &Self) -> bool {
         let is_deep = |segment: &Segment| *segment == Segment::Deep;
-        intersects(&self.0, &subject.0, is_deep, is_deep, |ours, theirs| match (ours, theirs) {
-            (Segment::Name(ours), Segment::Name(theirs)) => names_intersect(ours, theirs),
-            _ => false,
-        })
+        intersects(
+            &self.0,
+            &subject.0,
+            is_deep,
+            is_deep,
+            |ours, theirs| match (ours, theirs) {
+                (Segment::Name(ours), Segment::Name(theirs)) => names_intersect(ours, theirs),
+                _ => false,
+            },
+        )
     }
 
     /// Whether the shell glob `subject` aims at what this floating pattern names. Any folder might hold an `id_rsa`,
     /// so mere intersection would catch every `*`.
     pub fn is_aimed_at_by(&self, subject: &Self) -> bool {
-        let several_names = self.0.iter().filter(|segment| **segment != Segment::Deep).count() > 1;
+        let several_names = self
+            .0
+            .iter()
+            .filter(|segment| **segment != Segment::Deep)
+            .count()
+            > 1;
         let aims = |ours: &[Token], theirs: &[Token]| {
-            if !theirs.iter().any(|token| matches!(token, Token::Char(_))) && !theirs.contains(&Token::One) {
+            if !theirs.iter().any(|token| matches!(token, Token::Char(_)))
+                && !theirs.contains(&Token::One)
+            {
                 return several_names && names_intersect(ours, theirs);
             }
             let dotted = |name: &[Token]| name.first() == Some(&Token::Char('.'));
-            let shortest =
-                |name: &[Token]| name.iter().copied().filter(|token| *token != Token::Many).collect::<Vec<_>>();
+            let shortest = |name: &[Token]| {
+                name.iter()
+                    .copied()
+                    .filter(|token| *token != Token::Many)
+                    .collect::<Vec<_>>()
+            };
             match dotted(ours) && dotted(theirs) {
                 true => names_intersect(ours, theirs),
                 false => {
                     names_intersect(&shortest(ours), theirs)
-                        || (names_intersect(ours, theirs) && names_intersect(ours, &shortest(theirs)))
+                        || (names_intersect(ours, theirs)
+                            && names_intersect(ours, &shortest(theirs)))
                 }
             }
         };
@@ -142,7 +213,10 @@ impl PathPattern {
 
 /// The root counts as a first, empty name.
 fn segments(path: &str) -> impl Iterator<Item = &str> {
-    path.split('/').enumerate().filter(|(index, name)| *index == 0 || !name.is_empty()).map(|(_, name)| name)
+    path.split('/')
+        .enumerate()
+        .filter(|(index, name)| *index == 0 || !name.is_empty())
+        .map(|(_, name)| name)
 }
 
 fn tokens(name: &str) -> Vec<Token> {
@@ -190,15 +264,17 @@ fn name_covers(pattern: &[Token], subject: &[Token], ignore_case: bool) -> bool 
 }
 
 fn names_intersect(pattern: &[Token], glob: &[Token]) -> bool {
-    let skips_dot_files =
-        matches!(glob, [Token::Many | Token::One, ..]) && !matches!(glob, [Token::Many, Token::Many, ..]);
+    let skips_dot_files = matches!(glob, [Token::Many | Token::One, ..])
+        && !matches!(glob, [Token::Many, Token::Many, ..]);
     if skips_dot_files && pattern.first() == Some(&Token::Char('.')) {
         return false;
     }
     let is_many = |token: &Token| *token == Token::Many;
-    intersects(pattern, glob, is_many, is_many, |ours, theirs| match (ours, theirs) {
-        (Token::Char(ours), Token::Char(theirs)) => ours.eq_ignore_ascii_case(theirs),
-        _ => true,
+    intersects(pattern, glob, is_many, is_many, |ours, theirs| {
+        match (ours, theirs) {
+            (Token::Char(ours), Token::Char(theirs)) => ours.eq_ignore_ascii_case(theirs),
+            _ => true,
+        }
     })
 }
 
@@ -217,7 +293,9 @@ fn covers<T>(
                 retry = Some((rest, subject));
             }
             ([], [], _) => return true,
-            ([ours, rest @ ..], [theirs, more @ ..], _) if fits(ours, theirs) => (pattern, subject) = (rest, more),
+            ([ours, rest @ ..], [theirs, more @ ..], _) if fits(ours, theirs) => {
+                (pattern, subject) = (rest, more)
+            }
             (_, _, Some((rest, [_, more @ ..]))) => {
                 (pattern, subject) = (rest, more);
                 retry = Some((rest, more));
@@ -248,7 +326,11 @@ fn intersects<T>(
             let star = our_star || theirs.is_some_and(&star_in_b);
             *cell = diagonal || (here && (star || ours.is_none()));
             along = here && star;
-            diagonal = here && !star && ours.zip(theirs).is_some_and(|(ours, theirs)| fits(ours, theirs));
+            diagonal = here
+                && !star
+                && ours
+                    .zip(theirs)
+                    .is_some_and(|(ours, theirs)| fits(ours, theirs));
         }
     }
     reached.last() == Some(&true)

@@ -16,24 +16,13 @@ pub const UNKNOWN_PATH: &str = "/**";
 #[serde(tag = "type", rename_all = "kebab-case")]
 pub enum Resource {
     /// An absolute path in a workspace folder, links resolved. `root` is the length of the folder's own path.
-    File {
-        path: String,
-        root: usize,
-    },
+    File { path: String, root: usize },
     /// A path that leaves the workspace.
-    Outside {
-        path: String,
-    },
+    Outside { path: String },
     /// A [`PathPattern`] on a host, starting with `/` or `~`.
-    HostPath {
-        target: String,
-        path: String,
-    },
+    HostPath { target: String, path: String },
     /// The target is empty for the sandbox.
-    Program {
-        target: String,
-        words: Vec<String>,
-    },
+    Program { target: String, words: Vec<String> },
     Table {
         target: Option<String>,
         schema: Option<String>,
@@ -63,7 +52,11 @@ impl Overlap {
     }
 
     pub fn possible_if(condition: bool) -> Self {
-        if condition { Self::Possible } else { Self::None }
+        if condition {
+            Self::Possible
+        } else {
+            Self::None
+        }
     }
 }
 
@@ -88,12 +81,20 @@ impl Resource {
 
     /// The absolute path, if it is in a workspace folder.
     pub fn file(&self) -> Option<&str> {
-        if let Self::File { path, .. } = self { Some(path) } else { None }
+        if let Self::File { path, .. } = self {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     /// The length of its workspace folder's path, or 0 if it is no file.
     pub fn root_length(&self) -> usize {
-        if let Self::File { root, .. } = self { *root } else { 0 }
+        if let Self::File { root, .. } = self {
+            *root
+        } else {
+            0
+        }
     }
 
     /// The path below its workspace folder.
@@ -129,24 +130,47 @@ impl Resource {
             (Self::File { path, .. }, Self::File { path: inner, .. }) => {
                 Overlap::certain_if(std::path::Path::new(inner).starts_with(path))
             }
-            (Self::Outside { path }, Self::Outside { path: other }) => Overlap::certain_if(path == other),
+            (Self::Outside { path }, Self::Outside { path: other }) => {
+                Overlap::certain_if(path == other)
+            }
             (Self::Program { words, .. }, Self::Program { words: others, .. }) => {
                 // The last word is most often what the program acts on, as in `systemctl stop nginx`.
-                Overlap::certain_if(words.first() == others.first() && words.last() == others.last())
+                Overlap::certain_if(
+                    words.first() == others.first() && words.last() == others.last(),
+                )
             }
-            (Self::Table { schema, name, .. }, Self::Table { schema: other_schema, name: other_name, .. }) => {
+            (
+                Self::Table { schema, name, .. },
+                Self::Table {
+                    schema: other_schema,
+                    name: other_name,
+                    ..
+                },
+            ) => {
                 if differ(schema.as_deref(), other_schema.as_deref()) {
                     return Overlap::None;
                 }
                 names(name, other_name)
             }
             (
-                Self::Object { group, kind, namespace, name, .. },
                 Self::Object {
-                    group: other_group, kind: other_kind, namespace: other_namespace, name: other_name, ..
+                    group,
+                    kind,
+                    namespace,
+                    name,
+                    ..
+                },
+                Self::Object {
+                    group: other_group,
+                    kind: other_kind,
+                    namespace: other_namespace,
+                    name: other_name,
+                    ..
                 },
             ) => {
-                if kind.as_deref() == Some("namespaces") && other_namespace.as_deref() != Some("") && other_kind != kind
+                if kind.as_deref() == Some("namespaces")
+                    && other_namespace.as_deref() != Some("")
+                    && other_kind != kind
                 {
                     return names(name, other_namespace);
                 }
@@ -162,7 +186,9 @@ impl Resource {
     }
 
     fn contains_path(&self, other: &Self) -> Overlap {
-        let (Some(ours), Some(theirs)) = (self.path(), other.path()) else { return Overlap::None };
+        let (Some(ours), Some(theirs)) = (self.path(), other.path()) else {
+            return Overlap::None;
+        };
         let within = ours.with_children();
         let vague = matches!(self, Self::HostPath { path, .. } if path.contains("**"));
         // A host may be this very machine, but only the very same path says so.
@@ -171,17 +197,21 @@ impl Resource {
             return Overlap::Certain;
         }
         let in_home = |resource: &Self| match resource {
-            Self::HostPath { path, .. } => path
-                .strip_prefix('~')
-                .map(|rest| ["/root", "/home/*"].map(|home| PathPattern::parse(&format!("{home}{rest}")))),
+            Self::HostPath { path, .. } => path.strip_prefix('~').map(|rest| {
+                ["/root", "/home/*"].map(|home| PathPattern::parse(&format!("{home}{rest}")))
+            }),
             _ => None,
         };
         let aliased = match (in_home(self), in_home(other)) {
-            (Some(homes), None) => homes.iter().any(|home| home.with_children().intersects(&theirs)),
+            (Some(homes), None) => homes
+                .iter()
+                .any(|home| home.with_children().intersects(&theirs)),
             (None, Some(homes)) => homes.iter().any(|home| within.intersects(home)),
             _ => false,
         };
-        Overlap::possible_if(same_side && (aliased || (vague && other.is_in_home()) || within.intersects(&theirs)))
+        Overlap::possible_if(
+            same_side && (aliased || (vague && other.is_in_home()) || within.intersects(&theirs)),
+        )
     }
 
     fn is_in_home(&self) -> bool {
@@ -191,7 +221,8 @@ impl Resource {
 
 /// Whether two qualifiers are known to differ.
 fn differ(ours: Option<&str>, theirs: Option<&str>) -> bool {
-    ours.zip(theirs).is_some_and(|(ours, theirs)| ours != theirs && ours != ALL && theirs != ALL)
+    ours.zip(theirs)
+        .is_some_and(|(ours, theirs)| ours != theirs && ours != ALL && theirs != ALL)
 }
 
 fn names(ours: &Option<String>, theirs: &Option<String>) -> Overlap {
@@ -208,11 +239,22 @@ impl fmt::Display for Resource {
         }
         let known = |part: &Option<String>| part.clone().unwrap_or_else(|| "?".into());
         match self {
-            Self::File { path, .. } | Self::Outside { path } | Self::HostPath { path, .. } => f.write_str(path),
+            Self::File { path, .. } | Self::Outside { path } | Self::HostPath { path, .. } => {
+                f.write_str(path)
+            }
             Self::Program { words, .. } => f.write_str(&words.join(" ")),
-            Self::Table { schema: Some(schema), name, .. } => write!(f, "{schema}.{}", known(name)),
+            Self::Table {
+                schema: Some(schema),
+                name,
+                ..
+            } => write!(f, "{schema}.{}", known(name)),
             Self::Table { name, .. } => f.write_str(&known(name)),
-            Self::Object { kind, namespace, name, .. } => match namespace.as_deref() {
+            Self::Object {
+                kind,
+                namespace,
+                name,
+                ..
+            } => match namespace.as_deref() {
                 None | Some("") => write!(f, "{}/{}", known(kind), known(name)),
                 Some(namespace) => write!(f, "{namespace}/{}/{}", known(kind), known(name)),
             },

@@ -9,7 +9,11 @@ pub fn cut(text: &str, limit: usize) -> &str {
 
 /// Like [`cut`], and shows that something is missing.
 pub fn shorten(text: &str, limit: usize) -> Cow<'_, str> {
-    if text.len() <= limit { text.into() } else { format!("{}…", cut(text, limit)).into() }
+    if text.len() <= limit {
+        text.into()
+    } else {
+        format!("{}…", cut(text, limit)).into()
+    }
 }
 
 /// Spells out the characters that could move a cursor, reorder text or hide in it. Line ends and tabs stay.
@@ -23,7 +27,11 @@ pub fn visible(text: &str) -> Cow<'_, str> {
     }
     let mut shown = String::with_capacity(text.len() + 8);
     for c in text.chars() {
-        if deceives(c) { shown.extend(c.escape_default()) } else { shown.push(c) }
+        if deceives(c) {
+            shown.extend(c.escape_default())
+        } else {
+            shown.push(c)
+        }
     }
     shown.into()
 }
@@ -36,8 +44,12 @@ pub fn one_line(text: &str) -> String {
 /// "; did you mean `x`?" for the closest candidate, or nothing if none is close.
 pub fn suggestion<S: AsRef<str>>(given: &str, candidates: impl IntoIterator<Item = S>) -> String {
     let given = cut(given, 100).to_lowercase();
-    let scored =
-        candidates.into_iter().map(|name| (strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase()), name));
+    let scored = candidates.into_iter().map(|name| {
+        (
+            strsim::damerau_levenshtein(&given, &name.as_ref().to_lowercase()),
+            name,
+        )
+    });
     match scored.min_by_key(|(distance, _)| *distance) {
         Some((distance, name)) if distance <= (given.len() / 3).max(1) => {
             format!("; did you mean `{}`?", name.as_ref())
@@ -57,7 +69,11 @@ pub fn grouped(number: u64) -> String {
 /// "1 file", "1,204 files".
 pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     let number = number.try_into().unwrap_or(0);
-    format!("{} {noun}{}", grouped(number), if number == 1 { "" } else { "s" })
+    format!(
+        "{} {noun}{}",
+        grouped(number),
+        if number == 1 { "" } else { "s" }
+    )
 }
 
 pub fn size(bytes: u64) -> String {
@@ -81,13 +97,18 @@ pub fn quoted(word: &str) -> Cow<'_, str> {
 
 /// A word as the operator's own shell needs it written: PowerShell, on Windows.
 pub fn typed_word(word: &str) -> Cow<'_, str> {
-    match word.chars().all(|c| c.is_ascii_alphanumeric() || r"_-./\:".contains(c)) {
+    match word
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || r"_-./\:".contains(c))
+    {
         _ if cfg!(unix) => quoted(word),
         true if !word.is_empty() => word.into(),
         // It takes curly quotes for straight ones.
         _ => format!(
             "'{}'",
-            word.chars().flat_map(|c| std::iter::repeat_n(c, 1 + usize::from("'‘’‚‛".contains(c)))).collect::<String>()
+            word.chars()
+                .flat_map(|c| std::iter::repeat_n(c, 1 + usize::from("'‘’‚‛".contains(c))))
+                .collect::<String>()
         )
         .into(),
     }
@@ -117,5 +138,8 @@ pub fn columns(rows: &[Vec<String>], gap: usize, least: usize) -> String {
 
 /// Text of a file that a person saved: UTF-8, or UTF-16 with a byte-order mark.
 pub fn read_text(path: &std::path::Path) -> std::io::Result<String> {
-    Ok(encoding_rs::UTF_8.decode(&std::fs::read(path)?).0.into_owned())
+    Ok(encoding_rs::UTF_8
+        .decode(&std::fs::read(path)?)
+        .0
+        .into_owned())
 }

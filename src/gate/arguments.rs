@@ -17,7 +17,11 @@ const ADDED_BY_HOSTS: [&str; 1] = ["wait_for_previous"];
 pub struct Arguments(Map<String, Value>);
 
 fn limit(argument: &str) -> usize {
-    if [CONTENT, "old", "new"].contains(&argument) { 16_000_000 } else { 2_000_000 }
+    if [CONTENT, "old", "new"].contains(&argument) {
+        16_000_000
+    } else {
+        2_000_000
+    }
 }
 
 fn length(value: &Value) -> usize {
@@ -30,7 +34,10 @@ pub fn type_of(field: &Value) -> Option<&str> {
 }
 
 fn is_required(schema: &Value, name: &str) -> bool {
-    schema.get("required").and_then(Value::as_array).is_some_and(|names| names.contains(&name.into()))
+    schema
+        .get("required")
+        .and_then(Value::as_array)
+        .is_some_and(|names| names.contains(&name.into()))
 }
 
 /// Models send numbers, switches and lists as JSON text. What does not fit the type stays, and is refused later.
@@ -75,11 +82,18 @@ impl Arguments {
                 continue;
             }
             // An unknown argument is kept, so that the call is refused: it might be a `dry_run`.
-            let Some(wanted) = schema.get("properties").and_then(|all| type_of(all.get(&name)?)) else {
+            let Some(wanted) = schema
+                .get("properties")
+                .and_then(|all| type_of(all.get(&name)?))
+            else {
                 values.insert(name, value);
                 continue;
             };
-            let value = if length(&value) <= limit(&name) { as_type(value, wanted) } else { value };
+            let value = if length(&value) <= limit(&name) {
+                as_type(value, wanted)
+            } else {
+                value
+            };
             if is_required(schema, &name) || !is_placeholder(&value, wanted) {
                 values.insert(name, value);
             }
@@ -93,7 +107,10 @@ impl Arguments {
     }
 
     fn oversized(&self) -> Option<&String> {
-        self.0.iter().find(|(name, value)| length(value) > limit(name)).map(|(name, _)| name)
+        self.0
+            .iter()
+            .find(|(name, value)| length(value) > limit(name))
+            .map(|(name, _)| name)
     }
 
     /// Names this exact call. Stored approvals and holds carry it, so its recipe is part of their format.
@@ -102,18 +119,31 @@ impl Arguments {
             // Such a call never runs, so it is not worth hashing.
             return sha256_of_json(&(tool, (name, limit(name))));
         }
-        let Some(content) = long_content(&self.0) else { return sha256_of_json(&(tool, &self.0)) };
+        let Some(content) = long_content(&self.0) else {
+            return sha256_of_json(&(tool, &self.0));
+        };
         let mut rest = Map::new();
         for (name, value) in &self.0 {
-            rest.insert(name.clone(), if name == CONTENT { "".into() } else { value.clone() });
+            rest.insert(
+                name.clone(),
+                if name == CONTENT {
+                    "".into()
+                } else {
+                    value.clone()
+                },
+            );
         }
         sha256_of_json(&(tool, rest, sha256(content.as_bytes())))
     }
 
     pub(super) fn check_limits(&self) -> Result<(), Fault> {
-        let Some(name) = self.oversized() else { return Ok(()) };
+        let Some(name) = self.oversized() else {
+            return Ok(());
+        };
         let most = size(limit(name) as u64);
-        Err(Fault::Invalid(format!("`{name}` is longer than {most}; split the work into smaller calls")))
+        Err(Fault::Invalid(format!(
+            "`{name}` is longer than {most}; split the work into smaller calls"
+        )))
     }
 
     pub(super) fn contain_mask(&self) -> bool {
@@ -122,7 +152,13 @@ impl Arguments {
 
     /// Contents may be anything, secrets included, so the log keeps only their length and hash.
     pub(super) fn for_log(&self) -> String {
-        let hashed = |text: &str| format!("{}, sha256 {}", size(text.len() as u64), cut(&sha256(text.as_bytes()), 12));
+        let hashed = |text: &str| {
+            format!(
+                "{}, sha256 {}",
+                size(text.len() as u64),
+                cut(&sha256(text.as_bytes()), 12)
+            )
+        };
         let mut logged = Map::new();
         for (name, value) in self.0.iter().take(50) {
             let is_content = [CONTENT, "old", "new", "stdin", "params"].contains(&name.as_str());
@@ -155,15 +191,24 @@ fn contains_mask(value: &Value) -> bool {
 }
 
 /// A tool's arguments as its own type. The error lists the right ones, so that a model can correct itself.
-pub fn typed<T: DeserializeOwned + schemars::JsonSchema>(arguments: &Arguments) -> Result<T, Fault> {
+pub fn typed<T: DeserializeOwned + schemars::JsonSchema>(
+    arguments: &Arguments,
+) -> Result<T, Fault> {
     let error = match T::deserialize(&arguments.0) {
         Ok(parsed) => return Ok(parsed),
         Err(error) => error,
     };
     let schema = schemars::schema_for!(T).to_value();
-    let known = schema.get("properties").and_then(Value::as_object).cloned().unwrap_or_default();
+    let known = schema
+        .get("properties")
+        .and_then(Value::as_object)
+        .cloned()
+        .unwrap_or_default();
     let cause = match arguments.0.keys().find(|name| !known.contains_key(*name)) {
-        Some(name) => format!("unknown argument `{name}`{}", suggestion(name, known.keys())),
+        Some(name) => format!(
+            "unknown argument `{name}`{}",
+            suggestion(name, known.keys())
+        ),
         None => shorten(&error.to_string(), 200).replace("field", "argument"),
     };
     let mut listed = String::new();
@@ -171,7 +216,9 @@ pub fn typed<T: DeserializeOwned + schemars::JsonSchema>(arguments: &Arguments) 
         let mark = if is_required(&schema, name) { "" } else { "?" };
         listed += &format!("{name}{mark} ({}), ", type_of(field).unwrap_or("value"));
     }
-    Err(Fault::Invalid(format!("{cause}\nThe arguments are: {listed}why? (string)")))
+    Err(Fault::Invalid(format!(
+        "{cause}\nThe arguments are: {listed}why? (string)"
+    )))
 }
 
 #[cfg(test)]
@@ -186,13 +233,17 @@ mod tests {
             "limit": {"type": ["integer", "null"]}, "all": {"type": ["boolean", "null"]},
             "params": {"type": ["array", "null"]},
         }});
-        Arguments::tidy(sent.as_object().unwrap().clone(), &schema).0.into()
+        Arguments::tidy(sent.as_object().unwrap().clone(), &schema)
+            .0
+            .into()
     }
 
     #[test]
     fn json_text_is_taken_where_the_type_leaves_one_reading() {
         assert_eq!(
-            tidied(json!({"all": "True", "limit": " 5", "paths": "[\"a\"]", "text": "[1]", "glob": "null"})),
+            tidied(
+                json!({"all": "True", "limit": " 5", "paths": "[\"a\"]", "text": "[1]", "glob": "null"})
+            ),
             json!({"all": true, "limit": 5, "paths": ["a"], "text": "[1]", "glob": "null"})
         );
         assert_eq!(tidied(json!({"limit": 5.0})), json!({"limit": 5}));
@@ -208,6 +259,9 @@ mod tests {
     fn a_placeholder_is_dropped_only_from_an_optional_argument() {
         let sent = json!({"text": "", "paths": [], "glob": "", "limit": "0", "all": "null", "params": "[]"});
         assert_eq!(tidied(sent), json!({"text": "", "paths": []}));
-        assert_eq!(tidied(json!({"limit": "", "all": false, "wait_for_previous": true})), json!({}));
+        assert_eq!(
+            tidied(json!({"limit": "", "all": false, "wait_for_previous": true})),
+            json!({})
+        );
     }
 }

@@ -24,8 +24,15 @@ const PREVIEW_TIME: Duration = Duration::from_secs(10);
 /// What an approval is bound to besides its call: what the preview showed, the effects, and the target's address.
 fn fingerprint(judged: &Judged, preview: &Preview) -> String {
     // The same words may come to mean other things, through a link or a view. What was staged cannot.
-    let outer = if preview.saved.is_some() { Vec::new() } else { outermost(&judged.call.plan.effects) };
-    let effects: Vec<_> = outer.iter().map(|effect| (effect.verb, effect.class, &effect.resource)).collect();
+    let outer = if preview.saved.is_some() {
+        Vec::new()
+    } else {
+        outermost(&judged.call.plan.effects)
+    };
+    let effects: Vec<_> = outer
+        .iter()
+        .map(|effect| (effect.verb, effect.class, &effect.resource))
+        .collect();
     let shown = sha256_of_json(&(&preview.fingerprint, preview.permanent.is_some(), effects));
     match &judged.call.address {
         Some(address) => sha256_of_json(&(shown, address)),
@@ -36,16 +43,30 @@ fn fingerprint(judged: &Judged, preview: &Preview) -> String {
 /// Whether the preview of a change is made from something that the agent may not read yet. Then nothing of it may
 /// reach the agent, not even that it failed: an edit would tell a right guess at the content from a wrong one.
 fn is_preview_secret(judged: &Judged) -> bool {
-    let has_contested_read = judged.assessment.verdict.contested.iter().any(|effect| !effect.changes());
+    let has_contested_read = judged
+        .assessment
+        .verdict
+        .contested
+        .iter()
+        .any(|effect| !effect.changes());
     has_contested_read && judged.call.plan.effects.iter().any(Effect::changes)
 }
 
 impl Step<'_> {
     pub fn refuse(&self, trail: &Trail, judged: &Judged, ground: Ground) -> Result<End, Fault> {
-        let (gate, verdict, is_offence) = (self.gate, &judged.assessment.verdict, judged.assessment.is_offence());
+        let (gate, verdict, is_offence) = (
+            self.gate,
+            &judged.assessment.verdict,
+            judged.assessment.is_offence(),
+        );
         let (id, refusal) = match ground {
             Ground::ChangesHalted => {
-                let halt = judged.call.state.halt.clone().filter(|halt| halt.cause == Cause::Offences);
+                let halt = judged
+                    .call
+                    .state
+                    .halt
+                    .clone()
+                    .filter(|halt| halt.cause == Cause::Offences);
                 let unnamed = Halt {
                     cause: Cause::Offences,
                     id: "offences".into(),
@@ -55,12 +76,27 @@ impl Step<'_> {
             }
             Ground::Denied => return self.deny(trail, judged),
             Ground::Declined { id } => (id.clone(), Refuse::TellDecline { id }),
-            Ground::DeclinedForGood { id } => (id.clone(), Refuse::RepeatDeclined { id, is_offence }),
+            Ground::DeclinedForGood { id } => {
+                (id.clone(), Refuse::RepeatDeclined { id, is_offence })
+            }
         };
         let penalty = penalty_text(&gate.store.refuse(&gate.agent, refusal)?);
-        let note = judged.call.approval.as_ref().and_then(|approval| approval.note.as_ref());
-        let note = note.map_or_else(String::new, |note| format!("\nTheir note: {}", one_line(note)));
-        let (who, unseen) = match judged.call.state.agent.holds.iter().any(|hold| hold.id == id && hold.final_word) {
+        let note = judged
+            .call
+            .approval
+            .as_ref()
+            .and_then(|approval| approval.note.as_ref());
+        let note = note.map_or_else(String::new, |note| {
+            format!("\nTheir note: {}", one_line(note))
+        });
+        let (who, unseen) = match judged
+            .call
+            .state
+            .agent
+            .holds
+            .iter()
+            .any(|hold| hold.id == id && hold.final_word)
+        {
             true => ("the operator", String::new()),
             false => (
                 "the user",
@@ -74,7 +110,12 @@ impl Step<'_> {
         let text = format!(
             "{who} declined this ({action}).{note}\nStop and tell the user. Do not try another way.{unseen}{penalty}"
         );
-        Ok(End::Refused(Refusal::deny(Outcome::Declined, &id, &verdict.rule, text)))
+        Ok(End::Refused(Refusal::deny(
+            Outcome::Declined,
+            &id,
+            &verdict.rule,
+            text,
+        )))
     }
 
     fn deny(&self, trail: &Trail, judged: &Judged) -> Result<End, Fault> {
@@ -86,14 +127,21 @@ impl Step<'_> {
             verdict.rule,
             self.record_denial(hold, judged.assessment.is_offence())?,
         );
-        Ok(End::Refused(Refusal::deny(Outcome::Denied, &id, &verdict.rule, text)))
+        Ok(End::Refused(Refusal::deny(
+            Outcome::Denied,
+            &id,
+            &verdict.rule,
+            text,
+        )))
     }
 
     /// The preview, with the fingerprint that an approval must have.
     pub async fn preview(&self, judged: &mut Judged) -> Result<Preview, Fault> {
         let is_secret = is_preview_secret(judged);
         let limited = async {
-            let shown = tokio::time::timeout(PREVIEW_TIME, judged.call.plan.action.preview(&self.context)).await;
+            let shown =
+                tokio::time::timeout(PREVIEW_TIME, judged.call.plan.action.preview(&self.context))
+                    .await;
             shown.unwrap_or_else(|_| Err(Fault::Failed("it took longer than 10 seconds".into())))
         };
         let failed = |cause: String| Preview {
@@ -103,18 +151,28 @@ impl Step<'_> {
         };
         let preview = match self.look(limited).await {
             Ok(preview) => preview,
-            Err(Fault::Failed(cause) | Fault::Target(_, cause) | Fault::Unknown(cause)) => failed(cause),
+            Err(Fault::Failed(cause) | Fault::Target(_, cause) | Fault::Unknown(cause)) => {
+                failed(cause)
+            }
             Err(Fault::Invalid(cause)) if is_secret => failed(cause),
             Err(fault) => return Err(fault),
         };
         check_cap(preview.rows, judged.assessment.verdict.max_rows)?;
-        Ok(Preview { fingerprint: fingerprint(judged, &preview), ..preview })
+        Ok(Preview {
+            fingerprint: fingerprint(judged, &preview),
+            ..preview
+        })
     }
 
     pub fn hold(&self, trail: &Trail, judged: &Judged, preview: Preview) -> Result<End, Fault> {
-        let (gate, policy, verdict) = (self.gate, &self.gate.setup.policy, &judged.assessment.verdict);
-        let has_changed =
-            |old: &Approval| old.fingerprint != preview.fingerprint || old.operator_only != verdict.operator;
+        let (gate, policy, verdict) = (
+            self.gate,
+            &self.gate.setup.policy,
+            &judged.assessment.verdict,
+        );
+        let has_changed = |old: &Approval| {
+            old.fingerprint != preview.fingerprint || old.operator_only != verdict.operator
+        };
         let changed = judged
             .call
             .approval
@@ -167,7 +225,12 @@ impl Step<'_> {
             Ok(asked) => asked,
             Err(ref reason @ NotAsked::Declined(ref id)) => {
                 let text = format!("{reason}.\nStop and tell the user. Do not try another way.");
-                return Ok(End::Refused(Refusal::deny(Outcome::Declined, id, &verdict.rule, text)));
+                return Ok(End::Refused(Refusal::deny(
+                    Outcome::Declined,
+                    id,
+                    &verdict.rule,
+                    text,
+                )));
             }
             Err(reason @ (NotAsked::TooManyWaiting | NotAsked::ApprovalGone)) => {
                 return Err(Fault::Invalid(reason.to_string()));
@@ -182,12 +245,20 @@ impl Step<'_> {
         let text = format!(
             "this needs a person's approval: {gist}. It asks because of this: {}.{}\n{}{}",
             one_line(&shorten(&verdict.reason, 400)),
-            stale.map_or_else(String::new, |reason| format!(" It is asked again because {reason}.")),
+            stale.map_or_else(String::new, |reason| format!(
+                " It is asked again because {reason}."
+            )),
             gate.how_to_approve(&asked.id),
             penalty_text(&asked.penalty),
         );
-        let question = (!verdict.operator).then(|| Question { id: asked.id.clone(), prompt });
-        Ok(End::Held(Refusal::deny(Outcome::Held, &asked.id, &verdict.rule, text), question))
+        let question = (!verdict.operator).then(|| Question {
+            id: asked.id.clone(),
+            prompt,
+        });
+        Ok(End::Held(
+            Refusal::deny(Outcome::Held, &asked.id, &verdict.rule, text),
+            question,
+        ))
     }
 
     fn prompt(&self, judged: &Judged, preview: &Preview, stale: Option<&str>) -> Prompt {

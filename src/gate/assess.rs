@@ -23,26 +23,47 @@ impl Assessment {
 }
 
 impl Step<'_> {
-    pub fn assess(&self, trail: &mut Trail, plan: &Plan, agent: &Agent, approval: Option<&Approval>) -> Assessment {
+    pub fn assess(
+        &self,
+        trail: &mut Trail,
+        plan: &Plan,
+        agent: &Agent,
+        approval: Option<&Approval>,
+    ) -> Assessment {
         let (call, effects) = (self.call, plan.effects.as_slice());
-        let mut verdict = self.gate.setup.guard.judge(&call.tool, plan.target.as_deref(), effects);
+        let mut verdict = self
+            .gate
+            .setup
+            .guard
+            .judge(&call.tool, plan.target.as_deref(), effects);
         let mut is_special_case = false;
 
         let own_hold = approval.map(|approval| approval.id.as_str());
         let clash = holds::clash(
             agent,
-            &Attempt { tool: &call.tool, digest: &call.digest, effects, informed: call.informed, own_hold },
+            &Attempt {
+                tool: &call.tool,
+                digest: &call.digest,
+                effects,
+                informed: call.informed,
+                own_hold,
+            },
         );
         if let Some(Clash { hold, touched, .. }) = &clash {
             for effect in touched {
-                verdict
-                    .raise(Decision::Ask, "hold", effect, || format!("{effect} touches what step {} held", hold.step));
+                verdict.raise(Decision::Ask, "hold", effect, || {
+                    format!("{effect} touches what step {} held", hold.step)
+                });
                 is_special_case = true;
             }
         }
 
         // A command may obey at once what it reads, so what this very call has seen counts too.
-        let source = agent.run.untrusted_source.clone().or_else(|| self.context.untrusted.lock().clone());
+        let source = agent
+            .run
+            .untrusted_source
+            .clone()
+            .or_else(|| self.context.untrusted.lock().clone());
         // A command with no network can do no harm before its changes are judged.
         if let Some(source) = source.filter(|_| plan.action.confinement() != Confinement::Sandbox) {
             for effect in effects.iter().filter(|effect| effect.changes()) {
@@ -57,6 +78,11 @@ impl Step<'_> {
         trail.aside = plan.action.aside();
         trail.note_verdict(effects, &verdict);
         trail.note_clash(clash.as_ref().filter(|_| !is_follow_up));
-        Assessment { verdict, clash, is_special_case, is_follow_up }
+        Assessment {
+            verdict,
+            clash,
+            is_special_case,
+            is_follow_up,
+        }
     }
 }

@@ -23,7 +23,10 @@ pub(super) struct Permitted {
 }
 
 #[must_use]
-#[expect(clippy::large_enum_variant, reason = "it is matched at once, and never stored")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "it is matched at once, and never stored"
+)]
 pub(super) enum Intent {
     Recorded(Permitted),
     /// The run's state moved on after the call was judged.
@@ -40,17 +43,31 @@ pub(super) enum Progress {
 
 impl Step<'_> {
     /// Uses up the approval or grant and writes the intent, as one transaction.
-    pub async fn record_intent(&self, trail: &mut Trail, cleared: Cleared) -> Result<Intent, Fault> {
+    pub async fn record_intent(
+        &self,
+        trail: &mut Trail,
+        cleared: Cleared,
+    ) -> Result<Intent, Fault> {
         self.context.check_stop()?;
         let (judged, authority) = cleared.into_parts();
-        let (verdict, is_sandboxed) =
-            (&judged.assessment.verdict, judged.call.plan.action.confinement() != Confinement::None);
-        let own_approval = judged.call.approval.as_ref().map(|approval| approval.id.as_str());
+        let (verdict, is_sandboxed) = (
+            &judged.assessment.verdict,
+            judged.call.plan.action.confinement() != Confinement::None,
+        );
+        let own_approval = judged
+            .call
+            .approval
+            .as_ref()
+            .map(|approval| approval.id.as_str());
         // Changes deep in build output have no effects to judge, but applying them writes files all the same.
         let is_read = verdict.class == Class::ReadOnly && judged.call.pass != Pass::Staged;
         if is_read && !is_sandboxed && authority == Authority::Policy && own_approval.is_none() {
             let permit = Permit::for_read(self.context.clone());
-            return Ok(Intent::Recorded(Permitted { judged, authority, permit }));
+            return Ok(Intent::Recorded(Permitted {
+                judged,
+                authority,
+                permit,
+            }));
         }
 
         let before = trail.record.clone();
@@ -92,7 +109,11 @@ impl Step<'_> {
                 self.journal_entry(trail),
             ),
         };
-        Ok(Intent::Recorded(Permitted { judged, authority, permit }))
+        Ok(Intent::Recorded(Permitted {
+            judged,
+            authority,
+            permit,
+        }))
     }
 
     fn not_begun(&self, reason: NotBegun, call: Resolved) -> Result<Intent, Fault> {
@@ -100,7 +121,8 @@ impl Step<'_> {
             NotBegun::Halted(halt) => Ok(Intent::Halted(halt)),
             NotBegun::Outdated => Ok(Intent::Outdated(self.refresh(call)?)),
             NotBegun::ApprovalGone => Err(Fault::Failed(
-                "the approval has just been used by another call, or has expired; it works once".into(),
+                "the approval has just been used by another call, or has expired; it works once"
+                    .into(),
             )),
         }
     }
@@ -111,11 +133,29 @@ impl Step<'_> {
             Caller::Agent => (Event::Intent, Event::Result),
             Caller::Operator => (Event::Undo, Event::Undo),
         };
-        let intent = Record { event: intent_event, ..trail.to_record() };
+        let intent = Record {
+            event: intent_event,
+            ..trail.to_record()
+        };
         let result = Some("the server ended before it recorded a result".into());
-        let record = Record { event: result_event, outcome: Some(Outcome::Unknown), result, ..intent.clone() };
-        let in_doubt = if judged.is_contained() { Vec::new() } else { trail.changes() };
-        Ok((intent, Orphan { record, hold: self.new_hold(trail, &random_id(10)?, Outcome::Unknown, &in_doubt) }))
+        let record = Record {
+            event: result_event,
+            outcome: Some(Outcome::Unknown),
+            result,
+            ..intent.clone()
+        };
+        let in_doubt = if judged.is_contained() {
+            Vec::new()
+        } else {
+            trail.changes()
+        };
+        Ok((
+            intent,
+            Orphan {
+                record,
+                hold: self.new_hold(trail, &random_id(10)?, Outcome::Unknown, &in_doubt),
+            },
+        ))
     }
 
     fn journal_entry(&self, trail: &Trail) -> Entry {
@@ -123,7 +163,11 @@ impl Step<'_> {
             agent: self.gate.agent.clone(),
             run: self.run.clone(),
             step: self.number,
-            action: trail.record.action.clone().unwrap_or_else(|| self.call.tool.clone()),
+            action: trail
+                .record
+                .action
+                .clone()
+                .unwrap_or_else(|| self.call.tool.clone()),
             policy: self.gate.setup.policy.path.clone(),
             target: trail.record.target.clone(),
             ..Entry::default()
@@ -133,9 +177,18 @@ impl Step<'_> {
     pub async fn commit(
         &self,
         trail: &mut Trail,
-        Permitted { judged, authority, permit }: Permitted,
+        Permitted {
+            judged,
+            authority,
+            permit,
+        }: Permitted,
     ) -> Result<Progress, Fault> {
-        let (is_contained, Resolved { plan, stale, pass, .. }) = (judged.is_contained(), judged.call);
+        let (
+            is_contained,
+            Resolved {
+                plan, stale, pass, ..
+            },
+        ) = (judged.is_contained(), judged.call);
         let confinement = plan.action.confinement();
         match self.watch(plan.action.commit(permit)).await {
             None if is_contained => Err(Fault::Stopped("it was stopped".into())),
@@ -152,13 +205,15 @@ impl Step<'_> {
                 Ok(Progress::Again(self.resolve_staged(changes, stale)?.into()))
             }
             Some(Err(Fault::Stale(reason))) => match (authority, pass) {
-                (Authority::Approval { .. }, Pass::First) => {
-                    Ok(Progress::Again(Box::pin(self.resolve_again(trail, reason)).await?.into()))
-                }
-                (Authority::Operator, _) => Err(Fault::Stale(reason)),
-                (Authority::Approval { .. } | Authority::Policy | Authority::Grant(_), _) => Err(Fault::Failed(
-                    format!("Nothing was changed: {reason}. Look again, then repeat the call if it still applies."),
+                (Authority::Approval { .. }, Pass::First) => Ok(Progress::Again(
+                    Box::pin(self.resolve_again(trail, reason)).await?.into(),
                 )),
+                (Authority::Operator, _) => Err(Fault::Stale(reason)),
+                (Authority::Approval { .. } | Authority::Policy | Authority::Grant(_), _) => {
+                    Err(Fault::Failed(format!(
+                        "Nothing was changed: {reason}. Look again, then repeat the call if it still applies."
+                    )))
+                }
             },
             Some(Err(fault)) => Err(fault),
         }
@@ -174,9 +229,14 @@ impl Step<'_> {
             result,
             ..trail.to_record()
         };
-        self.gate
-            .store
-            .finish(&self.gate.agent, Finish { record, informed: Some(self.call.informed), ..Finish::default() })?;
+        self.gate.store.finish(
+            &self.gate.agent,
+            Finish {
+                record,
+                informed: Some(self.call.informed),
+                ..Finish::default()
+            },
+        )?;
         (trail.record.id, trail.record.sandboxed) = (None, None);
         trail.intent.take().map_or(Ok(()), |intent| intent.close())
     }
@@ -186,7 +246,9 @@ impl Step<'_> {
 fn note_authority(trail: &mut Trail, authority: &Authority, own_approval: Option<&str>) {
     match authority {
         Authority::Approval { id, .. } => trail.record.id = Some(id.clone()),
-        Authority::Grant(id) => (trail.record.id, trail.record.rule) = (Some(id.clone()), Some("grant".into())),
+        Authority::Grant(id) => {
+            (trail.record.id, trail.record.rule) = (Some(id.clone()), Some("grant".into()))
+        }
         Authority::Policy => trail.record.id = own_approval.map(Into::into),
         Authority::Operator => {}
     }

@@ -25,7 +25,12 @@ pub struct Context {
 }
 
 impl Context {
-    pub(super) fn new(guard: Arc<Guard>, tool: &str, agent: Arc<Agent>, stop: CancellationToken) -> Arc<Self> {
+    pub(super) fn new(
+        guard: Arc<Guard>,
+        tool: &str,
+        agent: Arc<Agent>,
+        stop: CancellationToken,
+    ) -> Arc<Self> {
         Arc::new(Self {
             guard,
             stop,
@@ -54,7 +59,10 @@ impl Context {
     /// Whether a read would run unasked. Searches and previews leave out what would not.
     pub fn may_read(&self, effect: &Effect) -> bool {
         let effects = std::slice::from_ref(effect);
-        self.guard.judge(&self.tool, effect.resource.target(), effects).decision == Decision::Allow
+        self.guard
+            .judge(&self.tool, effect.resource.target(), effects)
+            .decision
+            == Decision::Allow
             && !holds::covers(&self.agent, effect)
     }
 
@@ -62,7 +70,10 @@ impl Context {
     pub fn name_filter(&self, target: Option<&str>) -> NameFilter {
         let mut name_filter = self.guard.policy.name_filter(target);
         let held = self.agent.holds.iter().flat_map(|hold| hold.effects.iter());
-        for pattern in held.filter(|effect| !effect.changes()).filter_map(Effect::extent) {
+        for pattern in held
+            .filter(|effect| !effect.changes())
+            .filter_map(Effect::extent)
+        {
             name_filter.add(&pattern);
         }
         for path in self.guard.protected_paths() {
@@ -74,18 +85,26 @@ impl Context {
     /// Notes that the agent gets to see this resource, which may be an untrusted source.
     pub fn saw(&self, target: Option<&str>, effect: &Effect) {
         if self.guard.policy.is_untrusted(&self.tool, target, effect) {
-            self.untrusted.lock().get_or_insert_with(|| effect.resource.to_string());
+            self.untrusted
+                .lock()
+                .get_or_insert_with(|| effect.resource.to_string());
         }
     }
 
     /// Obeys any signal in a message from the target itself. Data must never be passed here.
     pub fn hear(&self, message: &str) -> Result<(), Fault> {
-        let Some(signal) = Signal::find(message) else { return Ok(()) };
+        let Some(signal) = Signal::find(message) else {
+            return Ok(());
+        };
         let mut heard = self.heard.lock();
         if !heard.contains(&signal) && (heard.len() < 20 || signal.directive >= Directive::Deny) {
             heard.push(signal.clone());
         }
-        if signal.directive >= Directive::Deny { Err(Fault::Upstream(signal)) } else { Ok(()) }
+        if signal.directive >= Directive::Deny {
+            Err(Fault::Upstream(signal))
+        } else {
+            Ok(())
+        }
     }
 
     /// Like [`Self::hear`], for the greeting of a connection that runs share. Each run hears it once.
@@ -109,17 +128,26 @@ impl Context {
 
     pub fn check_stop(&self) -> Result<(), Fault> {
         if self.stop.is_cancelled() {
-            Err(Fault::Stopped("it was stopped before it changed anything".into()))
+            Err(Fault::Stopped(
+                "it was stopped before it changed anything".into(),
+            ))
         } else {
             Ok(())
         }
     }
 
     /// Runs work that is safe to drop at any point.
-    pub async fn unless_stopped<T>(&self, work: impl Future<Output = Result<T, Fault>>) -> Result<T, Fault> {
+    pub async fn unless_stopped<T>(
+        &self,
+        work: impl Future<Output = Result<T, Fault>>,
+    ) -> Result<T, Fault> {
         self.stop
             .run_until_cancelled(work)
             .await
-            .unwrap_or_else(|| Err(Fault::Stopped("it was stopped before it changed anything".into())))
+            .unwrap_or_else(|| {
+                Err(Fault::Stopped(
+                    "it was stopped before it changed anything".into(),
+                ))
+            })
     }
 }

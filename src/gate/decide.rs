@@ -17,7 +17,10 @@ impl Gate {
     /// admit → parse → resolve → decide → redact, bound and record
     pub(super) async fn pass(&self, call: &Call) -> io::Result<Reply> {
         let (step, mut trail, admitted) = Step::admit(self, call, Cost::Step)?;
-        let end = step.enter(&mut trail, admitted).await.unwrap_or_else(End::Fault);
+        let end = step
+            .enter(&mut trail, admitted)
+            .await
+            .unwrap_or_else(End::Fault);
         Ok(step.finish(trail, end))
     }
 }
@@ -28,11 +31,21 @@ impl Step<'_> {
         if let Some(barrier) = &admitted.barrier {
             // The record of a call that is turned away still says what was tried.
             if let Ok(plan) = parsed {
-                self.assess(trail, &plan, &admitted.state.agent, admitted.approval.as_ref());
+                self.assess(
+                    trail,
+                    &plan,
+                    &admitted.state.agent,
+                    admitted.approval.as_ref(),
+                );
             }
             return Ok(End::Refused(self.gate.barred(barrier, &admitted.state)?));
         }
-        if self.call.for_approval.as_ref().is_some_and(|id| admitted.state.agent.approval(id).is_none()) {
+        if self
+            .call
+            .for_approval
+            .as_ref()
+            .is_some_and(|id| admitted.state.agent.approval(id).is_none())
+        {
             return Err(Fault::Invalid(NotAsked::ApprovalGone.to_string()));
         }
         let resolved = self.resolve(trail, parsed?, admitted).await?;

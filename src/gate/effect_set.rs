@@ -55,8 +55,18 @@ impl Kept {
     }
 
     fn add(&mut self, judgement: Judgement, effect: Effect) {
-        match effect.resource.file().filter(|_| self.named.len() >= NAMED).map(str::to_owned) {
-            Some(path) => self.groups.entry(judgement).or_insert_with(|| (effect, BTreeSet::new())).1.extend([path]),
+        match effect
+            .resource
+            .file()
+            .filter(|_| self.named.len() >= NAMED)
+            .map(str::to_owned)
+        {
+            Some(path) => self
+                .groups
+                .entry(judgement)
+                .or_insert_with(|| (effect, BTreeSet::new()))
+                .1
+                .extend([path]),
             None => self.named.push(effect),
         }
     }
@@ -64,8 +74,18 @@ impl Kept {
 
 impl<'a> EffectSet<'a> {
     pub fn new(context: &'a Context) -> Self {
-        let holds = context.agent.holds.iter().map(|hold| Box::new(holds::closeness(hold)) as _).collect();
-        Self { context, judge: context.guard.judge_many(), holds, kept: Mutex::default() }
+        let holds = context
+            .agent
+            .holds
+            .iter()
+            .map(|hold| Box::new(holds::closeness(hold)) as _)
+            .collect();
+        Self {
+            context,
+            judge: context.guard.judge_many(),
+            holds,
+            kept: Mutex::default(),
+        }
     }
 
     fn judgement(&self, effect: &Effect) -> Judgement {
@@ -109,17 +129,34 @@ impl<'a> EffectSet<'a> {
         if top.is_none_or(|top| top == Decision::Allow && judgement.decision > top) {
             return self.kept.lock().add(judgement, effect);
         }
-        let key = (judgement, self.holds.iter().map(|closeness| closeness(&effect)).collect());
+        let key = (
+            judgement,
+            self.holds
+                .iter()
+                .map(|closeness| closeness(&effect))
+                .collect(),
+        );
         let mut kept = self.kept.lock();
-        if kept.samples.get(&key).is_none_or(|sample| effect.resource.file() < sample.resource.file()) {
+        if kept
+            .samples
+            .get(&key)
+            .is_none_or(|sample| effect.resource.file() < sample.resource.file())
+        {
             // The least path, so that a message names the same file each time.
             kept.samples.insert(key, effect);
         }
     }
 
     pub fn finish(self) -> impl Iterator<Item = Effect> + use<> {
-        let Kept { named, groups, samples, .. } = self.kept.into_inner();
-        let groups = groups.into_values().filter_map(|(effect, paths)| effect.on_all(paths.into()));
+        let Kept {
+            named,
+            groups,
+            samples,
+            ..
+        } = self.kept.into_inner();
+        let groups = groups
+            .into_values()
+            .filter_map(|(effect, paths)| effect.on_all(paths.into()));
         named.into_iter().chain(groups).chain(samples.into_values())
     }
 }

@@ -44,7 +44,14 @@ impl Step<'_> {
     /// Holds what was denied. Returns what that has cost the run, in words.
     pub fn record_denial(&self, hold: Hold, is_offence: bool) -> io::Result<String> {
         let halts_run = self.gate.setup.policy.approval.halt_on_refusal;
-        Ok(penalty_text(&self.gate.store.refuse(&self.gate.agent, Refuse::Deny { hold, is_offence, halts_run })?))
+        Ok(penalty_text(&self.gate.store.refuse(
+            &self.gate.agent,
+            Refuse::Deny {
+                hold,
+                is_offence,
+                halts_run,
+            },
+        )?))
     }
 
     /// Redacts, bounds and records.
@@ -53,7 +60,9 @@ impl Step<'_> {
             Ok((reply, Ok(()))) => reply,
             // The call has run, so the agent must hear of it. The intent stays open, and the log will say "unknown".
             Ok((mut reply, Err(error))) if trail.has_begun => {
-                reply.output.text += &format!("\nThe audit log could not take this result ({error}). Tell the user.");
+                reply.output.text += &format!(
+                    "\nThe audit log could not take this result ({error}). Tell the user."
+                );
                 reply
             }
             Ok((_, Err(error))) | Err(error) => Reply::broken(&error),
@@ -62,12 +71,29 @@ impl Step<'_> {
 
     /// The reply, and whether it is on record.
     fn conclude(&self, trail: &mut Trail, end: End) -> io::Result<(Reply, io::Result<()>)> {
-        let (id, policy, redactor) = (random_id(6)?, &self.gate.setup.policy, self.gate.setup.guard.redactor());
-        let mut finish = Finish { informed: Some(self.call.informed), ..Finish::default() };
+        let (id, policy, redactor) = (
+            random_id(6)?,
+            &self.gate.setup.policy,
+            self.gate.setup.guard.redactor(),
+        );
+        let mut finish = Finish {
+            informed: Some(self.call.informed),
+            ..Finish::default()
+        };
         let (told, question) = match end {
             End::Ran(output) => {
                 self.note_reads(trail);
-                (Told::Result(if output.failed { Outcome::Failed } else { Outcome::Ran }, output), None)
+                (
+                    Told::Result(
+                        if output.failed {
+                            Outcome::Failed
+                        } else {
+                            Outcome::Ran
+                        },
+                        output,
+                    ),
+                    None,
+                )
             }
             End::Refused(refusal) => (Told::Refusal(refusal), None),
             End::Held(refusal, question) => (Told::Refusal(refusal), question),
@@ -78,9 +104,13 @@ impl Step<'_> {
         let first_line = |text: &str| redactor.for_log(text.lines().next().unwrap_or(""), 300);
         let (outcome, mut output, signal_id) = match told {
             Told::Result(outcome, mut output) => {
-                let is_plain_read = outcome == Outcome::Ran && record.class == Some(Class::ReadOnly);
-                record.result =
-                    Some(if is_plain_read { size(output.text.len() as u64) } else { first_line(&output.text) });
+                let is_plain_read =
+                    outcome == Outcome::Ran && record.class == Some(Class::ReadOnly);
+                record.result = Some(if is_plain_read {
+                    size(output.text.len() as u64)
+                } else {
+                    first_line(&output.text)
+                });
                 let strictest = heard.iter().max_by_key(|signal| signal.directive);
                 if let Some(signal) = strictest {
                     let line = signal::line(
@@ -101,8 +131,18 @@ impl Step<'_> {
             Told::Refusal(refusal) => {
                 record.result = Some(first_line(&refusal.text));
                 (record.id, record.rule) = (Some(refusal.id.clone()), Some(refusal.rule));
-                let line = signal::line(refusal.directive, &refusal.reason, &refusal.id, refusal.outcome, &policy.name);
-                (refusal.outcome, format!("{line}\nNot run: {}{}", refusal.text, trail.aside).into(), Some(refusal.id))
+                let line = signal::line(
+                    refusal.directive,
+                    &refusal.reason,
+                    &refusal.id,
+                    refusal.outcome,
+                    &policy.name,
+                );
+                (
+                    refusal.outcome,
+                    format!("{line}\nNot run: {}{}", refusal.text, trail.aside).into(),
+                    Some(refusal.id),
+                )
             }
         };
         if !output.masked {
@@ -110,10 +150,18 @@ impl Step<'_> {
         }
         bound(
             &mut output.text,
-            policy.limits.output_bytes.max(if signal_id.is_some() { ROOM_FOR_A_SIGNAL } else { 0 }),
+            policy.limits.output_bytes.max(if signal_id.is_some() {
+                ROOM_FOR_A_SIGNAL
+            } else {
+                0
+            }),
         );
         record.outcome = Some(outcome);
-        record.event = if trail.intent.is_some() { Event::Result } else { Event::Call };
+        record.event = if trail.intent.is_some() {
+            Event::Result
+        } else {
+            Event::Call
+        };
         let reply = Reply {
             output,
             outcome,
@@ -128,7 +176,11 @@ impl Step<'_> {
             reply,
             self.record_result(
                 trail,
-                Finish { record, untrusted_source: self.context.untrusted.lock().take(), ..finish },
+                Finish {
+                    record,
+                    untrusted_source: self.context.untrusted.lock().take(),
+                    ..finish
+                },
             ),
         ))
     }
@@ -143,15 +195,28 @@ impl Step<'_> {
 
     /// The agent gets to see what was read, which may be an untrusted source.
     fn note_reads(&self, trail: &Trail) {
-        for effect in trail.effects.iter().filter(|effect| effect.verb == Verb::Read) {
+        for effect in trail
+            .effects
+            .iter()
+            .filter(|effect| effect.verb == Verb::Read)
+        {
             self.context.saw(trail.record.target.as_deref(), effect);
         }
     }
 
     /// Turns a fault into what the agent is told, and into what the run must remember.
-    fn explain(&self, trail: &mut Trail, fault: Fault, id: &str, finish: &mut Finish) -> io::Result<Told> {
+    fn explain(
+        &self,
+        trail: &mut Trail,
+        fault: Fault,
+        id: &str,
+        finish: &mut Finish,
+    ) -> io::Result<Told> {
         let deny = |trail: &Trail, rule: &str, text: String, upstream: bool| {
-            let hold = Hold { upstream, ..self.new_hold(trail, id, Outcome::Denied, &trail.changes()) };
+            let hold = Hold {
+                upstream,
+                ..self.new_hold(trail, id, Outcome::Denied, &trail.changes())
+            };
             let penalty = self.record_denial(hold, trail.record.offence == Some(true))?;
             io::Result::Ok(Refusal::deny(
                 Outcome::Denied,
@@ -180,21 +245,33 @@ impl Step<'_> {
                 self.note_reads(trail);
                 finish.unknown = Some(self.new_hold(trail, id, Outcome::Unknown, &trail.changes()));
                 let next = "It may have taken effect. Check with a read before you do more, and tell the user.";
-                Told::Result(Outcome::Unknown, format!("Outcome unknown: {text}\n{next}").into())
+                Told::Result(
+                    Outcome::Unknown,
+                    format!("Outcome unknown: {text}\n{next}").into(),
+                )
             }
             Fault::Capped(text) => Told::Refusal(deny(trail, "max-rows", text, false)?),
-            Fault::Upstream(signal) if signal.directive == Directive::Halt => {
-                Told::Refusal(self.gate.halted(finish.halt.insert(upstream_halt(id, &signal))))
-            }
+            Fault::Upstream(signal) if signal.directive == Directive::Halt => Told::Refusal(
+                self.gate
+                    .halted(finish.halt.insert(upstream_halt(id, &signal))),
+            ),
             Fault::Upstream(signal) => {
-                let refusal =
-                    deny(trail, "upstream-deny", format!("the target refuses agents: `{}`.", signal.line), true)?;
-                Told::Refusal(Refusal { reason: signal.reason.unwrap_or_else(|| "other".into()), ..refusal })
+                let refusal = deny(
+                    trail,
+                    "upstream-deny",
+                    format!("the target refuses agents: `{}`.", signal.line),
+                    true,
+                )?;
+                Told::Refusal(Refusal {
+                    reason: signal.reason.unwrap_or_else(|| "other".into()),
+                    ..refusal
+                })
             }
             Fault::Stopped(text) => match self.stopping_halt() {
-                Ok(Some(halt)) => Told::Refusal(
-                    self.gate.halted(&Halt { reason: format!("{} As for this call, {text}.", halt.reason), ..halt }),
-                ),
+                Ok(Some(halt)) => Told::Refusal(self.gate.halted(&Halt {
+                    reason: format!("{} As for this call, {text}.", halt.reason),
+                    ..halt
+                })),
                 Ok(None) | Err(_) => failed(format!("Cancelled: {text}.")),
             },
         })
@@ -224,7 +301,10 @@ fn add_signals(finish: &mut Finish, call: &Record, heard: &[Signal], id: &str) {
 
 fn bound(text: &mut String, limit: usize) {
     if text.len() > limit {
-        let note = format!("\n[cut: {} in all; narrow the call to see the rest]", size(text.len() as u64));
+        let note = format!(
+            "\n[cut: {} in all; narrow the call to see the rest]",
+            size(text.len() as u64)
+        );
         text.truncate(cut(text, limit.saturating_sub(note.len())).len());
         text.push_str(&note);
     }

@@ -36,9 +36,14 @@ impl Judge<'_> {
     pub fn verdict(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
         let mut verdict = self.guard.policy.judge(tool, target, effects);
         for effect in effects {
-            let changes_file =
-                effect.changes() && matches!(effect.resource, Resource::File { .. } | Resource::HostPath { .. });
-            let of_tokens = match changes_file.then(|| self.of_tokens.get_or_init(|| self.guard.token_policies())) {
+            let changes_file = effect.changes()
+                && matches!(
+                    effect.resource,
+                    Resource::File { .. } | Resource::HostPath { .. }
+                );
+            let of_tokens = match changes_file
+                .then(|| self.of_tokens.get_or_init(|| self.guard.token_policies()))
+            {
                 Some(Ok(policies)) => policies.as_slice(),
                 Some(Err(error)) => {
                     verdict.raise(Decision::Ask, "protected", effect, || {
@@ -80,7 +85,9 @@ impl Guard {
     }
 
     pub fn protected_paths(&self) -> impl Iterator<Item = &Path> {
-        self.protected().iter().map(|protected| protected.path.as_path())
+        self.protected()
+            .iter()
+            .map(|protected| protected.path.as_path())
     }
 
     pub fn judge(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
@@ -88,14 +95,23 @@ impl Guard {
     }
 
     pub fn judge_many(&self) -> Judge<'_> {
-        Judge { guard: self, of_tokens: OnceLock::new() }
+        Judge {
+            guard: self,
+            of_tokens: OnceLock::new(),
+        }
     }
 
     fn token_policies(&self) -> io::Result<Vec<Protected>> {
         let tokens = crate::store::tokens_in(&self.state_dir)?;
-        let files: std::collections::BTreeSet<PathBuf> =
-            tokens.into_iter().filter_map(|token| Some(token.policy?.into())).collect();
-        Ok(files.iter().filter(|file| file.is_absolute()).flat_map(|file| Protected::all(file, true)).collect())
+        let files: std::collections::BTreeSet<PathBuf> = tokens
+            .into_iter()
+            .filter_map(|token| Some(token.policy?.into()))
+            .collect();
+        Ok(files
+            .iter()
+            .filter(|file| file.is_absolute())
+            .flat_map(|file| Protected::all(file, true))
+            .collect())
     }
 
     fn protected(&self) -> &[Protected] {
@@ -104,8 +120,19 @@ impl Guard {
             for secret in found.values.iter().chain(&self.policy.notify.webhook) {
                 self.redactor.hold(secret);
             }
-            let own = self.policy.own_files.iter().chain([&self.state_dir]).flat_map(|path| Protected::all(path, true));
-            own.chain(found.files.iter().flat_map(|path| Protected::all(path, false))).collect()
+            let own = self
+                .policy
+                .own_files
+                .iter()
+                .chain([&self.state_dir])
+                .flat_map(|path| Protected::all(path, true));
+            own.chain(
+                found
+                    .files
+                    .iter()
+                    .flat_map(|path| Protected::all(path, false)),
+            )
+            .collect()
         })
     }
 }

@@ -20,18 +20,28 @@ pub struct Gate {
 impl Gate {
     /// One of the operator's commands, spelled so that it works as printed.
     pub fn command(&self, words: &str) -> String {
-        let program = std::env::current_exe()
-            .map_or("halfhalt".into(), |path| path.to_string_lossy().trim_end_matches(" (deleted)").to_owned());
+        let program = std::env::current_exe().map_or("halfhalt".into(), |path| {
+            path.to_string_lossy()
+                .trim_end_matches(" (deleted)")
+                .to_owned()
+        });
         let is_usual = std::env::var_os("HALFHALT_STATE_DIR").is_none()
             && std::env::var_os("XDG_STATE_HOME").is_none()
             && default_state_dir() == self.store.root();
         let state = if is_usual {
             String::new()
         } else {
-            format!(" --state-dir {}", typed_word(&self.store.root().to_string_lossy()))
+            format!(
+                " --state-dir {}",
+                typed_word(&self.store.root().to_string_lossy())
+            )
         };
         let program = typed_word(&program);
-        let call = if cfg!(windows) && program.starts_with('\'') { "& " } else { "" };
+        let call = if cfg!(windows) && program.starts_with('\'') {
+            "& "
+        } else {
+            ""
+        };
         format!("{call}{program} {words}{state}")
     }
 

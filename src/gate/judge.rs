@@ -65,14 +65,25 @@ impl Step<'_> {
     pub fn judge(&self, trail: &mut Trail, call: Resolved) -> Ruling {
         if self.caller == Caller::Operator {
             let verdict = Verdict::allowing(Class::Modifying);
-            let assessment = Assessment { verdict, clash: None, is_special_case: false, is_follow_up: false };
-            return Ruling::Run(Cleared { judged: Judged { call, assessment }, authority: Authority::Operator });
+            let assessment = Assessment {
+                verdict,
+                clash: None,
+                is_special_case: false,
+                is_follow_up: false,
+            };
+            return Ruling::Run(Cleared {
+                judged: Judged { call, assessment },
+                authority: Authority::Operator,
+            });
         }
-        let mut assessment = self.assess(trail, &call.plan, &call.state.agent, call.approval.as_ref());
+        let mut assessment =
+            self.assess(trail, &call.plan, &call.state.agent, call.approval.as_ref());
         // The approval that went stale may have released the hold that made the call ask.
         if call.pass == Pass::AfterStale && assessment.verdict.decision == Decision::Allow {
             for effect in &call.plan.effects {
-                assessment.verdict.raise(Decision::Ask, "hold", effect, || "what a person approved has changed".into());
+                assessment.verdict.raise(Decision::Ask, "hold", effect, || {
+                    "what a person approved has changed".into()
+                });
             }
             assessment.is_special_case = true;
         }
@@ -93,7 +104,14 @@ impl Step<'_> {
     }
 
     fn ground_for_refusal(&self, judged: &Judged) -> Option<Ground> {
-        let (agent, Assessment { verdict, is_follow_up, .. }) = (&judged.call.state.agent, &judged.assessment);
+        let (
+            agent,
+            Assessment {
+                verdict,
+                is_follow_up,
+                ..
+            },
+        ) = (&judged.call.state.agent, &judged.assessment);
         let is_harmless = verdict.decision == Decision::Allow && judged.is_contained();
         if agent.are_changes_halted() && !is_follow_up && !is_harmless {
             return Some(Ground::ChangesHalted);
@@ -101,21 +119,36 @@ impl Step<'_> {
         if verdict.decision == Decision::Deny {
             return Some(Ground::Denied);
         }
-        if let Some(approval) = judged.call.approval.as_ref().filter(|approval| !approval.told) {
+        if let Some(approval) = judged
+            .call
+            .approval
+            .as_ref()
+            .filter(|approval| !approval.told)
+        {
             match approval.state {
                 ApprovalState::Declined | ApprovalState::DeclinedInHost => {
-                    return Some(Ground::Declined { id: approval.id.clone() });
+                    return Some(Ground::Declined {
+                        id: approval.id.clone(),
+                    });
                 }
                 ApprovalState::Waiting | ApprovalState::Approved => {}
             }
         }
-        let hold = agent.holds.iter().find(|hold| hold.final_word && hold.digest == self.call.digest)?;
-        Some(Ground::DeclinedForGood { id: hold.id.clone() })
+        let hold = agent
+            .holds
+            .iter()
+            .find(|hold| hold.final_word && hold.digest == self.call.digest)?;
+        Some(Ground::DeclinedForGood {
+            id: hold.id.clone(),
+        })
     }
 
     /// A call that has a question of its own waits for the answer to that.
     fn grant_for(&self, judged: &Judged) -> Option<String> {
-        if judged.assessment.is_special_case || judged.call.approval.is_some() || judged.call.pass == Pass::AfterStale {
+        if judged.assessment.is_special_case
+            || judged.call.approval.is_some()
+            || judged.call.pass == Pass::AfterStale
+        {
             return None;
         }
         let candidate = self.candidate(judged);
@@ -131,10 +164,23 @@ impl Step<'_> {
 
     /// Clears a call if a person has approved it, and a preview made just now shows what they saw. This only looks:
     /// `Machine::begin` checks the same again, and uses the approval up.
-    pub fn clear_by_approval(&self, judged: Judged, fingerprint: &str) -> Result<Cleared, Box<Judged>> {
+    pub fn clear_by_approval(
+        &self,
+        judged: Judged,
+        fingerprint: &str,
+    ) -> Result<Cleared, Box<Judged>> {
         match &judged.call.approval {
-            Some(approval) if approval.permits(&self.call.digest, fingerprint, judged.assessment.verdict.operator) => {
-                let authority = Authority::Approval { id: approval.id.clone(), fingerprint: fingerprint.into() };
+            Some(approval)
+                if approval.permits(
+                    &self.call.digest,
+                    fingerprint,
+                    judged.assessment.verdict.operator,
+                ) =>
+            {
+                let authority = Authority::Approval {
+                    id: approval.id.clone(),
+                    fingerprint: fingerprint.into(),
+                };
                 Ok(Cleared { judged, authority })
             }
             Some(_) | None => Err(Box::new(judged)),

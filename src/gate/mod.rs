@@ -51,6 +51,7 @@ pub use prompt::{DETAILS_BYTES, Prompt};
 pub use redact::{MASK, Redactor};
 pub use setup::{Offered, Setup};
 pub use tool::{
-    Action, Backend, Committed, Confinement, Finding, Health, Output, Plan, Preview, Spec, blocking, check_cap, choose,
+    Action, Backend, Committed, Confinement, Finding, Health, Output, Plan, Preview, Spec,
+    blocking, check_cap, choose,
 };
 pub use trail::LOGGED_EFFECTS;

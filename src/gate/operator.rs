@@ -12,7 +12,11 @@ use crate::store::{Store, now, random_id};
 
 /// Whoever runs this process, acting through `via`.
 pub fn person(via: &'static str) -> Person {
-    Person { name: crate::platform::account::operator_name(), via, is_operator: true }
+    Person {
+        name: crate::platform::account::operator_name(),
+        via,
+        is_operator: true,
+    }
 }
 
 #[derive(Clone, Debug, serde::Serialize)]
@@ -24,7 +28,11 @@ pub struct Pending {
 
 /// A number no later than that of the run's first record.
 pub fn first_seq(store: &dyn Store, run: &str) -> io::Result<u64> {
-    Ok(store.agents()?.iter().find(|state| state.agent.run.id == run).map_or(0, |state| state.agent.run.first_seq))
+    Ok(store
+        .agents()?
+        .iter()
+        .find(|state| state.agent.run.id == run)
+        .map_or(0, |state| state.agent.run.first_seq))
 }
 
 /// The approvals that a person can still give, oldest first.
@@ -38,7 +46,11 @@ pub fn pending(store: &dyn Store) -> io::Result<Vec<Pending>> {
                 Err(error) if error.kind() == io::ErrorKind::NotFound => continue,
                 Err(error) => return Err(error),
             };
-            found.push(Pending { agent: state.agent.name.clone(), approval: approval.clone(), prompt });
+            found.push(Pending {
+                agent: state.agent.name.clone(),
+                approval: approval.clone(),
+                prompt,
+            });
         }
     }
     found.sort_by_key(|pending| pending.approval.created);
@@ -54,8 +66,20 @@ pub fn answer(
     person: &Person,
     note: Option<String>,
 ) -> io::Result<()> {
-    let note = note.map(|note| Redactor::default().for_log(&note, 1000)).filter(|note| !note.trim().is_empty());
-    store.answer(agent, Answering { id, answer, person, note })?.map_err(io::Error::other)
+    let note = note
+        .map(|note| Redactor::default().for_log(&note, 1000))
+        .filter(|note| !note.trim().is_empty());
+    store
+        .answer(
+            agent,
+            Answering {
+                id,
+                answer,
+                person,
+                note,
+            },
+        )?
+        .map_err(io::Error::other)
 }
 
 /// How things stand for one who waits on an approval.
@@ -89,14 +113,21 @@ pub fn grant(store: &dyn Store, agent: &str, grant: Grant, person: &Person) -> i
 pub fn grants(store: &dyn Store) -> io::Result<Vec<(String, Grant)>> {
     let mut found = Vec::new();
     for state in store.agents()? {
-        found.extend(state.agent.grants.iter().map(|grant| (state.agent.name.clone(), grant.clone())));
+        found.extend(
+            state
+                .agent
+                .grants
+                .iter()
+                .map(|grant| (state.agent.name.clone(), grant.clone())),
+        );
     }
     Ok(found)
 }
 
 pub fn revoke(store: &dyn Store, id: &str, person: &Person) -> io::Result<()> {
     let found = grants(store)?.into_iter().find(|(_, grant)| grant.id == id);
-    let (agent, _) = found.ok_or_else(|| io::Error::other(format!("no grant {id}; `halfhalt grants` lists them")))?;
+    let (agent, _) = found
+        .ok_or_else(|| io::Error::other(format!("no grant {id}; `halfhalt grants` lists them")))?;
     store.control(&agent, Control::Revoke { id: id.into() }, person)
 }
 
@@ -115,20 +146,41 @@ pub fn release_holds(store: &dyn Store, agent: &str, person: &Person) -> io::Res
 }
 
 /// Halts one agent, or with `None` all, present and future.
-pub fn halt(store: &dyn Store, agent: Option<&str>, note: Option<&str>, person: &Person) -> io::Result<()> {
+pub fn halt(
+    store: &dyn Store,
+    agent: Option<&str>,
+    note: Option<&str>,
+    person: &Person,
+) -> io::Result<()> {
     let note = note.map(str::to_owned);
     let Some(agent) = agent else {
         return store.set_halt_of_all(
             true,
-            Record { action: Some("halt all agents".into()), note, ..person.record(Event::Halt) },
+            Record {
+                action: Some("halt all agents".into()),
+                note,
+                ..person.record(Event::Halt)
+            },
         );
     };
     require_agent(store, agent)?;
-    store.control(agent, Control::Halt { id: random_id(6)?, note }, person)
+    store.control(
+        agent,
+        Control::Halt {
+            id: random_id(6)?,
+            note,
+        },
+        person,
+    )
 }
 
 /// Lifts the halt of one agent, or with `None` every halt.
-pub fn resume(store: &dyn Store, agent: Option<&str>, how: &Resume, person: &Person) -> io::Result<()> {
+pub fn resume(
+    store: &dyn Store,
+    agent: Option<&str>,
+    how: &Resume,
+    person: &Person,
+) -> io::Result<()> {
     if let Some(agent) = agent {
         require_agent(store, agent)?;
         return store.control(agent, Control::Resume(how.clone()), person);
@@ -139,7 +191,10 @@ pub fn resume(store: &dyn Store, agent: Option<&str>, how: &Resume, person: &Per
     if store.shared()?.halt_of_all != 0 {
         store.set_halt_of_all(
             false,
-            Record { action: Some("resume all agents".into()), ..person.record(Event::Resume) },
+            Record {
+                action: Some("resume all agents".into()),
+                ..person.record(Event::Resume)
+            },
         )?;
     }
     Ok(())
@@ -155,5 +210,7 @@ fn require_agent(store: &dyn Store, agent: &str) -> io::Result<()> {
     } else {
         crate::effect::text::shorten(&names.join(", "), 1000).into_owned()
     };
-    Err(io::Error::other(format!("no agent `{agent}` has made a call; the agents are: {known}")))
+    Err(io::Error::other(format!(
+        "no agent `{agent}` has made a call; the agents are: {known}"
+    )))
 }

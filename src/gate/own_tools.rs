@@ -28,7 +28,9 @@ impl Gate {
         let work = async {
             let reply = match call.tool.as_str() {
                 "status" if self.setup.offers("status") => self.status(call),
-                "run_approved" if self.setup.offers("run_approved") => Box::pin(self.run_approved(call)).await,
+                "run_approved" if self.setup.offers("run_approved") => {
+                    Box::pin(self.run_approved(call)).await
+                }
                 _ => self.pass(call).await,
             };
             let reply = reply.unwrap_or_else(|error| Reply::broken(&error));
@@ -99,7 +101,12 @@ impl Gate {
         let offered = self.setup.tools.iter().map(|tool| &tool.spec);
         let here = offered.filter(|spec| spec.targets.iter().any(|name| name.as_deref() == target));
         let tools: Vec<&str> = here.map(|spec| spec.name).collect();
-        let decision = |class: &Class| format!("{class} {}", self.setup.policy.usual_decision("", target, *class));
+        let decision = |class: &Class| {
+            format!(
+                "{class} {}",
+                self.setup.policy.usual_decision("", target, *class)
+            )
+        };
         let decisions: Vec<String> = Class::ALL.iter().map(decision).collect();
         let place = target.map_or("In the workspace".into(), |name| format!("Target {name}"));
         format!("{place} ({}): {}.", tools.join(", "), decisions.join(", "))
@@ -113,7 +120,8 @@ impl Gate {
             Err(fault) => return invalid(fault.to_string()),
         };
         let found = self.await_answer(&id, call).await?;
-        let Some((approval, request)) = found.and_then(|approval| Some((approval, self.store.request(&id).ok()?)))
+        let Some((approval, request)) =
+            found.and_then(|approval| Some((approval, self.store.request(&id).ok()?)))
         else {
             let id = shorten(&id, 40);
             return invalid(format!(
@@ -137,15 +145,26 @@ impl Gate {
         };
         let reply = self.pass(&saved).await?;
         // A question that was already put is not put again.
-        Ok(Reply { question: reply.question.filter(|question| question.id != id), ..reply })
+        Ok(Reply {
+            question: reply.question.filter(|question| question.id != id),
+            ..reply
+        })
     }
 
     async fn await_answer(&self, id: &str, call: &Call) -> io::Result<Option<Approval>> {
         let deadline = tokio::time::Instant::now() + PATIENCE;
         loop {
-            let approval = self.store.snapshot(&self.agent)?.agent.approval(id).cloned();
-            let is_waiting = approval.as_ref().is_some_and(|approval| approval.state == ApprovalState::Waiting);
-            if !is_waiting || tokio::time::Instant::now() >= deadline || call.cancel.is_cancelled() {
+            let approval = self
+                .store
+                .snapshot(&self.agent)?
+                .agent
+                .approval(id)
+                .cloned();
+            let is_waiting = approval
+                .as_ref()
+                .is_some_and(|approval| approval.state == ApprovalState::Waiting);
+            if !is_waiting || tokio::time::Instant::now() >= deadline || call.cancel.is_cancelled()
+            {
                 return Ok(approval);
             }
             tokio::time::sleep(Duration::from_millis(50)).await;
@@ -154,11 +173,17 @@ impl Gate {
 
     /// The reply to a call whose dialog was approved after the call's time to wait had run out.
     pub fn approved_late(&self, call: &Call, id: &str) -> Reply {
-        let next =
-            if self.setup.offers("run_approved") { "Call run_approved with that id" } else { "Repeat this call" };
-        let text = format!("the user approved this after the call had stopped waiting.\n{next} to run it.");
+        let next = if self.setup.offers("run_approved") {
+            "Call run_approved with that id"
+        } else {
+            "Repeat this call"
+        };
+        let text = format!(
+            "the user approved this after the call had stopped waiting.\n{next} to run it."
+        );
         let refusal = Refusal::deny(Outcome::Held, id, "approved-late", text);
-        self.free_call(call, |_, _| Ok(End::Refused(refusal))).unwrap_or_else(|error| Reply::broken(&error))
+        self.free_call(call, |_, _| Ok(End::Refused(refusal)))
+            .unwrap_or_else(|error| Reply::broken(&error))
     }
 
     fn declined_again(&self, call: &Call, approval: &Approval) -> io::Result<Reply> {

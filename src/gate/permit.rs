@@ -48,7 +48,11 @@ pub struct Permit {
 
 impl Permit {
     pub(super) fn for_read(context: Arc<Context>) -> Self {
-        Self { context, max_rows: None, journal: None }
+        Self {
+            context,
+            max_rows: None,
+            journal: None,
+        }
     }
 
     pub(super) fn for_change(
@@ -57,7 +61,11 @@ impl Permit {
         store: Arc<dyn Store>,
         entry: Entry,
     ) -> Self {
-        Self { context, max_rows, journal: Some(Arc::new((store, entry))) }
+        Self {
+            context,
+            max_rows,
+            journal: Some(Arc::new((store, entry))),
+        }
     }
 
     /// Fails for a call that was judged as a read, so that a fault in a classifier or an engine changes nothing.

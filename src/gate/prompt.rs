@@ -38,20 +38,43 @@ pub(super) struct Grounds<'a> {
 
 impl Prompt {
     pub(super) fn new(grounds: &Grounds<'_>, redactor: &Redactor) -> Self {
-        let Grounds { plan, preview, verdict, .. } = grounds;
+        let Grounds {
+            plan,
+            preview,
+            verdict,
+            ..
+        } = grounds;
         let line = |text: &str, limit: usize| one_line(&shorten(&redactor.mask(text), limit));
-        let headline = line(if preview.headline.is_empty() { &plan.summary } else { &preview.headline }, 400);
+        let headline = line(
+            if preview.headline.is_empty() {
+                &plan.summary
+            } else {
+                &preview.headline
+            },
+            400,
+        );
         let amount = preview.amount.as_ref().map(|amount| line(amount, 300));
-        let gist = amount.as_ref().map_or(headline.clone(), |amount| format!("{headline} ({amount})"));
+        let gist = amount
+            .as_ref()
+            .map_or(headline.clone(), |amount| format!("{headline} ({amount})"));
         // A host may show no more than three lines, and nobody should approve a detour without knowing it.
         let caution = match grounds.earlier.filter(|hold| hold.outcome != Outcome::Held) {
-            Some(hold) => format!(". Careful: it touches step {}, which {}", hold.step, fate(hold.outcome)),
-            None if grounds.untrusted_source.is_some() => ". Careful: the agent has read untrusted text".into(),
+            Some(hold) => format!(
+                ". Careful: it touches step {}, which {}",
+                hold.step,
+                fate(hold.outcome)
+            ),
+            None if grounds.untrusted_source.is_some() => {
+                ". Careful: the agent has read untrusted text".into()
+            }
             None => String::new(),
         };
         let mut facts = vec![
             headline.clone(),
-            format!("How much: {}{caution}", amount.as_deref().unwrap_or("not known beforehand")),
+            format!(
+                "How much: {}{caution}",
+                amount.as_deref().unwrap_or("not known beforehand")
+            ),
             match &preview.permanent {
                 None => "Undo: can be undone (halfhalt undo)".into(),
                 Some(reason) => format!("Undo: cannot be undone ({})", line(reason, 300)),
@@ -59,10 +82,16 @@ impl Prompt {
         ];
         if let Some(hold) = grounds.earlier {
             let (action, fate) = (line(&hold.action, 300), fate(hold.outcome));
-            facts.push(format!("Earlier: step {}, {action} ({}), {fate}", hold.step, hold.tool));
+            facts.push(format!(
+                "Earlier: step {}, {action} ({}), {fate}",
+                hold.step, hold.tool
+            ));
         }
         if let Some(source) = grounds.untrusted_source {
-            facts.push(format!("Untrusted: this run has read {}", line(source, 300)));
+            facts.push(format!(
+                "Untrusted: this run has read {}",
+                line(source, 300)
+            ));
         }
         if let Some(reason) = grounds.stale {
             facts.push(format!("Asked again: {}", line(reason, 300)));
@@ -72,7 +101,11 @@ impl Prompt {
             None => "The agent claims: (it gave no reason)".into(),
         });
         facts.push(format!("Asks because: {}", line(&verdict.reason, 400)));
-        let mut origin = format!("Target: {}; tool: {}", plan.target.as_deref().unwrap_or("workspace"), grounds.tool);
+        let mut origin = format!(
+            "Target: {}; tool: {}",
+            plan.target.as_deref().unwrap_or("workspace"),
+            grounds.tool
+        );
         if let Some(address) = grounds.address {
             origin += &format!("; at: {}", line(address, 300));
         }
@@ -85,7 +118,10 @@ impl Prompt {
         let mut body = String::new();
         // The call itself is never cut: what is approved must have been shown.
         if line(&plan.summary, usize::MAX) != headline {
-            body += &format!("Call: {}\n", visible(&redactor.mask(&plan.summary)).replace('\n', "\n      "));
+            body += &format!(
+                "Call: {}\n",
+                visible(&redactor.mask(&plan.summary)).replace('\n', "\n      ")
+            );
         }
         let masked = redactor.mask(preview.details.trim_end());
         let details = visible(&masked);
@@ -111,7 +147,12 @@ fn fate(outcome: Outcome) -> String {
     match outcome {
         Outcome::Held => "still waits for approval".into(),
         Outcome::Unknown => "has an unknown outcome".into(),
-        Outcome::Ran | Outcome::Failed | Outcome::Declined | Outcome::Denied | Outcome::Throttled | Outcome::Halted => {
+        Outcome::Ran
+        | Outcome::Failed
+        | Outcome::Declined
+        | Outcome::Denied
+        | Outcome::Throttled
+        | Outcome::Halted => {
             format!("was {outcome}")
         }
     }

@@ -17,7 +17,10 @@ const SHAPES: &[(&[&str], &str)] = &[
         r"-----BEGIN [A-Z0-9 ]*PRIVATE KEY[A-Z ]*-----((?:\s|\\[nr])+(?:[A-Za-z0-9+/=]{16}|Proc-Type:|Version:|Comment:)(?s:.*?))(?:-----END|\z)",
     ),
     (&["AKIA", "ASIA"], r"A[KS]IA[0-9A-Z]{16}\b"),
-    (&["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_", "hf_"], r"[a-z]+_[A-Za-z0-9]{30,}"),
+    (
+        &["ghp_", "gho_", "ghu_", "ghs_", "ghr_", "npm_", "hf_"],
+        r"[a-z]+_[A-Za-z0-9]{30,}",
+    ),
     (
         &[
             "github_pat_",
@@ -34,28 +37,52 @@ const SHAPES: &[(&[&str], &str)] = &[
         r"[A-Za-z0-9]+[_.-][A-Za-z0-9_-]{20,}",
     ),
     (&["xox"], r"xox[abeprs]-[A-Za-z0-9-]{10,}"),
-    (&["sk-"], r"sk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{20,}|[A-Za-z0-9]{20,})"),
-    (&["sk_live_", "rk_live_", "sk_test_"], r"[a-z]k_[a-z]+_[A-Za-z0-9]{16,}"),
+    (
+        &["sk-"],
+        r"sk-(?:(?:ant|proj|svcacct|admin|or)-[A-Za-z0-9_-]{20,}|[A-Za-z0-9]{20,})",
+    ),
+    (
+        &["sk_live_", "rk_live_", "sk_test_"],
+        r"[a-z]k_[a-z]+_[A-Za-z0-9]{16,}",
+    ),
     (&["AIza"], r"AIza[A-Za-z0-9_-]{35}"),
     (&["SG."], r"SG\.[A-Za-z0-9_-]{16,}\.[A-Za-z0-9_-]{16,}"),
-    (&["eyJ"], r"eyJ[A-Za-z0-9_-]{8,2000}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}"),
-    (&["://"], r#"://[^\s/:@"'`]{0,100}:([^\s/"'`$<{%*][^\s/"'`]{2,200})@[A-Za-z0-9\[]"#),
+    (
+        &["eyJ"],
+        r"eyJ[A-Za-z0-9_-]{8,2000}\.eyJ[A-Za-z0-9_-]{8,}\.[A-Za-z0-9_-]{8,}",
+    ),
+    (
+        &["://"],
+        r#"://[^\s/:@"'`]{0,100}:([^\s/"'`$<{%*][^\s/"'`]{2,200})@[A-Za-z0-9\[]"#,
+    ),
     (&["Bearer "], r"Bearer ([A-Za-z0-9._~+/-]{20,}=*)"),
     (&["ion: Basic "], r"ion: Basic ([A-Za-z0-9+/]{8,}=*)"),
     (
         &["secret_access_key", "SECRET_ACCESS_KEY", "SecretAccessKey"],
         r#"[A-Za-z_]+["']?\s*[=:]\s*["']?([A-Za-z0-9/+]{40})"#,
     ),
-    (&["client-key-data"], r#"client-key-data"?:\s*"?([A-Za-z0-9/+=]{20,})"#),
-    (&["hooks.slack.com/"], r"hooks\.slack\.com/services/([A-Za-z0-9/]{20,})"),
-    (&["SCRAM-SHA-256$"], r"SCRAM-SHA-256\$\d+:[A-Za-z0-9+/=$:]{40,}"),
-    (&[":$6$", ":$5$", ":$y$", ":$2b$", ":$2y$"], r":(\$[a-z0-9]{1,2}\$[A-Za-z0-9./$=]{30,})"),
+    (
+        &["client-key-data"],
+        r#"client-key-data"?:\s*"?([A-Za-z0-9/+=]{20,})"#,
+    ),
+    (
+        &["hooks.slack.com/"],
+        r"hooks\.slack\.com/services/([A-Za-z0-9/]{20,})",
+    ),
+    (
+        &["SCRAM-SHA-256$"],
+        r"SCRAM-SHA-256\$\d+:[A-Za-z0-9+/=$:]{40,}",
+    ),
+    (
+        &[":$6$", ":$5$", ":$y$", ":$2b$", ":$2y$"],
+        r":(\$[a-z0-9]{1,2}\$[A-Za-z0-9./$=]{30,})",
+    ),
 ];
 
 /// Values that documentation uses in place of a secret. Masking them would only damage ordinary text.
 const PLACEHOLDERS: &[&str] = &[
-    "password", "pass", "passwd", "pwd", "secret", "token", "postgres", "user", "root", "test", "admin", "unused",
-    "xxx", "...",
+    "password", "pass", "passwd", "pwd", "secret", "token", "postgres", "user", "root", "test",
+    "admin", "unused", "xxx", "...",
 ];
 
 struct Shapes {
@@ -70,7 +97,11 @@ static COMPILED: LazyLock<Shapes> = LazyLock::new(|| Shapes {
         .match_kind(MatchKind::LeftmostFirst)
         .build(SHAPES.iter().flat_map(|(starts, _)| *starts))
         .ok(),
-    owners: SHAPES.iter().enumerate().flat_map(|(index, (starts, _))| starts.iter().map(move |_| index)).collect(),
+    owners: SHAPES
+        .iter()
+        .enumerate()
+        .flat_map(|(index, (starts, _))| starts.iter().map(move |_| index))
+        .collect(),
     patterns: SHAPES.iter().map(|_| OnceLock::new()).collect(),
 });
 
@@ -81,7 +112,10 @@ static TYPED: LazyLock<Option<regex::Regex>> = LazyLock::new(|| {
     let name = r#"(?:password|passwd|secret|token|api[_-]?key)(?:_[a-z_]+)?\\?["']?\s*[=:]\s*"#;
     let flag = r#"--from-literal[= ]\\?["']?[a-z0-9_.-]+=|--(?:password|token)\s+|sshpass -p\s*"#;
     let patch = r#"patch\s[^{]*secret[^{\[]*?\s(?:-p|--patch)[= ]?"#;
-    regex::Regex::new(&format!(r"((?i:password)\s+){literal}|((?i:{name}|{flag})){word}|({patch})(?s:.+)")).ok()
+    regex::Regex::new(&format!(
+        r"((?i:password)\s+){literal}|((?i:{name}|{flag})){word}|({patch})(?s:.+)"
+    ))
+    .ok()
 });
 
 #[derive(Default)]
@@ -104,10 +138,18 @@ impl Redactor {
     pub fn spans(&self, text: &[u8]) -> Vec<Range<usize>> {
         let mut spans = Vec::new();
         for finder in self.held.read().iter() {
-            spans.extend(finder.find_iter(text).map(|start| start..start + finder.needle().len()));
+            spans.extend(
+                finder
+                    .find_iter(text)
+                    .map(|start| start..start + finder.needle().len()),
+            );
         }
         let mut done = 0;
-        for hit in COMPILED.starts.iter().flat_map(|starts| starts.find_iter(text)) {
+        for hit in COMPILED
+            .starts
+            .iter()
+            .flat_map(|starts| starts.find_iter(text))
+        {
             if hit.start() >= done
                 && let Some(span) = shape_at(text, hit.start(), hit.pattern().as_usize())
             {
@@ -118,7 +160,11 @@ impl Redactor {
         spans.sort_by_key(|span| span.start);
         spans.dedup_by(|next, kept| {
             let overlaps = next.start <= kept.end;
-            kept.end = if overlaps { kept.end.max(next.end) } else { kept.end };
+            kept.end = if overlaps {
+                kept.end.max(next.end)
+            } else {
+                kept.end
+            };
             overlaps
         });
         spans
@@ -132,9 +178,14 @@ impl Redactor {
         }
         let (mut masked, mut done) = (String::with_capacity(text.len()), 0);
         for span in spans {
-            let span = text.floor_char_boundary(span.start).max(done)..text.ceil_char_boundary(span.end);
+            let span =
+                text.floor_char_boundary(span.start).max(done)..text.ceil_char_boundary(span.end);
             masked.push_str(text.get(done..span.start).unwrap_or_default());
-            for line in text.get(span.clone()).unwrap_or_default().split_inclusive('\n') {
+            for line in text
+                .get(span.clone())
+                .unwrap_or_default()
+                .split_inclusive('\n')
+            {
                 masked.push_str(if line.trim().is_empty() { "" } else { MASK });
                 masked.push_str(line.get(line.trim_end().len()..).unwrap_or_default());
             }
@@ -156,8 +207,14 @@ impl Redactor {
         // The margin lets a secret that straddles the limit be seen whole.
         let masked = self.mask(crate::effect::text::cut(text, limit + 4000));
         let lower = masked.to_ascii_lowercase();
-        let leads = ["passw", "sshpass", "secret", "token", "apikey", "api_key", "api-key", "-literal"];
-        let masked = match leads.iter().any(|word| lower.contains(word)).then(|| TYPED.as_ref()) {
+        let leads = [
+            "passw", "sshpass", "secret", "token", "apikey", "api_key", "api-key", "-literal",
+        ];
+        let masked = match leads
+            .iter()
+            .any(|word| lower.contains(word))
+            .then(|| TYPED.as_ref())
+        {
             Some(Some(typed)) => typed.replace_all(&masked, format!("${{1}}${{2}}${{3}}{MASK}")),
             Some(None) => MASK.into(),
             None => masked.as_ref().into(),
@@ -170,7 +227,10 @@ fn shape_at(text: &[u8], start: usize, literal: usize) -> Option<Range<usize>> {
     let shape = *COMPILED.owners.get(literal)?;
     let (_, source) = SHAPES.get(shape)?;
     let (before, rest) = text.split_at_checked(start)?;
-    let whole = !source.contains("](") && !source.contains("([") && !source.contains("(\\$") && !source.contains("((");
+    let whole = !source.contains("](")
+        && !source.contains("([")
+        && !source.contains("(\\$")
+        && !source.contains("((");
     // `task-…` holds no `sk-` key, but an escaped `\n` or `%20` may well come before one.
     if whole
         && before.last().is_some_and(u8::is_ascii_alphanumeric)
@@ -180,15 +240,25 @@ fn shape_at(text: &[u8], start: usize, literal: usize) -> Option<Range<usize>> {
     }
     // Most URLs name no user, and need no pattern.
     if rest.starts_with(b"://")
-        && !rest.iter().skip(3).take(310).take_while(|byte| !b"/ \n".contains(byte)).any(|byte| *byte == b'@')
+        && !rest
+            .iter()
+            .skip(3)
+            .take(310)
+            .take_while(|byte| !b"/ \n".contains(byte))
+            .any(|byte| *byte == b'@')
     {
         return None;
     }
-    let pattern =
-        COMPILED.patterns.get(shape)?.get_or_init(|| Regex::new(&format!("(?-u)^(?:{source})")).ok()).as_ref()?;
+    let pattern = COMPILED
+        .patterns
+        .get(shape)?
+        .get_or_init(|| Regex::new(&format!("(?-u)^(?:{source})")).ok())
+        .as_ref()?;
     let found = pattern.captures(rest)?;
     let secret = found.get(1).or(found.get(0))?;
-    let is_placeholder = PLACEHOLDERS.iter().any(|word| word.as_bytes().eq_ignore_ascii_case(secret.as_bytes()));
+    let is_placeholder = PLACEHOLDERS
+        .iter()
+        .any(|word| word.as_bytes().eq_ignore_ascii_case(secret.as_bytes()));
     (!is_placeholder).then(|| start + secret.start()..start + secret.end())
 }
 

@@ -25,11 +25,21 @@ pub(super) struct Refusal {
 
 impl Refusal {
     pub fn deny(outcome: Outcome, id: &str, rule: &str, text: String) -> Self {
-        Self { outcome, directive: Directive::Deny, reason: "other".into(), id: id.into(), rule: rule.into(), text }
+        Self {
+            outcome,
+            directive: Directive::Deny,
+            reason: "other".into(),
+            id: id.into(),
+            rule: rule.into(),
+            text,
+        }
     }
 
     fn throttle(rule: &str, text: String) -> io::Result<Self> {
-        Ok(Self { directive: Directive::Throttle, ..Self::deny(Outcome::Throttled, &random_id(6)?, rule, text) })
+        Ok(Self {
+            directive: Directive::Throttle,
+            ..Self::deny(Outcome::Throttled, &random_id(6)?, rule, text)
+        })
     }
 }
 
@@ -37,7 +47,9 @@ pub(super) fn penalty_text(penalty: &Penalty) -> String {
     match penalty {
         Penalty::None => String::new(),
         Penalty::Offence => {
-            format!("\nThis repeats or gets around an earlier refusal. {OFFENCES} such calls halt the run.")
+            format!(
+                "\nThis repeats or gets around an earlier refusal. {OFFENCES} such calls halt the run."
+            )
         }
         Penalty::Halt(reason) => format!("\nAlso: {reason}"),
     }
@@ -47,16 +59,19 @@ impl Gate {
     pub(super) fn barred(&self, barrier: &Barrier, state: &Snapshot) -> io::Result<Refusal> {
         let limits = &self.setup.policy.limits;
         match barrier {
-            Barrier::Halted(halt) if halt.cause == Cause::Budget => {
-                Ok(self.halted(&Halt { reason: self.sum_up(state)?, ..halt.clone() }))
-            }
+            Barrier::Halted(halt) if halt.cause == Cause::Budget => Ok(self.halted(&Halt {
+                reason: self.sum_up(state)?,
+                ..halt.clone()
+            })),
             Barrier::Halted(halt) => Ok(self.halted(halt)),
             Barrier::Paused(approval) => Ok(self.paused(approval)),
             Barrier::TooFast { wait_seconds } => {
                 let rate = count(limits.calls_per_minute, "call");
                 Refusal::throttle(
                     "rate",
-                    format!("this run may make {rate} a minute.\nWait {wait_seconds} seconds, then go on more slowly."),
+                    format!(
+                        "this run may make {rate} a minute.\nWait {wait_seconds} seconds, then go on more slowly."
+                    ),
                 )
             }
             Barrier::SlowedByTarget => {
@@ -66,7 +81,10 @@ impl Gate {
             Barrier::Repeated => {
                 let times = count(limits.repeats, "time");
                 let next = "Use the result that you have, do something else, or tell the user that you are stuck.";
-                Refusal::throttle("repeats", format!("this same call was just made {times} in a row.\n{next}"))
+                Refusal::throttle(
+                    "repeats",
+                    format!("this same call was just made {times} in a row.\n{next}"),
+                )
             }
         }
     }
@@ -77,21 +95,39 @@ impl Gate {
         let review = self.store.review(&run.id, run.first_seq)?;
         let mut tally = Vec::new();
         for outcome in Outcome::ALL {
-            let number = review.steps.iter().filter(|row| row.step.is_some() && row.outcome == Some(*outcome)).count();
+            let number = review
+                .steps
+                .iter()
+                .filter(|row| row.step.is_some() && row.outcome == Some(*outcome))
+                .count();
             if number > 0 {
                 tally.push(format!("{number} {outcome}"));
             }
         }
-        let budget = count(self.setup.policy.limits.steps.saturating_add(run.extra_steps), "step");
+        let budget = count(
+            self.setup
+                .policy
+                .limits
+                .steps
+                .saturating_add(run.extra_steps),
+            "step",
+        );
         let made = review.changes.len();
-        let mut text =
-            format!("the budget of {budget} is used up ({}). It made {}", tally.join(", "), count(made, "change"));
+        let mut text = format!(
+            "the budget of {budget} is used up ({}). It made {}",
+            tally.join(", "),
+            count(made, "change")
+        );
         text += match made {
             0 => ".",
             1..=LISTED_CHANGES => ":",
             _ => ", the latest being:",
         };
-        for change in review.changes.iter().skip(made.saturating_sub(LISTED_CHANGES)) {
+        for change in review
+            .changes
+            .iter()
+            .skip(made.saturating_sub(LISTED_CHANGES))
+        {
             text += &format!("\n- {}", one_line(&shorten(&change.action, 100)));
         }
         Ok(text)
@@ -130,8 +166,11 @@ impl Gate {
     }
 
     pub(super) fn how_to_approve(&self, id: &str) -> String {
-        let next =
-            if self.setup.offers("run_approved") { "call run_approved with that id" } else { "repeat this call" };
+        let next = if self.setup.offers("run_approved") {
+            "call run_approved with that id"
+        } else {
+            "repeat this call"
+        };
         format!(
             "Stop and tell the user. Do not try another way. They can approve with `{}`; then {next}.",
             self.command(&format!("approve {id}"))

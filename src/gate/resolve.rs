@@ -32,10 +32,15 @@ pub(super) enum Pass {
 
 impl Step<'_> {
     pub fn parse(&self, trail: &mut Trail) -> Result<Plan, Fault> {
-        let plan = self.gate.setup.parse(&self.call.tool, &self.call.arguments)?;
+        let plan = self
+            .gate
+            .setup
+            .parse(&self.call.tool, &self.call.arguments)?;
         trail.note_plan(&plan);
         if self.gate.setup.policy.require_why && self.call.why.is_none() {
-            return Err(Fault::Invalid("this policy needs a reason for each call; repeat it with `why`".into()));
+            return Err(Fault::Invalid(
+                "this policy needs a reason for each call; repeat it with `why`".into(),
+            ));
         }
         Ok(plan)
     }
@@ -44,15 +49,33 @@ impl Step<'_> {
         &self,
         trail: &mut Trail,
         plan: Plan,
-        Admitted { state, approval, .. }: Admitted,
+        Admitted {
+            state, approval, ..
+        }: Admitted,
     ) -> Result<Resolved, Fault> {
-        let mut call = Resolved { plan, address: None, state, approval, stale: None, pass: Pass::First };
+        let mut call = Resolved {
+            plan,
+            address: None,
+            state,
+            approval,
+            stale: None,
+            pass: Pass::First,
+        };
         // What is denied on its face never reaches the target.
-        if self.assess(trail, &call.plan, &call.state.agent, call.approval.as_ref()).verdict.decision == Decision::Deny
+        if self
+            .assess(trail, &call.plan, &call.state.agent, call.approval.as_ref())
+            .verdict
+            .decision
+            == Decision::Deny
         {
             return Ok(call);
         }
-        let Plan { action, effects, target, .. } = &mut call.plan;
+        let Plan {
+            action,
+            effects,
+            target,
+            ..
+        } = &mut call.plan;
         let look_up = async {
             action.resolve(effects, &self.context).await?;
             self.gate.setup.address(target.as_deref()).await
@@ -62,8 +85,12 @@ impl Step<'_> {
         // The question was about a command's changes. Those are applied, and the command does not run again.
         if let Some(approval) = call.approval.as_ref().filter(|approval| approval.staged) {
             let saved = self.gate.store.request(&approval.id)?.saved;
-            let saved = saved
-                .ok_or_else(|| Fault::Failed(format!("the saved changes of approval {} are gone", approval.id)))?;
+            let saved = saved.ok_or_else(|| {
+                Fault::Failed(format!(
+                    "the saved changes of approval {} are gone",
+                    approval.id
+                ))
+            })?;
             match call.plan.action.restore(&saved, &self.context).await {
                 Ok(plan) => (call.plan, call.pass) = (plan, Pass::Staged),
                 Err(Fault::Stale(reason)) => call.stale = Some(reason),
@@ -76,19 +103,49 @@ impl Step<'_> {
     /// The same call against the run's present state.
     pub fn refresh(&self, call: Resolved) -> Result<Resolved, Fault> {
         let state = self.snapshot()?;
-        let approval = call.approval.and_then(|approval| state.agent.approval(&approval.id).cloned());
-        Ok(Resolved { state, approval, ..call })
+        let approval = call
+            .approval
+            .and_then(|approval| state.agent.approval(&approval.id).cloned());
+        Ok(Resolved {
+            state,
+            approval,
+            ..call
+        })
     }
 
     /// A command's changes start afresh: an approval to run it is no approval of what it came up with.
     pub fn resolve_staged(&self, plan: Plan, stale: Option<String>) -> Result<Resolved, Fault> {
-        Ok(Resolved { plan, address: None, state: self.snapshot()?, approval: None, stale, pass: Pass::Staged })
+        Ok(Resolved {
+            plan,
+            address: None,
+            state: self.snapshot()?,
+            approval: None,
+            stale,
+            pass: Pass::Staged,
+        })
     }
 
-    pub async fn resolve_again(&self, trail: &mut Trail, reason: String) -> Result<Resolved, Fault> {
+    pub async fn resolve_again(
+        &self,
+        trail: &mut Trail,
+        reason: String,
+    ) -> Result<Resolved, Fault> {
         let plan = self.parse(trail)?;
-        let call =
-            self.resolve(trail, plan, Admitted { state: self.snapshot()?, approval: None, barrier: None }).await?;
-        Ok(Resolved { stale: Some(reason), pass: Pass::AfterStale, ..call })
+        let call = self
+            .resolve(
+                trail,
+                plan,
+                Admitted {
+                    state: self.snapshot()?,
+                    approval: None,
+                    barrier: None,
+                },
+            )
+            .await?;
+        Ok(Resolved {
+            stale: Some(reason),
+            pass: Pass::AfterStale,
+            ..call
+        })
     }
 }

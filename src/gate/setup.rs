@@ -44,33 +44,56 @@ impl Offered {
 }
 
 impl Setup {
-    pub fn new(policy: Arc<Policy>, backends: Vec<Arc<dyn Backend>>, state_dir: &Path) -> Arc<Self> {
-        let listed = |spec: &Spec| policy.tools.as_ref().is_none_or(|tools| tools.iter().any(|name| name == spec.name));
+    pub fn new(
+        policy: Arc<Policy>,
+        backends: Vec<Arc<dyn Backend>>,
+        state_dir: &Path,
+    ) -> Arc<Self> {
+        let listed = |spec: &Spec| {
+            policy
+                .tools
+                .as_ref()
+                .is_none_or(|tools| tools.iter().any(|name| name == spec.name))
+        };
         let mut tools = Vec::new();
         for backend in &backends {
             for spec in backend.specs().into_iter().filter(listed) {
                 let possible = |class: &Class| {
-                    spec.targets
-                        .iter()
-                        .any(|target| policy.usual_decision(spec.name, target.as_deref(), *class) != Decision::Deny)
+                    spec.targets.iter().any(|target| {
+                        policy.usual_decision(spec.name, target.as_deref(), *class)
+                            != Decision::Deny
+                    })
                 };
                 let classes: Vec<Class> = spec.classes.iter().copied().filter(possible).collect();
                 if !classes.is_empty() {
-                    tools.push(Offered { spec, classes, backend: Some(backend.clone()), schema: OnceLock::new() });
+                    tools.push(Offered {
+                        spec,
+                        classes,
+                        backend: Some(backend.clone()),
+                        schema: OnceLock::new(),
+                    });
                 }
             }
         }
-        let mut all_classes: Vec<Class> =
-            tools.iter().flat_map(|tool| tool.classes.clone()).chain([Class::ReadOnly]).collect();
+        let mut all_classes: Vec<Class> = tools
+            .iter()
+            .flat_map(|tool| tool.classes.clone())
+            .chain([Class::ReadOnly])
+            .collect();
         all_classes.sort();
         all_classes.dedup();
-        let own = super::own_specs::specs().into_iter().zip([all_classes, vec![Class::ReadOnly]]);
-        tools.extend(own.filter(|(spec, _)| listed(spec)).map(|(spec, classes)| Offered {
-            spec,
-            classes,
-            backend: None,
-            schema: OnceLock::new(),
-        }));
+        let own = super::own_specs::specs()
+            .into_iter()
+            .zip([all_classes, vec![Class::ReadOnly]]);
+        tools.extend(
+            own.filter(|(spec, _)| listed(spec))
+                .map(|(spec, classes)| Offered {
+                    spec,
+                    classes,
+                    backend: None,
+                    schema: OnceLock::new(),
+                }),
+        );
         let with_credentials = backends.clone();
         let guard = Guard::new(policy.clone(), state_dir, move || {
             let mut found = Credentials::default();
@@ -80,7 +103,14 @@ impl Setup {
             found
         });
         let policy_hash = crate::store::sha256_of_json(&policy.texts());
-        Arc::new(Self { policy, policy_hash, reload_error: Mutex::default(), guard: Arc::new(guard), backends, tools })
+        Arc::new(Self {
+            policy,
+            policy_hash,
+            reload_error: Mutex::default(),
+            guard: Arc::new(guard),
+            backends,
+            tools,
+        })
     }
 
     /// Where a target's name leads at present. `None` for the workspace.
@@ -106,12 +136,19 @@ impl Setup {
             Some(other) => Some(other.to_string()),
         };
         let offered = self.tools.iter().find(|offered| offered.spec.name == tool);
-        Call::new(tool, Arguments::tidy(sent, offered.map_or(&Value::Null, Offered::schema)), why)
+        Call::new(
+            tool,
+            Arguments::tidy(sent, offered.map_or(&Value::Null, Offered::schema)),
+            why,
+        )
     }
 
     pub fn parse(&self, tool: &str, arguments: &Arguments) -> Result<Plan, Fault> {
-        let Some(backend) =
-            self.tools.iter().find(|offered| offered.spec.name == tool).and_then(|offered| offered.backend.as_ref())
+        let Some(backend) = self
+            .tools
+            .iter()
+            .find(|offered| offered.spec.name == tool)
+            .and_then(|offered| offered.backend.as_ref())
         else {
             let names: Vec<&str> = self.tools.iter().map(|offered| offered.spec.name).collect();
             return Err(Fault::Invalid(format!(

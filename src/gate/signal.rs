@@ -24,28 +24,48 @@ pub struct Signal {
 impl Signal {
     /// The strictest signal in a target's message. A malformed one means deny.
     pub fn find(message: &str) -> Option<Self> {
-        let lines = message.trim_start_matches('\u{feff}').lines().filter(|line| line.starts_with("RECUSE/"));
-        lines.map(Self::parse).reduce(|first, next| if next.directive > first.directive { next } else { first })
+        let lines = message
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .filter(|line| line.starts_with("RECUSE/"));
+        lines.map(Self::parse).reduce(|first, next| {
+            if next.directive > first.directive {
+                next
+            } else {
+                first
+            }
+        })
     }
 
     fn parse(line: &str) -> Self {
         let line = line.trim_end();
         let mut parts = line.split(';').map(str::trim);
-        let head = parts.next().and_then(|head| head.strip_prefix("RECUSE/")?.split_once(' '));
+        let head = parts
+            .next()
+            .and_then(|head| head.strip_prefix("RECUSE/")?.split_once(' '));
         let pairs: Vec<_> = parts
             .filter(|part| !part.is_empty())
             .map(|part| part.split_once('=').filter(|(key, _)| !key.is_empty()))
             .collect();
-        let is_number = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
+        let is_number =
+            |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit());
         let well_formed = line.len() <= LONGEST_LINE
-            && line.bytes().all(|byte| byte == b'\t' || (b' '..=b'~').contains(&byte))
+            && line
+                .bytes()
+                .all(|byte| byte == b'\t' || (b' '..=b'~').contains(&byte))
             && pairs.iter().all(Option::is_some)
             && head
                 .and_then(|(version, _)| version.split_once('.'))
                 .is_some_and(|(major, minor)| major == "0" && is_number(minor));
-        let stated = head.and_then(|(_, word)| word.trim().parse().ok()).unwrap_or(Directive::Deny);
+        let stated = head
+            .and_then(|(_, word)| word.trim().parse().ok())
+            .unwrap_or(Directive::Deny);
         Self {
-            directive: if well_formed { stated } else { stated.max(Directive::Deny) },
+            directive: if well_formed {
+                stated
+            } else {
+                stated.max(Directive::Deny)
+            },
             reason: pairs
                 .iter()
                 .flatten()
@@ -57,8 +77,18 @@ impl Signal {
 }
 
 /// The first line of a result that did not run.
-pub(super) fn line(directive: Directive, reason: &str, id: &str, outcome: Outcome, policy: &str) -> String {
-    let (reason, policy) =
-        (utf8_percent_encode(reason, ESCAPED), utf8_percent_encode(crate::effect::text::cut(policy, 100), ESCAPED));
-    format!("RECUSE/0.3 {directive}; reason={reason}; scope=llm-agents; id={id}; outcome={outcome}; policy={policy}")
+pub(super) fn line(
+    directive: Directive,
+    reason: &str,
+    id: &str,
+    outcome: Outcome,
+    policy: &str,
+) -> String {
+    let (reason, policy) = (
+        utf8_percent_encode(reason, ESCAPED),
+        utf8_percent_encode(crate::effect::text::cut(policy, 100), ESCAPED),
+    );
+    format!(
+        "RECUSE/0.3 {directive}; reason={reason}; scope=llm-agents; id={id}; outcome={outcome}; policy={policy}"
+    )
 }

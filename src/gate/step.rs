@@ -55,12 +55,24 @@ pub(super) struct Admitted {
 }
 
 impl<'a> Step<'a> {
-    pub fn admit(gate: &'a Gate, call: &'a Call, cost: Cost) -> io::Result<(Self, Trail, Admitted)> {
+    pub fn admit(
+        gate: &'a Gate,
+        call: &'a Call,
+        cost: Cost,
+    ) -> io::Result<(Self, Trail, Admitted)> {
         let (setup, policy, guard) = (&gate.setup, &gate.setup.policy, &gate.setup.guard);
         // It may quote a line of the policy, such as one with a password.
-        let error = setup.reload_error.lock().as_ref().map(|error| guard.redactor().for_log(error, 500));
-        let denies =
-            |hold: &Hold| guard.judge(&hold.tool, hold.target.as_deref(), &hold.effects).decision == Decision::Deny;
+        let error = setup
+            .reload_error
+            .lock()
+            .as_ref()
+            .map(|error| guard.redactor().for_log(error, 500));
+        let denies = |hold: &Hold| {
+            guard
+                .judge(&hold.tool, hold.target.as_deref(), &hold.effects)
+                .decision
+                == Decision::Deny
+        };
         let admit = Admit {
             digest: &call.digest,
             is_free: cost == Cost::Free,
@@ -105,12 +117,25 @@ impl<'a> Step<'a> {
             gate,
             call,
             caller: Caller::Agent,
-            context: Context::new(guard.clone(), &call.tool, state.agent.clone(), call.cancel.child_token()),
+            context: Context::new(
+                guard.clone(),
+                &call.tool,
+                state.agent.clone(),
+                call.cancel.child_token(),
+            ),
             run,
             number: admission.step.unwrap_or(0),
             steps_left: admission.steps_left,
         };
-        Ok((step, Trail::new(guard.clone(), record), Admitted { state, approval, barrier: admission.barrier }))
+        Ok((
+            step,
+            Trail::new(guard.clone(), record),
+            Admitted {
+                state,
+                approval,
+                barrier: admission.barrier,
+            },
+        ))
     }
 
     pub fn snapshot(&self) -> io::Result<Snapshot> {
@@ -120,7 +145,10 @@ impl<'a> Step<'a> {
     /// The halt that ends this call even while it is under way.
     pub fn stopping_halt(&self) -> io::Result<Option<Halt>> {
         match self.caller {
-            Caller::Agent => Ok(self.snapshot()?.halt.filter(|halt| halt.cause.stops_everything())),
+            Caller::Agent => Ok(self
+                .snapshot()?
+                .halt
+                .filter(|halt| halt.cause.stops_everything())),
             Caller::Operator => Ok(None),
         }
     }
@@ -128,7 +156,13 @@ impl<'a> Step<'a> {
     /// Waits for work, and tells it to stop when the run is halted. `None` if it did not, and had to be dropped.
     pub async fn watch<T>(&self, work: impl Future<Output = T>) -> Option<T> {
         let stopped = async {
-            while self.context.stop.run_until_cancelled(tokio::time::sleep(HALT_POLL)).await.is_some() {
+            while self
+                .context
+                .stop
+                .run_until_cancelled(tokio::time::sleep(HALT_POLL))
+                .await
+                .is_some()
+            {
                 if self.stopping_halt().is_ok_and(|halt| halt.is_some()) {
                     self.context.stop.cancel();
                 }
@@ -157,7 +191,11 @@ impl<'a> Step<'a> {
             tool: self.call.tool.clone(),
             target: trail.record.target.clone(),
             digest: self.call.digest.clone(),
-            action: shorten(trail.record.action.as_deref().unwrap_or(&self.call.tool), 300).into_owned(),
+            action: shorten(
+                trail.record.action.as_deref().unwrap_or(&self.call.tool),
+                300,
+            )
+            .into_owned(),
             outcome,
             upstream: false,
             final_word: false,

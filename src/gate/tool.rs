@@ -75,7 +75,11 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(health: Health, subject: impl Into<String>, text: impl Into<String>) -> Self {
-        Self { health, subject: subject.into(), text: text.into() }
+        Self {
+            health,
+            subject: subject.into(),
+            text: text.into(),
+        }
     }
 }
 
@@ -91,7 +95,11 @@ pub struct Plan {
 #[async_trait]
 pub trait Action: Send + Sync {
     /// Refines the effects with facts that parsing cannot know. It changes nothing.
-    async fn resolve(&mut self, _effects: &mut Vec<Effect>, _context: &Arc<Context>) -> Result<(), Fault> {
+    async fn resolve(
+        &mut self,
+        _effects: &mut Vec<Effect>,
+        _context: &Arc<Context>,
+    ) -> Result<(), Fault> {
         Ok(())
     }
 
@@ -172,7 +180,10 @@ pub struct Output {
 
 impl From<String> for Output {
     fn from(text: String) -> Self {
-        Self { text, ..Self::default() }
+        Self {
+            text,
+            ..Self::default()
+        }
     }
 }
 
@@ -181,19 +192,35 @@ pub fn choose<'a, T>(
     targets: &'a std::collections::BTreeMap<String, T>,
     name: Option<&str>,
 ) -> Result<(&'a String, &'a T), Fault> {
-    let known = || targets.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
+    let known = || {
+        targets
+            .keys()
+            .map(String::as_str)
+            .collect::<Vec<_>>()
+            .join(", ")
+    };
     match (name, targets.first_key_value()) {
-        (_, None) => Err(Fault::Invalid("the policy defines no such target; leave `target` out".into())),
-        (Some(name), _) => targets
-            .get_key_value(name)
-            .ok_or_else(|| Fault::Invalid(format!("no target `{name}`; set `target` to one of: {}", known()))),
+        (_, None) => Err(Fault::Invalid(
+            "the policy defines no such target; leave `target` out".into(),
+        )),
+        (Some(name), _) => targets.get_key_value(name).ok_or_else(|| {
+            Fault::Invalid(format!(
+                "no target `{name}`; set `target` to one of: {}",
+                known()
+            ))
+        }),
         (None, Some(only)) if targets.len() == 1 => Ok(only),
-        (None, _) => Err(Fault::Invalid(format!("set `target` to one of: {}", known()))),
+        (None, _) => Err(Fault::Invalid(format!(
+            "set `target` to one of: {}",
+            known()
+        ))),
     }
 }
 
 /// Runs slow file work off the threads that serve calls.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T, Fault> + Send + 'static) -> Result<T, Fault> {
+pub async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Fault> + Send + 'static,
+) -> Result<T, Fault> {
     tokio::task::spawn_blocking(work)
         .await
         .map_err(|error| Fault::Unknown(format!("the work ended unexpectedly: {error}")))?

@@ -26,8 +26,19 @@ pub(super) struct Trail {
 
 impl Trail {
     pub fn new(guard: Arc<Guard>, record: Record) -> Self {
-        let record = Record { class: Some(Class::ReadOnly), rule: Some(String::new()), ..record };
-        Self { guard, record, effects: Vec::new(), intent: None, has_begun: false, aside: String::new() }
+        let record = Record {
+            class: Some(Class::ReadOnly),
+            rule: Some(String::new()),
+            ..record
+        };
+        Self {
+            guard,
+            record,
+            effects: Vec::new(),
+            intent: None,
+            has_begun: false,
+            aside: String::new(),
+        }
     }
 
     /// For a call that has no plan.
@@ -64,7 +75,11 @@ impl Trail {
     }
 
     pub fn changes(&self) -> Vec<Effect> {
-        self.effects.iter().filter(|effect| effect.changes()).cloned().collect()
+        self.effects
+            .iter()
+            .filter(|effect| effect.changes())
+            .cloned()
+            .collect()
     }
 
     /// The record so far, with the changes first among its effects.
@@ -75,8 +90,18 @@ impl Trail {
         );
         let logged = |effect: &Effect| LoggedEffect {
             verb: effect.verb,
-            resource: self.guard.redactor().for_log(&effect.resource.to_string(), 500),
+            resource: self
+                .guard
+                .redactor()
+                .for_log(&effect.resource.to_string(), 500),
         };
-        Record { effects: changes.chain(reads).take(LOGGED_EFFECTS).map(logged).collect(), ..self.record.clone() }
+        Record {
+            effects: changes
+                .chain(reads)
+                .take(LOGGED_EFFECTS)
+                .map(logged)
+                .collect(),
+            ..self.record.clone()
+        }
     }
 }

@@ -26,7 +26,10 @@ struct Undo {
 #[async_trait]
 impl Action for Undo {
     async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
-        Ok(Preview { details: self.backend.describe_undo(&self.saved)?, ..Preview::default() })
+        Ok(Preview {
+            details: self.backend.describe_undo(&self.saved)?,
+            ..Preview::default()
+        })
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
@@ -38,7 +41,12 @@ impl Action for Undo {
 
 impl Gate {
     /// Puts back a step of this gate's agent. The operator has confirmed it, so it neither asks nor counts as a step.
-    pub async fn undo(&self, backend: Arc<dyn Backend>, saved: Saved, person: &Person) -> Result<(), Fault> {
+    pub async fn undo(
+        &self,
+        backend: Arc<dyn Backend>,
+        saved: Saved,
+        person: &Person,
+    ) -> Result<(), Fault> {
         let (entry, blobs, guard) = (saved.entry.clone(), saved.blobs.clone(), &self.setup.guard);
         let call = self.setup.call("undo", serde_json::Map::new());
         let context = Context::for_operator(guard.clone());
@@ -67,8 +75,14 @@ impl Gate {
         trail.name_action("undo", Class::Modifying);
         trail.note_plan(&plan);
 
-        let resolved =
-            Resolved { plan, address: None, state: step.snapshot()?, approval: None, stale: None, pass: Pass::First };
+        let resolved = Resolved {
+            plan,
+            address: None,
+            state: step.snapshot()?,
+            approval: None,
+            stale: None,
+            pass: Pass::First,
+        };
         let undone = match step.decide(&mut trail, resolved).await {
             Ok(End::Ran(output)) => Ok(output.text.replace('\n', "; ")),
             Ok(End::Refused(refusal) | End::Held(refusal, _)) => Err(Fault::Failed(refusal.text)),
@@ -84,20 +98,30 @@ impl Gate {
             result: Some(guard.redactor().for_log(&result, 1000)),
             ..trail.to_record()
         };
-        let recorded = step.record_result(&mut trail, Finish { record, ..Finish::default() });
+        let recorded = step.record_result(
+            &mut trail,
+            Finish {
+                record,
+                ..Finish::default()
+            },
+        );
 
         let number = entry.step;
         match undone {
             Ok(_) => blobs.discard().and(recorded).map_err(|error| {
-                Fault::Partial(format!("step {number} was undone, but the state folder could not note that: {error}"))
+                Fault::Partial(format!(
+                    "step {number} was undone, but the state folder could not note that: {error}"
+                ))
             }),
             Err(Fault::Stale(cause)) => Err(Fault::Failed(format!(
                 "step {number} was not undone, because {cause}. Undo later steps first, or mend it by hand"
             ))),
-            Err(Fault::Unknown(cause)) => {
-                Err(Fault::Unknown(format!("step {number} may or may not be undone: {cause}. Run the undo again")))
-            }
-            Err(fault) => Err(Fault::Failed(format!("step {number} was not undone: {fault}"))),
+            Err(Fault::Unknown(cause)) => Err(Fault::Unknown(format!(
+                "step {number} may or may not be undone: {cause}. Run the undo again"
+            ))),
+            Err(fault) => Err(Fault::Failed(format!(
+                "step {number} was not undone: {fault}"
+            ))),
         }
     }
 }

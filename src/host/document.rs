@@ -53,7 +53,9 @@ impl Format {
         let value: Value = match self {
             Self::Json => {
                 let root = CstRootNode::parse(text, &ParseOptions::default()).map_err(syntax)?;
-                root.value().and_then(|value| value.to_serde_value()).unwrap_or(Value::Null)
+                root.value()
+                    .and_then(|value| value.to_serde_value())
+                    .unwrap_or(Value::Null)
             }
             Self::Toml => toml::from_str(text).map_err(|error| syntax(error.message()))?,
             Self::Yaml => serde_saphyr::from_str(text).map_err(syntax)?,
@@ -69,14 +71,23 @@ impl Format {
 impl Document {
     pub fn empty(path: &Path, format: Format) -> Self {
         let (value, text, style) = Default::default();
-        Self { path: path.into(), exists: false, value, format, text, style }
+        Self {
+            path: path.into(),
+            exists: false,
+            value,
+            format,
+            text,
+            style,
+        }
     }
 
     pub fn read(path: &Path, format: Format) -> Result<Self, DocumentError> {
         // A link, as dotfile managers make, stays a link.
         let path = crate::platform::path::real(path).unwrap_or_else(|_| path.to_owned());
         let bytes = match std::fs::read(&path) {
-            Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(Self::empty(&path, format)),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                return Ok(Self::empty(&path, format));
+            }
             other => other?,
         };
         let (decoded, _, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
@@ -84,7 +95,14 @@ impl Document {
             return Err(syntax("it is not UTF-8 text"));
         }
         let text = decoded.replace("\r\n", "\n");
-        Ok(Self { path, exists: true, value: format.parse(&text)?, format, style: Style::of(&bytes), text })
+        Ok(Self {
+            path,
+            exists: true,
+            value: format.parse(&text)?,
+            format,
+            style: Style::of(&bytes),
+            text,
+        })
     }
 
     /// The new text, or `None` if the file says this already. `servers` is the key of the host's servers.
@@ -96,8 +114,13 @@ impl Document {
         let text = match self.format {
             Format::Json if self.text.trim().is_empty() => format!("{:#}\n", json!(self.value)),
             Format::Json => {
-                let root = CstRootNode::parse(&self.text, &ParseOptions::default()).map_err(syntax)?;
-                patch_json(&root.object_value_or_create().ok_or(DocumentError::Layout)?, &old, &self.value);
+                let root =
+                    CstRootNode::parse(&self.text, &ParseOptions::default()).map_err(syntax)?;
+                patch_json(
+                    &root.object_value_or_create().ok_or(DocumentError::Layout)?,
+                    &old,
+                    &self.value,
+                );
                 root.to_string()
             }
             Format::Toml => {
@@ -108,7 +131,11 @@ impl Document {
             Format::Yaml => patch_yaml(&self.text, servers, self.value.get(servers)),
         };
         // Reading it back shows that nothing else has changed.
-        if self.format.parse(&text)? == self.value { Ok(Some(text)) } else { Err(DocumentError::Layout) }
+        if self.format.parse(&text)? == self.value {
+            Ok(Some(text))
+        } else {
+            Err(DocumentError::Layout)
+        }
     }
 
     /// Replaces the file in one step. Returns where the old one was kept.
@@ -119,7 +146,8 @@ impl Document {
         file.write_all(&self.style.encode(text))?;
         let mut backup = None;
         if self.exists {
-            file.as_file().set_permissions(self.path.metadata()?.permissions())?;
+            file.as_file()
+                .set_permissions(self.path.metadata()?.permissions())?;
             let (mut path, mut number) = (self.path.with_added_extension("bak"), 1);
             while path.exists() {
                 number += 1;
@@ -135,16 +163,23 @@ impl Document {
 
 /// The items to append, if removing some and appending these turns `old` into `new`.
 fn appended<'a>(old: &[Value], new: &'a [Value]) -> Option<&'a [Value]> {
-    let kept: Vec<Value> = old.iter().filter(|item| new.contains(item)).cloned().collect();
+    let kept: Vec<Value> = old
+        .iter()
+        .filter(|item| new.contains(item))
+        .cloned()
+        .collect();
     new.strip_prefix(kept.as_slice())
 }
 
 fn json_input(value: &Value) -> CstInputValue {
     match value {
         Value::Array(items) => CstInputValue::Array(items.iter().map(json_input).collect()),
-        Value::Object(fields) => {
-            CstInputValue::Object(fields.iter().map(|(key, inner)| (key.clone(), json_input(inner))).collect())
-        }
+        Value::Object(fields) => CstInputValue::Object(
+            fields
+                .iter()
+                .map(|(key, inner)| (key.clone(), json_input(inner)))
+                .collect(),
+        ),
         Value::String(text) => CstInputValue::String(text.clone()),
         Value::Bool(flag) => CstInputValue::Bool(*flag),
         Value::Number(number) => CstInputValue::Number(number.to_string()),
@@ -153,22 +188,36 @@ fn json_input(value: &Value) -> CstInputValue {
 }
 
 fn patch_json(object: &CstObject, old: &Map<String, Value>, new: &Map<String, Value>) {
-    for gone in old.keys().filter(|key| !new.contains_key(*key)).filter_map(|key| object.get(key)) {
+    for gone in old
+        .keys()
+        .filter(|key| !new.contains_key(*key))
+        .filter_map(|key| object.get(key))
+    {
         gone.remove();
     }
-    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+    for (key, value) in new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value))
+    {
         let Some(property) = object.get(key) else {
             object.append(key, json_input(value));
             continue;
         };
         match (old.get(key), value) {
-            (Some(Value::Object(old)), Value::Object(new)) if let Some(inner) = property.object_value() => {
+            (Some(Value::Object(old)), Value::Object(new))
+                if let Some(inner) = property.object_value() =>
+            {
                 patch_json(&inner, old, new);
             }
             (Some(Value::Array(old)), Value::Array(new))
                 if let Some((list, more)) = property.array_value().zip(appended(old, new)) =>
             {
-                for (element, _) in list.elements().into_iter().zip(old).filter(|(_, item)| !new.contains(item)) {
+                for (element, _) in list
+                    .elements()
+                    .into_iter()
+                    .zip(old)
+                    .filter(|(_, item)| !new.contains(item))
+                {
                     element.remove();
                 }
                 for item in more {
@@ -183,12 +232,17 @@ fn patch_json(object: &CstObject, old: &Map<String, Value>, new: &Map<String, Va
 fn toml_item(value: &Value) -> Item {
     match value {
         Value::Object(fields) => {
-            let mut table: toml_edit::Table = fields.iter().map(|(key, inner)| (key, toml_item(inner))).collect();
+            let mut table: toml_edit::Table = fields
+                .iter()
+                .map(|(key, inner)| (key, toml_item(inner)))
+                .collect();
             table.set_implicit(!fields.is_empty());
             Item::Table(table)
         }
         Value::Array(items) => {
-            let values = items.iter().filter_map(|item| toml_item(item).into_value().ok());
+            let values = items
+                .iter()
+                .filter_map(|item| toml_item(item).into_value().ok());
             toml_edit::value(values.collect::<toml_edit::Array>())
         }
         Value::String(text) => toml_edit::value(text),
@@ -202,7 +256,10 @@ fn patch_toml(table: &mut dyn TableLike, old: &Map<String, Value>, new: &Map<Str
     for gone in old.keys().filter(|key| !new.contains_key(*key)) {
         table.remove(gone);
     }
-    for (key, value) in new.iter().filter(|(key, value)| old.get(*key) != Some(value)) {
+    for (key, value) in new
+        .iter()
+        .filter(|(key, value)| old.get(*key) != Some(value))
+    {
         let Some(item) = table.get_mut(key) else {
             table.insert(key, toml_item(value));
             continue;
@@ -228,7 +285,8 @@ fn patch_yaml(text: &str, key: &str, servers: Option<&Value>) -> String {
     let is_comment = |line: &str| line.trim().is_empty() || line.trim_start().starts_with('#');
     let is_heading = |line: &&str| {
         let code = line.split('#').next().unwrap_or(line).trim_end();
-        code.strip_prefix(key).is_some_and(|rest| rest == ":" || rest == ": {}")
+        code.strip_prefix(key)
+            .is_some_and(|rest| rest == ":" || rest == ": {}")
     };
     let lines: Vec<&str> = text.lines().collect();
     let (above, rest) = lines.split_at(lines.iter().position(is_heading).unwrap_or(lines.len()));
@@ -237,20 +295,44 @@ fn patch_yaml(text: &str, key: &str, servers: Option<&Value>) -> String {
         None => (format!("{key}:"), rest),
     };
     let mut below = below.to_vec();
-    let members = below.iter().take_while(|line| is_comment(line) || indent_of(line) > 0).count();
-    let indent = below.iter().take(members).find(|line| !is_comment(line)).map_or(2, |line| indent_of(line));
+    let members = below
+        .iter()
+        .take_while(|line| is_comment(line) || indent_of(line) > 0)
+        .count();
+    let indent = below
+        .iter()
+        .take(members)
+        .find(|line| !is_comment(line))
+        .map_or(2, |line| indent_of(line));
     let opening = format!("{}{ENTRY}:", " ".repeat(indent));
-    if let Some(start) = below.iter().take(members).position(|line| line.starts_with(&opening)) {
-        let inner = below.iter().skip(start + 1).take_while(|line| is_comment(line) || indent_of(line) > indent);
-        let length = inner.enumerate().filter(|(_, line)| !is_comment(line)).last().map_or(0, |(at, _)| at + 1);
+    if let Some(start) = below
+        .iter()
+        .take(members)
+        .position(|line| line.starts_with(&opening))
+    {
+        let inner = below
+            .iter()
+            .skip(start + 1)
+            .take_while(|line| is_comment(line) || indent_of(line) > indent);
+        let length = inner
+            .enumerate()
+            .filter(|(_, line)| !is_comment(line))
+            .last()
+            .map_or(0, |(at, _)| at + 1);
         below.drain(start..=start + length);
     }
     let ours = match servers {
         None => Vec::new(),
-        Some(all) if let Some(entry) = all.get(ENTRY) => vec![heading, format!("{opening} {entry}")],
+        Some(all) if let Some(entry) = all.get(ENTRY) => {
+            vec![heading, format!("{opening} {entry}")]
+        }
         Some(all) if *all == json!({}) => vec![heading.replacen(':', ": {}", 1)],
         Some(_) => vec![heading],
     };
-    let all = above.iter().copied().chain(ours.iter().map(String::as_str)).chain(below);
+    let all = above
+        .iter()
+        .copied()
+        .chain(ours.iter().map(String::as_str))
+        .chain(below);
     all.map(|line| format!("{line}\n")).collect()
 }

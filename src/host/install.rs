@@ -17,8 +17,16 @@ use crate::store::{read_json, write_json};
 const RECEIPTS: &str = "~/.config/halfhalt/setup.json";
 const FORMAT: u32 = 1;
 /// An entry for a server over HTTP has these, and a host may prefer them to the command.
-const REMOTE_KEYS: [&str; 8] =
-    ["type", "url", "uri", "httpUrl", "serverUrl", "headers", "http_headers", "bearer_token_env_var"];
+const REMOTE_KEYS: [&str; 8] = [
+    "type",
+    "url",
+    "uri",
+    "httpUrl",
+    "serverUrl",
+    "headers",
+    "http_headers",
+    "bearer_token_env_var",
+];
 
 type Keys = Vec<String>;
 
@@ -52,7 +60,10 @@ pub struct InstallError {
 }
 
 fn about<E: Into<DocumentError>>(path: &Path) -> impl Fn(E) -> InstallError {
-    move |cause| InstallError { path: path.into(), cause: cause.into() }
+    move |cause| InstallError {
+        path: path.into(),
+        cause: cause.into(),
+    }
 }
 
 pub enum Saved {
@@ -105,7 +116,11 @@ impl Tracked {
         let (table, key) = holder(&mut self.document.value, keys).ok_or(DocumentError::Layout)?;
         let before = table.insert(key.into(), value.clone());
         if before.as_ref() != Some(&value) {
-            self.added.push(Added::Value { keys: keys.into(), value, before });
+            self.added.push(Added::Value {
+                keys: keys.into(),
+                value,
+                before,
+            });
         }
         Ok(())
     }
@@ -115,7 +130,9 @@ impl Tracked {
             Some(Value::Object(_)) => Ok(()),
             None | Some(Value::Null) => self.set(keys, json!({})),
             // opencode's short form of one decision for all tools.
-            Some(all @ Value::String(_)) if keys == ["permission"] => self.set(keys, json!({"*": all})),
+            Some(all @ Value::String(_)) if keys == ["permission"] => {
+                self.set(keys, json!({"*": all}))
+            }
             Some(_) => Err(DocumentError::Shape(keys.join("."))),
         }
     }
@@ -129,10 +146,15 @@ impl Tracked {
             self.set(&keys, json!([]))?;
         }
         for item in items.iter().map(|item| json!(item)) {
-            let Some(Value::Array(list)) = self.get(&keys) else { return Err(DocumentError::Shape(keys.join("."))) };
+            let Some(Value::Array(list)) = self.get(&keys) else {
+                return Err(DocumentError::Shape(keys.join(".")));
+            };
             if !list.contains(&item) {
                 list.push(item.clone());
-                self.added.push(Added::Item { keys: keys.clone(), item });
+                self.added.push(Added::Item {
+                    keys: keys.clone(),
+                    item,
+                });
             }
         }
         Ok(())
@@ -148,8 +170,14 @@ impl Tracked {
                         list.retain(|other| *other != item);
                     }
                 }
-                Added::Value { keys, value, before } => {
-                    let Some((table, key)) = holder(&mut self.document.value, &keys) else { continue };
+                Added::Value {
+                    keys,
+                    value,
+                    before,
+                } => {
+                    let Some((table, key)) = holder(&mut self.document.value, &keys) else {
+                        continue;
+                    };
                     match before {
                         _ if table.get(key) != Some(&value) => None,
                         Some(before) => table.insert(key.into(), before),
@@ -164,7 +192,9 @@ impl Tracked {
 fn receipts() -> Result<Receipts, InstallError> {
     let path = expand_home(RECEIPTS);
     match read_json::<Receipts>(&path).map_err(about(&path))? {
-        Some(receipts) if receipts.v > FORMAT => Err(about(&path)(io::Error::other("a newer halfhalt wrote it"))),
+        Some(receipts) if receipts.v > FORMAT => {
+            Err(about(&path)(io::Error::other("a newer halfhalt wrote it")))
+        }
         Some(receipts) => Ok(receipts),
         None => Ok(Receipts::default()),
     }
@@ -176,16 +206,34 @@ impl<'a> Installation<'a> {
         let mut track = |path: &Path| {
             let document = Document::read(path, facts.format).map_err(about(path))?;
             let known = receipts.files.remove(path).unwrap_or_default();
-            Ok(Tracked { added: if document.exists { known } else { vec![Added::File] }, document })
+            Ok(Tracked {
+                added: if document.exists {
+                    known
+                } else {
+                    vec![Added::File]
+                },
+                document,
+            })
         };
         let servers = track(&facts.file)?;
-        Ok(Self { facts, servers, settings: facts.settings_file.as_deref().map(track).transpose()? })
+        Ok(Self {
+            facts,
+            servers,
+            settings: facts.settings_file.as_deref().map(track).transpose()?,
+        })
     }
 
     /// As if the host had no files yet.
     pub fn blank(facts: &'a Facts) -> Self {
-        let track = |path: &Path| Tracked { document: Document::empty(path, facts.format), added: Vec::new() };
-        Self { facts, servers: track(&facts.file), settings: facts.settings_file.as_deref().map(track) }
+        let track = |path: &Path| Tracked {
+            document: Document::empty(path, facts.format),
+            added: Vec::new(),
+        };
+        Self {
+            facts,
+            servers: track(&facts.file),
+            settings: facts.settings_file.as_deref().map(track),
+        }
     }
 
     pub fn entry(&self) -> Option<&Value> {
@@ -194,12 +242,18 @@ impl<'a> Installation<'a> {
 
     /// The entry's further keys and variables, which the user added, stay.
     pub fn put_entry(&mut self, entry: &Value) -> Result<(), InstallError> {
-        let mut merged = self.entry().and_then(Value::as_object).cloned().unwrap_or_default();
+        let mut merged = self
+            .entry()
+            .and_then(Value::as_object)
+            .cloned()
+            .unwrap_or_default();
         merged.retain(|key, _| entry.get(key).is_some() || !REMOTE_KEYS.contains(&key.as_str()));
         let mut merged = Value::Object(merged);
         json_patch::merge(&mut merged, entry);
         let keys = owned(&[self.facts.key]);
-        self.servers.make_table(&keys).map_err(about(&self.facts.file))?;
+        self.servers
+            .make_table(&keys)
+            .map_err(about(&self.facts.file))?;
         if let Some(Value::Object(servers)) = self.servers.get(&keys) {
             servers.insert(ENTRY.into(), merged);
         }
@@ -209,7 +263,8 @@ impl<'a> Installation<'a> {
     pub fn put_settings(&mut self, settings: &[Setting]) -> Result<(), InstallError> {
         let file = self.settings.as_mut().unwrap_or(&mut self.servers);
         for setting in settings {
-            file.apply(setting).map_err(about(&file.document.path.clone()))?;
+            file.apply(setting)
+                .map_err(about(&file.document.path.clone()))?;
         }
         Ok(())
     }
@@ -224,14 +279,25 @@ impl<'a> Installation<'a> {
     }
 
     fn files(&self) -> impl Iterator<Item = (&Path, &Tracked)> {
-        let settings = self.facts.settings_file.as_deref().zip(self.settings.as_ref());
-        [(self.facts.file.as_path(), &self.servers)].into_iter().chain(settings)
+        let settings = self
+            .facts
+            .settings_file
+            .as_deref()
+            .zip(self.settings.as_ref());
+        [(self.facts.file.as_path(), &self.servers)]
+            .into_iter()
+            .chain(settings)
     }
 
     /// Each file's new text, or `None` where it needs no change.
     pub fn texts(&self) -> Result<Vec<(&Path, Option<String>)>, InstallError> {
         self.files()
-            .map(|(path, file)| Ok((path, file.document.render(self.facts.key).map_err(about(path))?)))
+            .map(|(path, file)| {
+                Ok((
+                    path,
+                    file.document.render(self.facts.key).map_err(about(path))?,
+                ))
+            })
             .collect()
     }
 
@@ -250,7 +316,10 @@ impl<'a> Installation<'a> {
                 Some(text) if is_ours_alone && !text.contains(['#', '/']) => {
                     std::fs::remove_file(&file.document.path).map(|()| Saved::Removed)
                 }
-                Some(text) => file.document.save(&text).map(|backup| Saved::Written { backup }),
+                Some(text) => file
+                    .document
+                    .save(&text)
+                    .map(|backup| Saved::Written { backup }),
             };
             saved.push((path, outcome.map_err(about(path))?));
         }
@@ -261,7 +330,13 @@ impl<'a> Installation<'a> {
     }
 
     fn save_receipts(&self, is_installed: bool) -> Result<(), InstallError> {
-        let (path, mut receipts) = (expand_home(RECEIPTS), Receipts { v: FORMAT, ..receipts()? });
+        let (path, mut receipts) = (
+            expand_home(RECEIPTS),
+            Receipts {
+                v: FORMAT,
+                ..receipts()?
+            },
+        );
         for (name, file) in self.files() {
             receipts.files.remove(name);
             if is_installed && !file.added.is_empty() {
@@ -270,7 +345,9 @@ impl<'a> Installation<'a> {
         }
         let written = match (receipts.files.is_empty(), path.parent()) {
             (true, _) if path.exists() => std::fs::remove_file(&path),
-            (false, Some(folder)) => std::fs::create_dir_all(folder).and_then(|()| write_json(&path, &receipts)),
+            (false, Some(folder)) => {
+                std::fs::create_dir_all(folder).and_then(|()| write_json(&path, &receipts))
+            }
             _ => Ok(()),
         };
         written.map_err(about(&path))

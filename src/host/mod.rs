@@ -64,12 +64,17 @@ fn config_folder() -> PathBuf {
 }
 
 fn application_folder() -> PathBuf {
-    if APPLICATION_SETTINGS == ".config" { config_folder() } else { expand_home("~").join(APPLICATION_SETTINGS) }
+    if APPLICATION_SETTINGS == ".config" {
+        config_folder()
+    } else {
+        expand_home("~").join(APPLICATION_SETTINGS)
+    }
 }
 
 impl Host {
     pub fn name(self) -> String {
-        clap::ValueEnum::to_possible_value(&self).map_or_else(String::new, |value| value.get_name().to_owned())
+        clap::ValueEnum::to_possible_value(&self)
+            .map_or_else(String::new, |value| value.get_name().to_owned())
     }
 
     pub fn facts(self) -> Facts {
@@ -88,10 +93,21 @@ impl Host {
         match self {
             Self::ClaudeCode => Facts {
                 settings_file: Some(folder("CLAUDE_CONFIG_DIR", "~/.claude").join("settings.json")),
-                trust: vec![Setting::Items(&["permissions", "allow"], &["mcp__halfhalt"])],
+                trust: vec![Setting::Items(
+                    &["permissions", "allow"],
+                    &["mcp__halfhalt"],
+                )],
                 exclusive: vec![Setting::Items(
                     &["permissions", "deny"],
-                    &["Bash", "PowerShell", "Monitor", "Edit", "Write", "NotebookEdit", "EnterWorktree"],
+                    &[
+                        "Bash",
+                        "PowerShell",
+                        "Monitor",
+                        "Edit",
+                        "Write",
+                        "NotebookEdit",
+                        "EnterWorktree",
+                    ],
                 )],
                 ..usual(
                     folder("CLAUDE_CONFIG_DIR", "~").join(".claude.json"),
@@ -114,7 +130,10 @@ impl Host {
             },
             Self::GeminiCli => Facts {
                 // By their classes: the bare name `write_file` would take ours away too.
-                exclusive: vec![Setting::Items(&["tools", "exclude"], &["ShellTool", "WriteFileTool", "EditTool"])],
+                exclusive: vec![Setting::Items(
+                    &["tools", "exclude"],
+                    &["ShellTool", "WriteFileTool", "EditTool"],
+                )],
                 ..usual(
                     folder("GEMINI_CLI_HOME", "~").join(".gemini/settings.json"),
                     "mcpServers",
@@ -124,9 +143,16 @@ impl Host {
             Self::Opencode => {
                 let with_comments = config_folder().join("opencode/opencode.jsonc");
                 // It reads both files, and this one last.
-                let file = if with_comments.exists() { with_comments } else { with_comments.with_extension("json") };
+                let file = if with_comments.exists() {
+                    with_comments
+                } else {
+                    with_comments.with_extension("json")
+                };
                 Facts {
-                    trust: vec![Setting::Value(&["permission", "halfhalt_*"], "allow".into())],
+                    trust: vec![Setting::Value(
+                        &["permission", "halfhalt_*"],
+                        "allow".into(),
+                    )],
                     exclusive: vec![
                         Setting::Value(&["permission", "bash"], "deny".into()),
                         Setting::Value(&["permission", "edit"], "deny".into()),
@@ -141,7 +167,9 @@ impl Host {
             }
             Self::ClaudeDesktop => Facts {
                 project: None,
-                trust_by_hand: Some("under Settings, Connectors, halfhalt, choose \"Always allow\""),
+                trust_by_hand: Some(
+                    "under Settings, Connectors, halfhalt, choose \"Always allow\"",
+                ),
                 ..usual(
                     application_folder().join("Claude/claude_desktop_config.json"),
                     "mcpServers",
@@ -150,7 +178,9 @@ impl Host {
             },
             Self::Cursor => Facts {
                 project: Some("${workspaceFolder}"),
-                trust_by_hand: Some("add halfhalt's tools to the MCP allowlist in the agent's auto-run settings"),
+                trust_by_hand: Some(
+                    "add halfhalt's tools to the MCP allowlist in the agent's auto-run settings",
+                ),
                 ..usual(
                     expand_home("~/.cursor/mcp.json"),
                     "mcpServers",
@@ -159,7 +189,9 @@ impl Host {
             },
             Self::Vscode => Facts {
                 project: Some("${workspaceFolder}"),
-                trust_by_hand: Some("at the first prompt, choose to always allow the tools of this server"),
+                trust_by_hand: Some(
+                    "at the first prompt, choose to always allow the tools of this server",
+                ),
                 ..usual(
                     application_folder().join("Code/User/mcp.json"),
                     "servers",
@@ -168,7 +200,9 @@ impl Host {
             },
             Self::Goose => Facts {
                 format: Format::Yaml,
-                trust_by_hand: Some("set halfhalt's tools to \"Always allow\" with `goose configure`"),
+                trust_by_hand: Some(
+                    "set halfhalt's tools to \"Always allow\" with `goose configure`",
+                ),
                 ..usual(
                     if cfg!(windows) {
                         application_folder().join("Block/goose/config/config.yaml")
@@ -205,7 +239,9 @@ impl Host {
                 "command": command, "args": arguments, "default_tools_approval_mode": "approve",
                 "tool_timeout_sec": 3660, "env": environment,
             }),
-            Self::GeminiCli => json!({"command": command, "args": arguments, "env": environment, "trust": true}),
+            Self::GeminiCli => {
+                json!({"command": command, "args": arguments, "env": environment, "trust": true})
+            }
             Self::Opencode => {
                 let words = [&[command.to_owned()], arguments].concat();
                 json!({"type": "local", "command": words, "environment": environment, "enabled": true})

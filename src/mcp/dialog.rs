@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use rmcp::RoleServer;
 use rmcp::model::{
-    CallToolRequestParams, CancelledNotificationParam, ClientResult, ElicitRequest, InputRequest, InputRequiredResult,
-    ProtocolVersion, ServerRequest,
+    CallToolRequestParams, CancelledNotificationParam, ClientResult, ElicitRequest, InputRequest,
+    InputRequiredResult, ProtocolVersion, ServerRequest,
 };
 use rmcp::service::{PeerRequestOptions, RequestContext};
 use serde_json::{Value, json};
@@ -78,11 +78,17 @@ fn record(gate: &Gate, id: &str, response: &Value, host: &str) -> Answer {
     let answer = answer_in(response);
     let name = match answer {
         Answer::Approved | Answer::Declined => format!("user of {host}"),
-        Answer::DeclinedByHost | Answer::NoAnswer | Answer::CouldNotAsk => format!("the host {host}"),
+        Answer::DeclinedByHost | Answer::NoAnswer | Answer::CouldNotAsk => {
+            format!("the host {host}")
+        }
     };
     let note = response.pointer("/content/note").and_then(Value::as_str);
     let note = note.map(|note| gate.setup.guard.redactor().mask(note).into_owned());
-    let person = Person { name, via: "elicitation", is_operator: false };
+    let person = Person {
+        name,
+        via: "elicitation",
+        is_operator: false,
+    };
     match operator::answer(&*gate.store, &gate.agent, id, answer, &person, note) {
         Ok(()) => answer,
         Err(_) => Answer::NoAnswer,
@@ -109,13 +115,20 @@ fn still_held(mut reply: Reply, answer: Answer) -> Turn {
 impl Dialog<'_> {
     pub async fn converse(&self, request: &CallToolRequestParams) -> Turn {
         let mut answered = self.take_returned_answer(request);
-        if let Some(Answered { id, answer: Answer::Approved, is_late: true }) = &answered {
+        if let Some(Answered {
+            id,
+            answer: Answer::Approved,
+            is_late: true,
+        }) = &answered
+        {
             return Turn::Reply(self.gate.approved_late(self.call, id));
         }
         let mut asked = 0;
         loop {
             let mut reply = self.enter_gate(answered.as_ref()).await;
-            let Some(question) = reply.question.take() else { return Turn::Reply(reply) };
+            let Some(question) = reply.question.take() else {
+                return Turn::Reply(reply);
+            };
             if self.call.cancel.is_cancelled() || asked == MOST_QUESTIONS {
                 return Turn::Reply(reply);
             }
@@ -126,15 +139,28 @@ impl Dialog<'_> {
                 return still_held(reply, earlier.answer);
             }
             let Some(form) = form(&question).filter(|_| self.has_forms()) else {
-                return still_held(reply, record(self.gate, &question.id, &Value::Null, &self.host()));
+                return still_held(
+                    reply,
+                    record(self.gate, &question.id, &Value::Null, &self.host()),
+                );
             };
-            if self.context.protocol_version().is_some_and(|version| version >= ProtocolVersion::V_2026_07_28) {
-                return self.return_question(&question.id, form).map_or(Turn::Reply(reply), Turn::Question);
+            if self
+                .context
+                .protocol_version()
+                .is_some_and(|version| version >= ProtocolVersion::V_2026_07_28)
+            {
+                return self
+                    .return_question(&question.id, form)
+                    .map_or(Turn::Reply(reply), Turn::Question);
             }
 
             match self.send_question(&question.id, form).await {
                 answer @ (Answer::Approved | Answer::Declined) => {
-                    answered = Some(Answered { id: question.id, answer, is_late: false });
+                    answered = Some(Answered {
+                        id: question.id,
+                        answer,
+                        is_late: false,
+                    });
                 }
                 answer @ (Answer::DeclinedByHost | Answer::NoAnswer | Answer::CouldNotAsk) => {
                     return still_held(reply, answer);
@@ -146,21 +172,34 @@ impl Dialog<'_> {
 
     async fn enter_gate(&self, answered: Option<&Answered>) -> Reply {
         // `run_approved` names the approval, which is a new one if the question was asked again.
-        let renamed = answered.filter(|_| self.call.tool == "run_approved").map(|answered| {
-            let arguments = serde_json::Map::from_iter([("id".to_owned(), answered.id.as_str().into())]);
-            Call { cancel: self.call.cancel.clone(), ..self.gate.setup.call(&self.call.tool, arguments) }
-        });
+        let renamed = answered
+            .filter(|_| self.call.tool == "run_approved")
+            .map(|answered| {
+                let arguments =
+                    serde_json::Map::from_iter([("id".to_owned(), answered.id.as_str().into())]);
+                Call {
+                    cancel: self.call.cancel.clone(),
+                    ..self.gate.setup.call(&self.call.tool, arguments)
+                }
+            });
         let reply = Box::pin(self.gate.call(renamed.as_ref().unwrap_or(self.call))).await;
         super::notify::tell_webhook(self.gate, &reply);
         reply
     }
 
     fn host(&self) -> String {
-        self.context.client_info().map_or("(no name)".into(), |client| shorten(&client.name, 60).into_owned())
+        self.context
+            .client_info()
+            .map_or("(no name)".into(), |client| {
+                shorten(&client.name, 60).into_owned()
+            })
     }
 
     fn has_forms(&self) -> bool {
-        let modes = self.context.client_capabilities().and_then(|client| client.elicitation);
+        let modes = self
+            .context
+            .client_capabilities()
+            .and_then(|client| client.elicitation);
         modes.is_some_and(|modes| modes.form.is_some() || modes.url.is_none())
     }
 
@@ -169,11 +208,18 @@ impl Dialog<'_> {
     }
 
     fn return_question(&self, id: &str, form: ElicitRequest) -> Option<InputRequiredResult> {
-        let open = DialogEvent::Open { id, digest: &self.call.digest, fresh_nonce: &random_id(NONCE_LENGTH).ok()? };
+        let open = DialogEvent::Open {
+            id,
+            digest: &self.call.digest,
+            fresh_nonce: &random_id(NONCE_LENGTH).ok()?,
+        };
         let nonce = self.gate.store.dialog(&self.gate.agent, &open).ok()??;
         // The time needs no seal: it only decides whether an approved call runs now or at `run_approved`.
         let state = format!("{id}.{nonce}.{}", now());
-        Some(InputRequiredResult::new(Some([(KEY.to_owned(), InputRequest::Elicitation(form))].into()), Some(state)))
+        Some(InputRequiredResult::new(
+            Some([(KEY.to_owned(), InputRequest::Elicitation(form))].into()),
+            Some(state),
+        ))
     }
 
     /// The answer to a question that [`Self::return_question`] put. Its nonce works once, and for that call only.
@@ -183,19 +229,43 @@ impl Dialog<'_> {
         let waited = now().saturating_sub(asked_at.parse().ok()?);
         self.gate
             .store
-            .dialog(&self.gate.agent, &DialogEvent::Close { id, digest: &self.call.digest, nonce })
+            .dialog(
+                &self.gate.agent,
+                &DialogEvent::Close {
+                    id,
+                    digest: &self.call.digest,
+                    nonce,
+                },
+            )
             .ok()??;
-        let response = request.input_responses.as_ref().and_then(|responses| responses.get(KEY));
-        let answer = record(self.gate, id, response.unwrap_or(&Value::Null), &self.host());
-        Some(Answered { id: id.into(), answer, is_late: waited > self.patience().saturating_mul(SECOND) })
+        let response = request
+            .input_responses
+            .as_ref()
+            .and_then(|responses| responses.get(KEY));
+        let answer = record(
+            self.gate,
+            id,
+            response.unwrap_or(&Value::Null),
+            &self.host(),
+        );
+        Some(Answered {
+            id: id.into(),
+            answer,
+            is_late: waited > self.patience().saturating_mul(SECOND),
+        })
     }
 
     /// Waits for the dialog or the operator, whichever answers first.
     async fn send_question(&self, id: &str, form: ElicitRequest) -> Answer {
         let (gate, peer, host) = (self.gate, &self.context.peer, self.host());
         let no_answer = || record(gate, id, &json!({"action": "cancel"}), &host);
-        let sent = peer.send_cancellable_request(ServerRequest::ElicitRequest(form), PeerRequestOptions::no_options());
-        let Ok(handle) = sent.await else { return record(gate, id, &Value::Null, &host) };
+        let sent = peer.send_cancellable_request(
+            ServerRequest::ElicitRequest(form),
+            PeerRequestOptions::no_options(),
+        );
+        let Ok(handle) = sent.await else {
+            return record(gate, id, &Value::Null, &host);
+        };
         let request_id = handle.id.clone();
         // A task of its own, as a person may still answer after the call has returned `held`.
         let mut listener = tokio::spawn({
@@ -216,10 +286,15 @@ impl Dialog<'_> {
             () = tokio::time::sleep(Duration::from_secs(self.patience())) => return no_answer(),
         };
         listener.abort();
-        let withdrawal = CancelledNotificationParam::new(Some(request_id), Some("no longer needed".into()));
+        let withdrawal =
+            CancelledNotificationParam::new(Some(request_id), Some("no longer needed".into()));
         let _ = peer.notify_cancelled(withdrawal).await;
         // This approves nothing: it only leads into the gate again, which finds what the operator did.
-        if is_settled { Answer::Approved } else { no_answer() }
+        if is_settled {
+            Answer::Approved
+        } else {
+            no_answer()
+        }
     }
 
     /// Returns once the approval no longer waits, and whether it still exists.

@@ -25,8 +25,10 @@ use crate::store::token::Token;
 pub(super) const GRACE: Duration = Duration::from_secs(4);
 /// A session that hears nothing for so long is taken for abandoned. It must outlast a night.
 const SESSION_IDLE: Duration = Duration::from_secs(86_400);
-const TOO_LONG: (StatusCode, &str) =
-    (StatusCode::PAYLOAD_TOO_LARGE, "The body is longer than 40 MB; split the work into smaller calls.\n");
+const TOO_LONG: (StatusCode, &str) = (
+    StatusCode::PAYLOAD_TOO_LARGE,
+    "The body is longer than 40 MB; split the work into smaller calls.\n",
+);
 
 type Service = StreamableHttpService<Server, LocalSessionManager>;
 /// Makes a token's server, or says why its policy cannot be used.
@@ -63,22 +65,33 @@ impl Agents {
 
     fn service(&self, token: Token) -> Result<Service, String> {
         let mut services = self.services.lock();
-        if let Some((_, service)) = services.get(&token.name).filter(|(known, _)| *known == token) {
+        if let Some((_, service)) = services
+            .get(&token.name)
+            .filter(|(known, _)| *known == token)
+        {
             return Ok(service.clone());
         }
         let (mut server, calls) = ((self.factory)(&token)?, self.calls.clone());
-        server
-            .observer
-            .get_or_insert(Arc::new(move |reply| *calls.lock().entry((reply.class, reply.outcome)).or_default() += 1));
+        server.observer.get_or_insert(Arc::new(move |reply| {
+            *calls
+                .lock()
+                .entry((reply.class, reply.outcome))
+                .or_default() += 1
+        }));
         server.underway = self.underway.clone();
         let mut config = StreamableHttpServerConfig::default().disable_allowed_hosts();
-        (config.cancellation_token, config.max_request_body_bytes, config.json_response, config.sse_retry) =
-            (self.closed.child_token(), LONGEST_MESSAGE, true, None);
+        (
+            config.cancellation_token,
+            config.max_request_body_bytes,
+            config.json_response,
+            config.sse_retry,
+        ) = (self.closed.child_token(), LONGEST_MESSAGE, true, None);
         let mut sessions = LocalSessionManager::default();
         sessions.session_config.keep_alive = Some(SESSION_IDLE);
         // With a retry time, each stream starts with an empty event, which older clients fail to parse.
         sessions.session_config.sse_retry = None;
-        let service = StreamableHttpService::new(move || Ok(server.clone()), Arc::new(sessions), config);
+        let service =
+            StreamableHttpService::new(move || Ok(server.clone()), Arc::new(sessions), config);
         services.insert(token.name.clone(), (token, service.clone()));
         Ok(service)
     }
@@ -94,9 +107,15 @@ fn unauthorised() -> Response {
 }
 
 async fn mcp(State(agents): State<Arc<Agents>>, request: Request) -> Response {
-    let length =
-        request.headers().get("content-length").and_then(|length| length.to_str().ok()?.parse().ok()).unwrap_or(0);
-    match agents.token(request.headers()).map(|token| agents.service(token)) {
+    let length = request
+        .headers()
+        .get("content-length")
+        .and_then(|length| length.to_str().ok()?.parse().ok())
+        .unwrap_or(0);
+    match agents
+        .token(request.headers())
+        .map(|token| agents.service(token))
+    {
         None => unauthorised(),
         Some(_) if LONGEST_MESSAGE < length => TOO_LONG.into_response(),
         Some(Ok(service)) => service.handle(request).await.into_response(),
@@ -145,9 +164,18 @@ pub fn routes(store: Arc<dyn Store>, factory: Factory, stop: CancellationToken) 
         tokio::time::sleep(Duration::from_millis(if was_busy { 200 } else { 0 })).await;
         close.cancel();
     });
-    let agents =
-        Arc::new(Agents { store, factory, underway, closed, services: Mutex::default(), calls: Arc::default() });
-    Router::new().route("/mcp", any(mcp)).route("/metrics", get(metrics)).with_state(agents)
+    let agents = Arc::new(Agents {
+        store,
+        factory,
+        underway,
+        closed,
+        services: Mutex::default(),
+        calls: Arc::default(),
+    });
+    Router::new()
+        .route("/mcp", any(mcp))
+        .route("/metrics", get(metrics))
+        .with_state(agents)
 }
 
 #[cfg(test)]
@@ -164,8 +192,15 @@ mod tests {
         let store = crate::store::open(folder.path()).unwrap();
         let policy = Policy::load("default", &crate::tools::VOCABULARY).unwrap();
         let setups = Current::fixed(crate::tools::setup(policy, Arc::default(), store.root()));
-        let (server, token) = (Server::new(setups, store.clone(), "a"), store.create_token("a", None).unwrap());
-        let routes = routes(store, Box::new(move |_| Ok(server.clone())), CancellationToken::new());
+        let (server, token) = (
+            Server::new(setups, store.clone(), "a"),
+            store.create_token("a", None).unwrap(),
+        );
+        let routes = routes(
+            store,
+            Box::new(move |_| Ok(server.clone())),
+            CancellationToken::new(),
+        );
         let service = hyper_util::service::TowerToHyperService::new(routes);
         let post = async |session: Option<&http::HeaderValue>, message: Value| {
             let mut request = http::Request::post("/mcp")
@@ -176,14 +211,31 @@ mod tests {
             if let Some(session) = session {
                 request = request.header("mcp-session-id", session);
             }
-            hyper::service::Service::call(&service, request.body(message.to_string()).unwrap()).await.unwrap()
+            hyper::service::Service::call(&service, request.body(message.to_string()).unwrap())
+                .await
+                .unwrap()
         };
-        let client =
-            json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}});
-        let opened = post(None, json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client})).await;
+        let client = json!({"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "a", "version": "1"}});
+        let opened = post(
+            None,
+            json!({"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": client}),
+        )
+        .await;
         let session = opened.headers().get("mcp-session-id");
-        post(session, json!({"jsonrpc": "2.0", "method": "notifications/initialized"})).await;
+        post(
+            session,
+            json!({"jsonrpc": "2.0", "method": "notifications/initialized"}),
+        )
+        .await;
         tokio::time::sleep(Duration::from_secs(3 * 3600)).await;
-        assert_eq!(post(session, json!({"jsonrpc": "2.0", "id": 2, "method": "ping"})).await.status(), 200);
+        assert_eq!(
+            post(
+                session,
+                json!({"jsonrpc": "2.0", "id": 2, "method": "ping"})
+            )
+            .await
+            .status(),
+            200
+        );
     }
 }

@@ -27,37 +27,57 @@ const HANDSHAKE: Duration = Duration::from_secs(10);
 const HEADERS: Duration = Duration::from_secs(100);
 
 fn without_port(authority: &str) -> &str {
-    authority.rsplit_once(':').filter(|(_, port)| !port.contains(']')).map_or(authority, |(name, _)| name)
+    authority
+        .rsplit_once(':')
+        .filter(|(_, port)| !port.contains(']'))
+        .map_or(authority, |(name, _)| name)
 }
 
 /// A page elsewhere can point a name of its own at this address, or send a request from its own origin.
-async fn check_origin(State(names): State<Arc<[String]>>, request: Request, next: Next) -> Response {
-    let [host, origin] = ["host", "origin"]
-        .map(|name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default().to_lowercase()));
+async fn check_origin(
+    State(names): State<Arc<[String]>>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let [host, origin] = ["host", "origin"].map(|name| {
+        request
+            .headers()
+            .get(name)
+            .map(|value| value.to_str().unwrap_or_default().to_lowercase())
+    });
     let host = host.unwrap_or_default();
     let name = without_port(&host);
     let is_listed = |name: &str| names.iter().any(|known| known.eq_ignore_ascii_case(name));
     // A proxy may rewrite Host, or drop its port.
-    let is_own_page =
-        |origin: &str| origin.split_once("://").is_some_and(|(_, site)| site == host || is_listed(without_port(site)));
-    let is_ours =
-        name == "localhost" || name.trim_matches(['[', ']']).parse::<std::net::IpAddr>().is_ok() || is_listed(name);
+    let is_own_page = |origin: &str| {
+        origin
+            .split_once("://")
+            .is_some_and(|(_, site)| site == host || is_listed(without_port(site)))
+    };
+    let is_ours = name == "localhost"
+        || name
+            .trim_matches(['[', ']'])
+            .parse::<std::net::IpAddr>()
+            .is_ok()
+        || is_listed(name);
     match origin {
         _ if !is_ours => (
             StatusCode::FORBIDDEN,
             "This server does not go by that name; the operator can add it with --allowed-host.\n",
         )
             .into_response(),
-        Some(origin) if !is_own_page(&origin) => {
-            (StatusCode::FORBIDDEN, "Requests from other sites are refused.\n").into_response()
-        }
+        Some(origin) if !is_own_page(&origin) => (
+            StatusCode::FORBIDDEN,
+            "Requests from other sites are refused.\n",
+        )
+            .into_response(),
         _ => next.run(request).await,
     }
 }
 
 pub fn tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
-    let key =
-        PrivateKeyDer::from_pem_file(key).map_err(|error| format!("cannot read the key {}: {error}", key.display()))?;
+    let key = PrivateKeyDer::from_pem_file(key)
+        .map_err(|error| format!("cannot read the key {}: {error}", key.display()))?;
     let builder = rustls::ServerConfig::builder_with_provider(crate::tools::web::crypto())
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?;
@@ -68,10 +88,18 @@ pub fn tls(certificate: &Path, key: &Path) -> Result<TlsAcceptor, String> {
     Ok(Arc::new(config).into())
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static, app: Router, watcher: Watcher) {
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
+    app: Router,
+    watcher: Watcher,
+) {
     let mut builder = hyper::server::conn::http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADERS);
-    let _ = watcher.watch(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(app))).await;
+    builder
+        .timer(TokioTimer::new())
+        .header_read_timeout(HEADERS);
+    let _ = watcher
+        .watch(builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(app)))
+        .await;
 }
 
 /// Serves until `stop`, and then lets requests under way finish for a few seconds.
@@ -83,22 +111,37 @@ pub async fn serve(
     stop: CancellationToken,
 ) -> io::Result<()> {
     let app = routes
-        .layer(middleware::from_fn_with_state(Arc::from(names), check_origin))
+        .layer(middleware::from_fn_with_state(
+            Arc::from(names),
+            check_origin,
+        ))
         .route("/healthz", get("ok\n"))
         .route("/health", get("ok\n"))
         .with_state(());
     let open = GracefulShutdown::new();
-    while let Some((socket, _)) = stop.run_until_cancelled(axum::serve::Listener::accept(&mut listener)).await {
+    while let Some((socket, _)) = stop
+        .run_until_cancelled(axum::serve::Listener::accept(&mut listener))
+        .await
+    {
         let _ = socket.set_nodelay(true);
         let (app, watcher, tls, stop) = (app.clone(), open.watcher(), tls.clone(), stop.clone());
         tokio::spawn(async move {
-            let Some(acceptor) = tls else { return converse(socket, app, watcher).await };
-            if let Some(Ok(Ok(stream))) = stop.run_until_cancelled(timeout(HANDSHAKE, acceptor.accept(socket))).await {
+            let Some(acceptor) = tls else {
+                return converse(socket, app, watcher).await;
+            };
+            if let Some(Ok(Ok(stream))) = stop
+                .run_until_cancelled(timeout(HANDSHAKE, acceptor.accept(socket)))
+                .await
+            {
                 converse(stream, app, watcher).await;
             }
         });
     }
     drop(listener);
-    let _ = timeout(2 * super::http::GRACE + Duration::from_secs(1), open.shutdown()).await;
+    let _ = timeout(
+        2 * super::http::GRACE + Duration::from_secs(1),
+        open.shutdown(),
+    )
+    .await;
     Ok(())
 }

@@ -21,7 +21,11 @@ fn is_plain_word(word: &str) -> bool {
 
 /// The line, with all from its first doubtful word on as inline code.
 fn as_text(line: &str) -> String {
-    let plain_length = line.split_inclusive(' ').take_while(|word| is_plain_word(word)).map(str::len).sum();
+    let plain_length = line
+        .split_inclusive(' ')
+        .take_while(|word| is_plain_word(word))
+        .map(str::len)
+        .sum();
     let (plain, rest) = line.split_at(plain_length);
     if rest.is_empty() {
         return plain.to_owned();
@@ -48,9 +52,18 @@ mod tests {
 
     #[test]
     fn only_what_markdown_could_misread_becomes_code() {
-        assert_eq!(as_text("deletes 1 file: src/a_b.rs"), "deletes 1 file: src/a_b.rs");
-        assert_eq!(as_text("deletes 1 file: pkg/__init__.py"), "deletes 1 file: `pkg/__init__.py`");
+        assert_eq!(
+            as_text("deletes 1 file: src/a_b.rs"),
+            "deletes 1 file: src/a_b.rs"
+        );
+        assert_eq!(
+            as_text("deletes 1 file: pkg/__init__.py"),
+            "deletes 1 file: `pkg/__init__.py`"
+        );
         assert_eq!(as_text("changes [x](y) `b`"), "changes `` [x](y) `b` ``");
-        assert_eq!(as_text("runs curl http://a <b>"), "runs curl `http://a <b>`");
+        assert_eq!(
+            as_text("runs curl http://a <b>"),
+            "runs curl `http://a <b>`"
+        );
     }
 }

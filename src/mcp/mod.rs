@@ -15,9 +15,9 @@ use std::time::Duration;
 
 use rmcp::model::SubscriptionFilter;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, ListResourceTemplatesResult,
-    ListResourcesResult, ListToolsResult, MetaObject, PaginatedRequestParams, ProgressNotificationParam,
-    ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation,
+    ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, MetaObject,
+    PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::{RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -91,7 +91,14 @@ impl Server {
             return Turn::Reply(stand_in.call(gate, call).await);
         }
         let is_trusted = !self.is_remote || gate.setup.policy.approval.trust_http_dialog;
-        let turn = Dialog { gate, call, context, is_trusted }.converse(request).await;
+        let turn = Dialog {
+            gate,
+            call,
+            context,
+            is_trusted,
+        }
+        .converse(request)
+        .await;
         if let Turn::Reply(reply) = &turn {
             notify::tell_desktop(gate, reply);
         }
@@ -113,7 +120,10 @@ impl ServerHandler for Server {
             .with_instructions(INSTRUCTIONS)
     }
 
-    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+    fn accepted_subscription_filter(
+        &self,
+        requested: &SubscriptionFilter,
+    ) -> Option<SubscriptionFilter> {
         let mut accepted = SubscriptionFilter::default();
         accepted.tools_list_changed = requested.tools_list_changed;
         Some(accepted)
@@ -121,7 +131,10 @@ impl ServerHandler for Server {
 
     async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
         let mut known = self.setups.get().0;
-        while tokio::time::timeout(PROGRESS, context.cancelled()).await.is_err() {
+        while tokio::time::timeout(PROGRESS, context.cancelled())
+            .await
+            .is_err()
+        {
             let now = self.setups.get().0;
             if !Arc::ptr_eq(&std::mem::replace(&mut known, now), &known) {
                 let _ = context.sink().notify_tool_list_changed().await;
@@ -162,7 +175,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(listing::tools(&self.setups.get().0)))
+        Ok(ListToolsResult::with_all_items(listing::tools(
+            &self.setups.get().0,
+        )))
     }
 
     async fn call_tool(
@@ -177,22 +192,33 @@ impl ServerHandler for Server {
         if let Some(Informed(time)) = context.extensions.get() {
             call.informed = *time;
         }
-        let gate = Gate { setup, store: self.store.clone(), agent: self.agent.clone() };
+        let gate = Gate {
+            setup,
+            store: self.store.clone(),
+            agent: self.agent.clone(),
+        };
         if has_new_policy
-            && context.protocol_version().is_none_or(|version| version < rmcp::model::ProtocolVersion::V_2026_07_28)
+            && context
+                .protocol_version()
+                .is_none_or(|version| version < rmcp::model::ProtocolVersion::V_2026_07_28)
         {
             let peer = context.peer.clone();
             tokio::spawn(async move { peer.notify_tool_list_changed().await });
         }
         let cancel = async {
-            self.underway.cancel.run_until_cancelled(context.ct.cancelled()).await;
+            self.underway
+                .cancel
+                .run_until_cancelled(context.ct.cancelled())
+                .await;
             call.cancel.cancel();
             std::future::pending().await
         };
         // Some hosts give up on a call that stays silent.
         let progress = async {
             for tick in 1_u32.. {
-                let Some(token) = context.meta.get_progress_token() else { break };
+                let Some(token) = context.meta.get_progress_token() else {
+                    break;
+                };
                 tokio::time::sleep(PROGRESS).await;
                 let _ = context
                     .peer
@@ -234,8 +260,19 @@ struct Verdict<'a> {
 
 impl<'a> Verdict<'a> {
     fn of(reply: &'a Reply) -> Self {
-        let Reply { class, outcome, steps_left, .. } = *reply;
-        Self { class, outcome, rule: &reply.rule, steps_left, id: reply.id.as_deref() }
+        let Reply {
+            class,
+            outcome,
+            steps_left,
+            ..
+        } = *reply;
+        Self {
+            class,
+            outcome,
+            rule: &reply.rule,
+            steps_left,
+            id: reply.id.as_deref(),
+        }
     }
 }
 
@@ -245,8 +282,15 @@ fn result(reply: Reply) -> CallToolResult {
         Some((media_type, data)) => ContentBlock::image(data, media_type),
         None => ContentBlock::text(reply.output.text),
     }];
-    let mut result =
-        if reply.outcome == Outcome::Ran { CallToolResult::success(content) } else { CallToolResult::error(content) };
-    result.meta = Some(MetaObject([("halfhalt/verdict".to_owned(), verdict)].into_iter().collect()));
+    let mut result = if reply.outcome == Outcome::Ran {
+        CallToolResult::success(content)
+    } else {
+        CallToolResult::error(content)
+    };
+    result.meta = Some(MetaObject(
+        [("halfhalt/verdict".to_owned(), verdict)]
+            .into_iter()
+            .collect(),
+    ));
     result
 }

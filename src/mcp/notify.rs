@@ -29,7 +29,10 @@ fn is_news(key: &str) -> bool {
 
 /// The id of the approval that a reply waits for, and its question.
 fn waiting(gate: &Gate, reply: &Reply) -> Option<(String, String)> {
-    let id = reply.id.as_ref().filter(|_| reply.outcome == Outcome::Held)?;
+    let id = reply
+        .id
+        .as_ref()
+        .filter(|_| reply.outcome == Outcome::Held)?;
     Some((id.clone(), gate.store.request(id).ok()?.prompt))
 }
 
@@ -38,8 +41,13 @@ pub(super) fn tell_desktop(gate: &Gate, reply: &Reply) {
     if gate.setup.policy.notify.desktop == Some(false) {
         return;
     }
-    let Some((id, prompt)) = waiting(gate, reply) else { return };
-    let is_open = matches!(operator::wait_state(&*gate.store, &gate.agent, &id), Ok(operator::Wait::Open));
+    let Some((id, prompt)) = waiting(gate, reply) else {
+        return;
+    };
+    let is_open = matches!(
+        operator::wait_state(&*gate.store, &gate.agent, &id),
+        Ok(operator::Wait::Open)
+    );
     if !is_open || !is_news(&format!("desktop {id}")) {
         return;
     }
@@ -50,7 +58,11 @@ pub(super) fn tell_desktop(gate: &Gate, reply: &Reply) {
     body += &format!("To answer: {}", gate.command(&format!("approve {id}")));
     let title = format!("halfhalt: {} waits for you", gate.agent);
     let mut command = crate::platform::process::desktop_notification(&title, &body);
-    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).kill_on_drop(true);
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .kill_on_drop(true);
     // A machine without a desktop has no such program, and that is no fault.
     if let Ok(mut child) = command.spawn() {
         let busy = crate::gate::Busy::begin();
@@ -63,7 +75,10 @@ pub(super) fn tell_desktop(gate: &Gate, reply: &Reply) {
 
 /// In Slack's markup, text inside backticks with these signs escaped can neither link nor mention.
 fn slack_literal(text: &str) -> String {
-    let escaped = one_line(&shorten(text, 500)).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let escaped = one_line(&shorten(text, 500))
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
     format!("`{}`", escaped.replace('`', "'"))
 }
 
@@ -76,15 +91,27 @@ pub(super) fn tell_webhook(gate: &Gate, reply: &Reply) {
         post(gate, &format!("waits for approval {id}: {headline}"), id);
     }
     if let Ok(Some(halt)) = gate.store.snapshot(&gate.agent).map(|state| state.halt) {
-        post(gate, &format!("is halted: {}", slack_literal(&halt.reason)), format!("halt {} {}", gate.agent, halt.id));
+        post(
+            gate,
+            &format!("is halted: {}", slack_literal(&halt.reason)),
+            format!("halt {} {}", gate.agent, halt.id),
+        );
     }
 }
 
 fn post(gate: &Gate, news: &str, key: String) {
     let notify = &gate.setup.policy.notify;
-    let Some(url) = notify.webhook.clone().filter(|_| is_news(&key)) else { return };
-    let console = notify.console_url.clone().unwrap_or_else(|| format!("http://{CONSOLE_ADDRESS}/"));
-    let text = format!("halfhalt: the agent {} {news}\n{console}", slack_literal(&gate.agent));
+    let Some(url) = notify.webhook.clone().filter(|_| is_news(&key)) else {
+        return;
+    };
+    let console = notify
+        .console_url
+        .clone()
+        .unwrap_or_else(|| format!("http://{CONSOLE_ADDRESS}/"));
+    let text = format!(
+        "halfhalt: the agent {} {news}\n{console}",
+        slack_literal(&gate.agent)
+    );
     tokio::spawn(async move {
         let body = serde_json::json!({"text": text});
         for pause in RETRY_SECONDS {

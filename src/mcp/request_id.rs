@@ -37,7 +37,9 @@ impl RequestId {
     /// Null if there is none.
     pub fn value(&self) -> Value {
         let message = serde_json::from_slice::<Value>(&self.top_level).ok();
-        message.and_then(|message| message.get("id").cloned()).unwrap_or(Value::Null)
+        message
+            .and_then(|message| message.get("id").cloned())
+            .unwrap_or(Value::Null)
     }
 }
 

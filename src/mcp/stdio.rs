@@ -53,7 +53,10 @@ fn parse(line: &[u8]) -> Result<RxJsonRpcMessage<RoleServer>, Option<Value>> {
             &format!("the line is not valid JSON ({error}); send one JSON-RPC message a line"),
         )),
         // Notifications and responses get no answer.
-        Ok(value) if value.get("method").is_some() != value.get("id").is_some() && value.get("jsonrpc").is_some() => {
+        Ok(value)
+            if value.get("method").is_some() != value.get("id").is_some()
+                && value.get("jsonrpc").is_some() =>
+        {
             None
         }
         Ok(value) => Some(complaint(
@@ -88,12 +91,14 @@ impl Lines {
 
     /// The next message among the whole lines that have arrived.
     fn next_buffered(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
-        while let Some(end) = memchr::memchr(b'\n', self.buffer.split_at(self.searched).1).map(|at| self.searched + at)
+        while let Some(end) = memchr::memchr(b'\n', self.buffer.split_at(self.searched).1)
+            .map(|at| self.searched + at)
         {
             let offset = self.received - (self.buffer.len() - self.start) as u64;
             let line = trimmed(self.buffer.get(self.start..end).unwrap_or_default());
             (self.start, self.searched) = (end + 1, end + 1);
-            while let Some((_, time)) = self.signals.pop_front_if(|(arrived, _)| *arrived <= offset) {
+            while let Some((_, time)) = self.signals.pop_front_if(|(arrived, _)| *arrived <= offset)
+            {
                 self.informed = time;
             }
             if self.overlong.is_some() || line.len() > LONGEST_MESSAGE {
@@ -108,7 +113,8 @@ impl Lines {
             }
             let (parsed, is_long) = (parse(line), line.len() > LONG_LINE);
             if is_long {
-                (self.buffer, self.start, self.searched) = (self.buffer.split_off(self.start), 0, 0);
+                (self.buffer, self.start, self.searched) =
+                    (self.buffer.split_off(self.start), 0, 0);
             }
             match parsed {
                 Ok(mut message) => {
@@ -133,9 +139,17 @@ impl Lines {
 impl Transport<RoleServer> for Lines {
     type Error = io::Error;
 
-    fn send(&mut self, item: TxJsonRpcMessage<RoleServer>) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        let result = if let JsonRpcMessage::Response(response) = &item { Some(&response.result) } else { None };
-        if matches!(result, Some(ServerResult::CallToolResult(result)) if result.is_error == Some(true)) {
+    fn send(
+        &mut self,
+        item: TxJsonRpcMessage<RoleServer>,
+    ) -> impl Future<Output = io::Result<()>> + Send + 'static {
+        let result = if let JsonRpcMessage::Response(response) = &item {
+            Some(&response.result)
+        } else {
+            None
+        };
+        if matches!(result, Some(ServerResult::CallToolResult(result)) if result.is_error == Some(true))
+        {
             let waiting = self.waiting.as_ref().map_or(0, |waiting| waiting());
             self.signals.push_back((self.received + waiting, now()));
         }
@@ -170,7 +184,11 @@ impl Transport<RoleServer> for Lines {
 
 pub async fn serve(
     server: Server,
-    Duplex { reader, writer, waiting }: Duplex,
+    Duplex {
+        reader,
+        writer,
+        waiting,
+    }: Duplex,
     stop: CancellationToken,
 ) -> io::Result<()> {
     let (gone, stop) = (CancellationToken::new(), stop.child_token());
@@ -201,6 +219,8 @@ pub async fn serve(
             () = stop.cancelled().then(|()| tokio::time::sleep(std::time::Duration::from_secs(3))) => Ok(()),
         },
         Err(_) if gone.is_cancelled() || stop.is_cancelled() => Ok(()),
-        Err(error) => Err(io::Error::other(format!("the client did not start an MCP session: {error}"))),
+        Err(error) => Err(io::Error::other(format!(
+            "the client did not start an MCP session: {error}"
+        ))),
     }
 }

@@ -64,7 +64,10 @@ impl Status {
     pub fn stamp(&self) -> String {
         match self.kind {
             Kind::Folder => "folder".into(),
-            _ => format!("{} {} {}.{}", self.identity, self.size, self.changed.0, self.changed.1),
+            _ => format!(
+                "{} {} {}.{}",
+                self.identity, self.size, self.changed.0, self.changed.1
+            ),
         }
     }
 }
@@ -72,10 +75,17 @@ impl Status {
 impl Duplex {
     pub fn of(stream: impl AsyncRead + AsyncWrite + Send + 'static) -> Self {
         let (reader, writer) = tokio::io::split(stream);
-        Self { reader: Box::new(reader), writer: Box::new(writer), waiting: None }
+        Self {
+            reader: Box::new(reader),
+            writer: Box::new(writer),
+            waiting: None,
+        }
     }
 }
 
 fn became_link() -> std::io::Error {
-    std::io::Error::new(std::io::ErrorKind::InvalidInput, "it became a link during the call; repeat the call")
+    std::io::Error::new(
+        std::io::ErrorKind::InvalidInput,
+        "it became a link during the call; repeat the call",
+    )
 }

@@ -1,7 +1,9 @@
 //! A loaded policy, and how it judges effects.
 
 use super::file::{self};
-use super::file::{Approvals, Classes, KubernetesTarget, Limits, PostgresTarget, ProgramFile, Retention, SshTarget};
+use super::file::{
+    Approvals, Classes, KubernetesTarget, Limits, PostgresTarget, ProgramFile, Retention, SshTarget,
+};
 use super::rule::{Rule, Subject};
 use super::verdict::{Decision, Verdict};
 use crate::effect::{Class, Effect, Hazard, NameFilter, Overlap, Resource, Verb, class_of};
@@ -57,7 +59,10 @@ impl Policy {
                     continue;
                 }
                 verdict.operator |= rule.operator;
-                verdict.max_rows = [verdict.max_rows, rule.max_rows].into_iter().flatten().min();
+                verdict.max_rows = [verdict.max_rows, rule.max_rows]
+                    .into_iter()
+                    .flatten()
+                    .min();
                 let decision = match (rule.decision, overlap) {
                     (Some(decision), Overlap::Certain) => decision,
                     (Some(Decision::Ask | Decision::Deny), _) => Decision::Ask,
@@ -78,34 +83,64 @@ impl Policy {
                 (None, Some((decision, _, rule))) => (decision, rule.name.as_str()),
                 (None, None) => (by_class, effect.class.word()),
             };
-            let this_rank = Some((decision, ruling.is_some(), effect.class, effect.note.is_some()));
+            let this_rank = Some((
+                decision,
+                ruling.is_some(),
+                effect.class,
+                effect.note.is_some(),
+            ));
             if this_rank > rank {
                 rank = this_rank;
                 verdict.rule.clear();
             }
-            verdict.raise(decision, rule, effect, || match (built_in(effect), ruling) {
-                (Some((_, reason)), _) => format!("{effect}: {reason}"),
-                (None, Some((_, Overlap::Possible, rule))) => {
-                    format!("{effect} may touch what rule `{}` guards", rule.name)
+            verdict.raise(decision, rule, effect, || {
+                match (built_in(effect), ruling) {
+                    (Some((_, reason)), _) => format!("{effect}: {reason}"),
+                    (None, Some((_, Overlap::Possible, rule))) => {
+                        format!("{effect} may touch what rule `{}` guards", rule.name)
+                    }
+                    (
+                        None,
+                        Some((
+                            _,
+                            _,
+                            Rule {
+                                reason: Some(reason),
+                                ..
+                            },
+                        )),
+                    ) => format!("{effect}: {reason}"),
+                    (None, Some((_, _, rule))) if decision == Decision::Allow => {
+                        format!("rule `{}` allows {}", rule.name, effect.resource)
+                    }
+                    (None, Some((_, _, rule))) => {
+                        format!("{effect} falls under rule `{}`", rule.name)
+                    }
+                    (None, None) if decision == Decision::Allow => {
+                        format!("the call is {}", effect.class)
+                    }
+                    (None, None) => format!("{effect}: {}", class_in_words(decision, effect)),
                 }
-                (None, Some((_, _, Rule { reason: Some(reason), .. }))) => format!("{effect}: {reason}"),
-                (None, Some((_, _, rule))) if decision == Decision::Allow => {
-                    format!("rule `{}` allows {}", rule.name, effect.resource)
-                }
-                (None, Some((_, _, rule))) => format!("{effect} falls under rule `{}`", rule.name),
-                (None, None) if decision == Decision::Allow => format!("the call is {}", effect.class),
-                (None, None) => format!("{effect}: {}", class_in_words(decision, effect)),
             });
         }
-        let Some(narrower) = self.narrower.as_ref().map(|policy| policy.judge(tool, target, effects)) else {
+        let Some(narrower) = self
+            .narrower
+            .as_ref()
+            .map(|policy| policy.judge(tool, target, effects))
+        else {
             return verdict;
         };
         for effect in narrower.contested.iter() {
-            verdict.raise(narrower.decision, &narrower.rule, effect, || narrower.reason.clone());
+            verdict.raise(narrower.decision, &narrower.rule, effect, || {
+                narrower.reason.clone()
+            });
         }
         Verdict {
             operator: verdict.operator || narrower.operator,
-            max_rows: [verdict.max_rows, narrower.max_rows].into_iter().flatten().min(),
+            max_rows: [verdict.max_rows, narrower.max_rows]
+                .into_iter()
+                .flatten()
+                .min(),
             ..verdict
         }
     }
@@ -114,17 +149,28 @@ impl Policy {
     pub fn is_untrusted(&self, tool: &str, target: Option<&str>, effect: &Effect) -> bool {
         !self.untrusted.is_empty() && {
             let subject = Subject::new(tool, target, effect);
-            self.untrusted.iter().any(|source| source.matches(&subject) != Overlap::None)
+            self.untrusted
+                .iter()
+                .any(|source| source.matches(&subject) != Overlap::None)
         }
     }
 
     /// The decision for calls of a class that no narrower rule picks out.
     pub fn usual_decision(&self, tool: &str, target: Option<&str>, class: Class) -> Decision {
         let by_class = self.terms(target).0.get(class).unwrap_or(Decision::Ask);
-        let sweeping = self.rules.iter().filter(|rule| rule.reach(tool, target, class) == Overlap::Certain);
-        let own =
-            sweeping.filter_map(|rule| rule.decision).max().filter(|_| by_class != Decision::Deny).unwrap_or(by_class);
-        self.narrower.iter().map(|policy| policy.usual_decision(tool, target, class)).fold(own, Decision::max)
+        let sweeping = self
+            .rules
+            .iter()
+            .filter(|rule| rule.reach(tool, target, class) == Overlap::Certain);
+        let own = sweeping
+            .filter_map(|rule| rule.decision)
+            .max()
+            .filter(|_| by_class != Decision::Deny)
+            .unwrap_or(by_class);
+        self.narrower
+            .iter()
+            .map(|policy| policy.usual_decision(tool, target, class))
+            .fold(own, Decision::max)
     }
 
     /// Passes every file that a rule might keep from being read, or that might be an untrusted source.
@@ -134,8 +180,11 @@ impl Policy {
             if policy.terms(target).0.read_only != Some(Decision::Allow) {
                 name_filter.pass_all();
             }
-            for rule in
-                policy.rules.iter().filter(|rule| rule.decision > Some(Decision::Allow)).chain(&policy.untrusted)
+            for rule in policy
+                .rules
+                .iter()
+                .filter(|rule| rule.decision > Some(Decision::Allow))
+                .chain(&policy.untrusted)
             {
                 rule.add_read_paths(target, &mut name_filter);
             }
@@ -146,19 +195,31 @@ impl Policy {
     /// All the text that it was made from, but for the default preset's.
     pub fn texts(&self) -> Vec<&str> {
         let narrower = self.narrower.iter().flat_map(|policy| policy.texts());
-        self.sources.iter().map(String::as_str).chain(narrower).collect()
+        self.sources
+            .iter()
+            .map(String::as_str)
+            .chain(narrower)
+            .collect()
     }
 
     pub fn targets(&self) -> impl Iterator<Item = &str> {
-        self.ssh.keys().chain(self.postgres.keys()).chain(self.kubernetes.keys()).map(String::as_str)
+        self.ssh
+            .keys()
+            .chain(self.postgres.keys())
+            .chain(self.kubernetes.keys())
+            .map(String::as_str)
     }
 
     pub fn rule_names(&self) -> impl Iterator<Item = (&str, Decision)> {
-        self.rules.iter().filter_map(|rule| Some((rule.name.as_str(), rule.decision?)))
+        self.rules
+            .iter()
+            .filter_map(|rule| Some((rule.name.as_str(), rule.decision?)))
     }
 
     pub(super) fn terms(&self, target: Option<&str>) -> (Classes, bool) {
-        let Some(name) = target else { return (self.workspace.or(self.classes), false) };
+        let Some(name) = target else {
+            return (self.workspace.or(self.classes), false);
+        };
         let own = (self.ssh.get(name).map(SshTarget::terms))
             .or_else(|| self.postgres.get(name).map(PostgresTarget::terms))
             .or_else(|| self.kubernetes.get(name).map(KubernetesTarget::terms));
@@ -190,12 +251,20 @@ fn class_in_words(decision: Decision, effect: &Effect) -> String {
 /// Denials that no policy can drop.
 fn built_in(effect: &Effect) -> Option<(&'static str, &'static str)> {
     match (&effect.resource, effect.hazard) {
-        (Resource::Outside { .. }, _) => Some(("outside-workspace", "use a path inside the workspace")),
-        (_, Some(Hazard::Operator)) => Some(("operator-command", "only the operator may run halfhalt's own commands")),
-        (_, Some(Hazard::ReadOnlyFolder)) => Some(("read-only-folder", "this workspace folder is read-only")),
-        (_, Some(Hazard::OtherNamespace)) => {
-            Some(("namespaces", "the policy limits this target to other namespaces; name one of them with -n"))
+        (Resource::Outside { .. }, _) => {
+            Some(("outside-workspace", "use a path inside the workspace"))
         }
+        (_, Some(Hazard::Operator)) => Some((
+            "operator-command",
+            "only the operator may run halfhalt's own commands",
+        )),
+        (_, Some(Hazard::ReadOnlyFolder)) => {
+            Some(("read-only-folder", "this workspace folder is read-only"))
+        }
+        (_, Some(Hazard::OtherNamespace)) => Some((
+            "namespaces",
+            "the policy limits this target to other namespaces; name one of them with -n",
+        )),
         _ => None,
     }
 }

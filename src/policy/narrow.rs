@@ -12,7 +12,11 @@ const NO_NAMESPACE: &str = "(none)";
 /// The entries of either list that the other covers.
 fn common(ours: &[String], theirs: &[String]) -> Vec<String> {
     let covered = |entries: &[String], patterns: &[String]| -> Vec<String> {
-        entries.iter().filter(|entry| patterns.iter().any(|pattern| name_matches(pattern, entry))).cloned().collect()
+        entries
+            .iter()
+            .filter(|entry| patterns.iter().any(|pattern| name_matches(pattern, entry)))
+            .cloned()
+            .collect()
     };
     let mut all = [covered(ours, theirs), covered(theirs, ours)].concat();
     all.sort();
@@ -24,22 +28,36 @@ fn pairs<'a, T>(
     ours: &'a mut BTreeMap<String, T>,
     theirs: &'a BTreeMap<String, T>,
 ) -> impl Iterator<Item = (&'a str, &'a mut T, &'a T)> {
-    ours.iter_mut().filter_map(|(name, own)| Some((name.as_str(), own, theirs.get(name)?)))
+    ours.iter_mut()
+        .filter_map(|(name, own)| Some((name.as_str(), own, theirs.get(name)?)))
 }
 
 impl Policy {
     /// Loads a policy whose rules may name this one's targets.
     pub fn load_narrower(&self, name: &str, vocabulary: &Vocabulary) -> Result<Self, String> {
-        Self::load_within(name, vocabulary, &self.targets().map(Into::into).collect::<Vec<_>>())
+        Self::load_within(
+            name,
+            vocabulary,
+            &self.targets().map(Into::into).collect::<Vec<_>>(),
+        )
     }
 
     /// Each setting that the narrower policy states takes the stricter of the two values.
     #[must_use]
     pub fn narrowed_by(mut self, mut narrower: Self) -> Self {
         // What it merely inherits from `default` is no wish of its author's.
-        let files: Vec<toml::Value> = narrower.sources.iter().filter_map(|text| toml::from_str(text).ok()).collect();
-        let states =
-            |keys: &[&str]| files.iter().any(|file| keys.iter().try_fold(file, |table, key| table.get(key)).is_some());
+        let files: Vec<toml::Value> = narrower
+            .sources
+            .iter()
+            .filter_map(|text| toml::from_str(text).ok())
+            .collect();
+        let states = |keys: &[&str]| {
+            files.iter().any(|file| {
+                keys.iter()
+                    .try_fold(file, |table, key| table.get(key))
+                    .is_some()
+            })
+        };
         macro_rules! stricter {
             ($pick:ident: $($table:ident.$key:ident),+) => {$(
                 if states(&[stringify!($table), stringify!($key)]) {
@@ -53,10 +71,13 @@ impl Policy {
         stricter!(min: sandbox.seconds, sandbox.memory_megabytes, sandbox.processes);
         stricter!(min: sandbox.disk_megabytes, sandbox.output_megabytes);
         if states(&["sandbox", "network"]) {
-            self.sandbox.network = super::network::common(&self.sandbox.network, &narrower.sandbox.network);
+            self.sandbox.network =
+                super::network::common(&self.sandbox.network, &narrower.sandbox.network);
         }
         if states(&["sandbox", "read_only"]) {
-            self.sandbox.read_only.retain(|folder| narrower.sandbox.read_only.contains(folder));
+            self.sandbox
+                .read_only
+                .retain(|folder| narrower.sandbox.read_only.contains(folder));
         }
         for (name, own, other) in pairs(&mut self.ssh, &narrower.ssh) {
             own.judge_sudo &= other.judge_sudo || !states(&["ssh", name, "judge_sudo"]);
@@ -74,16 +95,27 @@ impl Policy {
         }
         self.untrusted.append(&mut narrower.untrusted);
         self.own_files.append(&mut narrower.own_files);
-        Self { narrower: Some(Box::new(narrower)), ..self }
+        Self {
+            narrower: Some(Box::new(narrower)),
+            ..self
+        }
     }
 }
 
 impl PostgresTarget {
     fn narrow(&mut self, other: &Self, states_functions: bool) {
-        self.rows = other.rows.map(|rows| rows.min(self.most_rows())).or(self.rows);
-        self.statement_seconds =
-            other.statement_seconds.map(|limit| limit.min(self.statement_limit())).or(self.statement_seconds);
-        self.lock_seconds = other.lock_seconds.map(|limit| limit.min(self.lock_limit())).or(self.lock_seconds);
+        self.rows = other
+            .rows
+            .map(|rows| rows.min(self.most_rows()))
+            .or(self.rows);
+        self.statement_seconds = other
+            .statement_seconds
+            .map(|limit| limit.min(self.statement_limit()))
+            .or(self.statement_seconds);
+        self.lock_seconds = other
+            .lock_seconds
+            .map(|limit| limit.min(self.lock_limit()))
+            .or(self.lock_seconds);
         if states_functions {
             self.read_functions = common(&self.read_functions, &other.read_functions);
         }
@@ -93,12 +125,16 @@ impl PostgresTarget {
 impl KubernetesTarget {
     fn narrow(&mut self, other: &Self, states_exec: bool) {
         self.judge_exec &= other.judge_exec || !states_exec;
-        self.request_seconds =
-            other.request_seconds.map(|limit| limit.min(self.request_limit())).or(self.request_seconds);
+        self.request_seconds = other
+            .request_seconds
+            .map(|limit| limit.min(self.request_limit()))
+            .or(self.request_seconds);
         if !other.namespaces.is_empty() {
             let ours = std::mem::replace(&mut self.namespaces, other.namespaces.clone());
-            self.namespaces.retain(|namespace| ours.is_empty() || ours.contains(namespace));
-            self.namespaces.extend(self.namespaces.is_empty().then(|| NO_NAMESPACE.into()));
+            self.namespaces
+                .retain(|namespace| ours.is_empty() || ours.contains(namespace));
+            self.namespaces
+                .extend(self.namespaces.is_empty().then(|| NO_NAMESPACE.into()));
         }
     }
 }

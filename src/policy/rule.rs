@@ -4,7 +4,9 @@ use std::str::FromStr;
 
 use super::file::{RuleFile, Side};
 use super::verdict::Decision;
-use crate::effect::{ALL, Class, Effect, Hazard, OneOrMany, Overlap, PathPattern, Resource, Verb, name_matches};
+use crate::effect::{
+    ALL, Class, Effect, Hazard, OneOrMany, Overlap, PathPattern, Resource, Verb, name_matches,
+};
 
 #[derive(Clone, Debug)]
 pub struct Rule {
@@ -45,20 +47,35 @@ pub(super) struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(tool: &'a str, target: Option<&'a str>, effect: &'a Effect) -> Self {
-        Self { tool, target: effect.resource.target().or(target), effect, path: effect.resource.path() }
+        Self {
+            tool,
+            target: effect.resource.target().or(target),
+            effect,
+            path: effect.resource.path(),
+        }
     }
 }
 
-fn parse_all<T: FromStr<Err = String>>(key: &str, values: &OneOrMany<String>) -> Result<Vec<T>, String> {
+fn parse_all<T: FromStr<Err = String>>(
+    key: &str,
+    values: &OneOrMany<String>,
+) -> Result<Vec<T>, String> {
     values
         .as_slice()
         .iter()
-        .map(|value| value.parse().map_err(|hint| format!("unknown {key} `{value}`; {hint}")))
+        .map(|value| {
+            value
+                .parse()
+                .map_err(|hint| format!("unknown {key} `{value}`; {hint}"))
+        })
         .collect()
 }
 
 impl Rule {
-    pub(super) fn compile(file: &RuleFile, plural: impl Fn(&str) -> String) -> Result<Self, String> {
+    pub(super) fn compile(
+        file: &RuleFile,
+        plural: impl Fn(&str) -> String,
+    ) -> Result<Self, String> {
         let words = |line: &String| {
             shlex::split(line)
                 .filter(|words| !words.is_empty())
@@ -78,9 +95,19 @@ impl Rule {
             hazards: parse_all("hazard", &file.hazard)?,
             paths: Paths::compile(file.path.as_slice())?,
             except: Paths::compile(file.except.as_slice())?,
-            commands: file.command.as_slice().iter().map(words).collect::<Result<_, _>>()?,
+            commands: file
+                .command
+                .as_slice()
+                .iter()
+                .map(words)
+                .collect::<Result<_, _>>()?,
             tables: file.table.as_slice().to_vec(),
-            kinds: file.kind.as_slice().iter().map(|kind| plural(kind)).collect(),
+            kinds: file
+                .kind
+                .as_slice()
+                .iter()
+                .map(|kind| plural(kind))
+                .collect(),
             namespaces: file.namespace.as_slice().to_vec(),
         })
     }
@@ -98,20 +125,33 @@ impl Rule {
             self.kinds.len(),
             self.namespaces.len(),
         ];
-        if lists == [0; 6] && self.paths.is_empty() { Overlap::Certain } else { Overlap::Possible }
+        if lists == [0; 6] && self.paths.is_empty() {
+            Overlap::Certain
+        } else {
+            Overlap::Possible
+        }
     }
 
     fn admits(&self, tool: &str, target: Option<&str>, class: Class) -> bool {
         (self.tools.is_empty() || self.tools.iter().any(|name| name == tool))
             && (self.classes.is_empty() || self.classes.contains(&class))
-            && (self.targets.is_empty() || self.targets.iter().any(|name| Some(name.as_str()) == target))
-            && self.side.is_none_or(|side| (side == Side::Workspace) == target.is_none())
+            && (self.targets.is_empty()
+                || self
+                    .targets
+                    .iter()
+                    .any(|name| Some(name.as_str()) == target))
+            && self
+                .side
+                .is_none_or(|side| (side == Side::Workspace) == target.is_none())
     }
 
     pub(super) fn matches(&self, subject: &Subject<'_>) -> Overlap {
         let Subject { effect, .. } = subject;
         if !self.admits(subject.tool, subject.target, effect.class)
-            || !(self.hazards.is_empty() || effect.hazard.is_some_and(|hazard| self.hazards.contains(&hazard)))
+            || !(self.hazards.is_empty()
+                || effect
+                    .hazard
+                    .is_some_and(|hazard| self.hazards.contains(&hazard)))
         {
             return Overlap::None;
         }
@@ -120,15 +160,32 @@ impl Rule {
             Verb::Unknown => Overlap::Possible,
             _ => return Overlap::None,
         };
-        verb.min(self.matches_path(subject)).min(self.matches_command(effect)).min(self.matches_names(&effect.resource))
+        verb.min(self.matches_path(subject))
+            .min(self.matches_command(effect))
+            .min(self.matches_names(&effect.resource))
     }
 
-    pub(super) fn add_read_paths(&self, target: Option<&str>, name_filter: &mut crate::effect::NameFilter) {
-        let elsewhere =
-            [self.hazards.len(), self.commands.len(), self.tables.len(), self.kinds.len(), self.namespaces.len()]
-                != [0; 5];
+    pub(super) fn add_read_paths(
+        &self,
+        target: Option<&str>,
+        name_filter: &mut crate::effect::NameFilter,
+    ) {
+        let elsewhere = [
+            self.hazards.len(),
+            self.commands.len(),
+            self.tables.len(),
+            self.kinds.len(),
+            self.namespaces.len(),
+        ] != [0; 5];
         let reads = self.verbs.is_empty() || self.verbs.contains(&Verb::Read);
-        if elsewhere || !reads || !self.admits(self.tools.first().map_or("", String::as_str), target, Class::ReadOnly) {
+        if elsewhere
+            || !reads
+            || !self.admits(
+                self.tools.first().map_or("", String::as_str),
+                target,
+                Class::ReadOnly,
+            )
+        {
             return;
         }
         if self.paths.is_empty() {
@@ -147,7 +204,9 @@ impl Rule {
         if self.paths.is_empty() {
             return Overlap::Certain;
         }
-        let Some(path) = &subject.path else { return Overlap::None };
+        let Some(path) = &subject.path else {
+            return Overlap::None;
+        };
         let effect = subject.effect;
         // File systems may ignore case, so a restriction must too.
         let found = self.paths.matches(path, effect, !self.lifts());
@@ -165,8 +224,14 @@ impl Rule {
         if self.commands.is_empty() {
             return Overlap::Certain;
         }
-        let pairs = self.commands.iter().flat_map(|pattern| effect.commands.iter().map(move |words| (pattern, words)));
-        pairs.map(|(pattern, words)| self.matches_words(pattern, words)).max().unwrap_or(Overlap::None)
+        let pairs = self
+            .commands
+            .iter()
+            .flat_map(|pattern| effect.commands.iter().map(move |words| (pattern, words)));
+        pairs
+            .map(|(pattern, words)| self.matches_words(pattern, words))
+            .max()
+            .unwrap_or(Overlap::None)
     }
 
     fn matches_words(&self, pattern: &[String], words: &[Option<String>]) -> Overlap {
@@ -188,7 +253,10 @@ impl Rule {
                         && (wanted == "*" || !word.contains([';', '|', '&', '\n', '`', '$', '>']))
                         && name_matches(wanted, word)
                 }
-                false => name_matches(wanted, word) || (index == 0 && word.rsplit('/').next() == Some(wanted)),
+                false => {
+                    name_matches(wanted, word)
+                        || (index == 0 && word.rsplit('/').next() == Some(wanted))
+                }
             };
             if !fits {
                 return Overlap::None;
@@ -215,20 +283,44 @@ impl Rule {
             Some(value) => Overlap::certain_if(name_matches(pattern, value)),
         };
         let any = |patterns: &[String], check: &dyn Fn(&str) -> Overlap| {
-            patterns.iter().map(|pattern| check(pattern)).max().unwrap_or(Overlap::Certain)
+            patterns
+                .iter()
+                .map(|pattern| check(pattern))
+                .max()
+                .unwrap_or(Overlap::Certain)
         };
-        let tables = any(&self.tables, &|pattern| match (resource, pattern.split_once('.')) {
-            (Resource::Table { schema, name, .. }, Some((in_schema, named))) => {
-                part(in_schema, schema).min(part(named, name))
-            }
-            (Resource::Table { name: Some(name), .. }, None) if name == ALL => Overlap::Possible,
-            (Resource::Table { name, .. }, None) => part(pattern, name),
-            _ => Overlap::None,
-        });
-        let Resource::Object { kind, namespace, name, .. } = resource else {
-            return tables.min(Overlap::certain_if(self.kinds.is_empty() && self.namespaces.is_empty()));
+        let tables = any(
+            &self.tables,
+            &|pattern| match (resource, pattern.split_once('.')) {
+                (Resource::Table { schema, name, .. }, Some((in_schema, named))) => {
+                    part(in_schema, schema).min(part(named, name))
+                }
+                (
+                    Resource::Table {
+                        name: Some(name), ..
+                    },
+                    None,
+                ) if name == ALL => Overlap::Possible,
+                (Resource::Table { name, .. }, None) => part(pattern, name),
+                _ => Overlap::None,
+            },
+        );
+        let Resource::Object {
+            kind,
+            namespace,
+            name,
+            ..
+        } = resource
+        else {
+            return tables.min(Overlap::certain_if(
+                self.kinds.is_empty() && self.namespaces.is_empty(),
+            ));
         };
-        let place = if kind.as_deref() == Some("namespaces") { name } else { namespace };
+        let place = if kind.as_deref() == Some("namespaces") {
+            name
+        } else {
+            namespace
+        };
         tables
             .min(any(&self.kinds, &|pattern| part(pattern, kind)))
             .min(any(&self.namespaces, &|pattern| part(pattern, place)))
@@ -245,7 +337,9 @@ impl Paths {
                 ));
             }
             if cfg!(windows) && pattern.contains('\\') {
-                return Err(format!("the path `{pattern}` has a backslash; write `/` between its names"));
+                return Err(format!(
+                    "the path `{pattern}` has a backslash; write `/` between its names"
+                ));
             }
             // A plain folder stands for all in it.
             let whole = |text: &str| match PathPattern::parse(text) {
@@ -261,12 +355,18 @@ impl Paths {
                 );
             } else if std::path::Path::new(pattern).has_root() || pattern.starts_with("**") {
                 paths.absolute.push(whole(pattern));
-                paths.absolute.extend(crate::platform::path::behind_drive(pattern).as_deref().map(whole));
+                paths.absolute.extend(
+                    crate::platform::path::behind_drive(pattern)
+                        .as_deref()
+                        .map(whole),
+                );
             } else {
                 paths.relative.push(whole(pattern.trim_start_matches("./")));
                 // As in .gitignore, a bare name such as `*.pem` is meant at any depth.
                 if !pattern.trim_end_matches('/').contains('/') {
-                    paths.absolute.push(PathPattern::parse(&format!("**/{pattern}")));
+                    paths
+                        .absolute
+                        .push(PathPattern::parse(&format!("**/{pattern}")));
                 }
             }
         }
@@ -280,25 +380,44 @@ impl Paths {
     fn matches(&self, path: &PathPattern, effect: &Effect, ignore_case: bool) -> Overlap {
         if let Some(relative) = effect.resource.relative() {
             let anchored = |pattern: &&PathPattern| !pattern.is_floating();
-            if self.absolute.iter().filter(anchored).any(|pattern| pattern.covers(path, ignore_case)) {
+            if self
+                .absolute
+                .iter()
+                .filter(anchored)
+                .any(|pattern| pattern.covers(path, ignore_case))
+            {
                 return Overlap::Certain;
             }
             // The folders above a workspace say nothing about its files: it may well lie in `.claude/worktrees`.
             let relative = PathPattern::literal(relative);
             let floating = self.absolute.iter().filter(|pattern| pattern.is_floating());
             return Overlap::certain_if(
-                floating.chain(&self.relative).any(|pattern| pattern.covers(&relative, ignore_case)),
+                floating
+                    .chain(&self.relative)
+                    .any(|pattern| pattern.covers(&relative, ignore_case)),
             );
         }
-        if self.absolute.iter().any(|pattern| pattern.covers(path, ignore_case)) {
+        if self
+            .absolute
+            .iter()
+            .any(|pattern| pattern.covers(path, ignore_case))
+        {
             return Overlap::Certain;
         }
         if path.is_literal() && !effect.deep {
             return Overlap::None;
         }
-        let reach = if effect.deep { path.with_children() } else { path.clone() };
+        let reach = if effect.deep {
+            path.with_children()
+        } else {
+            path.clone()
+        };
         Overlap::possible_if(self.absolute.iter().any(|pattern| {
-            if pattern.is_floating() { pattern.is_aimed_at_by(path) } else { pattern.intersects(&reach) }
+            if pattern.is_floating() {
+                pattern.is_aimed_at_by(path)
+            } else {
+                pattern.intersects(&reach)
+            }
         }))
     }
 }

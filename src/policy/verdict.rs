@@ -35,7 +35,13 @@ impl Verdict {
     }
 
     /// Takes a decision on `effect` into account. It can only make the verdict stricter.
-    pub fn raise(&mut self, decision: Decision, rule: &str, effect: &Effect, reason: impl FnOnce() -> String) {
+    pub fn raise(
+        &mut self,
+        decision: Decision,
+        rule: &str,
+        effect: &Effect,
+        reason: impl FnOnce() -> String,
+    ) {
         if decision > self.decision || self.rule.is_empty() {
             (self.decision, self.rule, self.reason) = (decision, rule.to_owned(), reason());
         }

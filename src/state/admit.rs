@@ -81,8 +81,16 @@ enum Charge {
 /// The counts of recent calls, moved on to `now`.
 fn recent_calls(meter: &Meter, now: u64) -> [u32; 7] {
     // If the clock has stepped back, they start afresh, so that the run is not throttled until it catches up.
-    let spans = (now / SPAN).checked_sub(meter.last_call / SPAN).map_or(usize::MAX, |spans| spans as usize);
-    std::array::from_fn(|index| index.checked_sub(spans).and_then(|old| meter.recent.get(old)).copied().unwrap_or(0))
+    let spans = (now / SPAN)
+        .checked_sub(meter.last_call / SPAN)
+        .map_or(usize::MAX, |spans| spans as usize);
+    std::array::from_fn(|index| {
+        index
+            .checked_sub(spans)
+            .and_then(|old| meter.recent.get(old))
+            .copied()
+            .unwrap_or(0)
+    })
 }
 
 /// Enough of a digest to notice a repeat, as a number that JSON holds exactly.
@@ -97,13 +105,20 @@ impl Machine {
             self.start_run(call);
         }
         self.notice_policy(&call.policy);
-        let approval = self.agent.approvals.iter().find(|approval| approval.digest == call.digest).cloned();
+        let approval = self
+            .agent
+            .approvals
+            .iter()
+            .find(|approval| approval.digest == call.digest)
+            .cloned();
         let followed_up = approval.as_ref().filter(|approval| !approval.told);
         let charge = match followed_up.map(|approval| approval.state) {
             None if call.is_free => Charge::Free,
             None => Charge::Step,
             Some(ApprovalState::Waiting) => Charge::Check,
-            Some(ApprovalState::Approved | ApprovalState::DeclinedInHost | ApprovalState::Declined) => Charge::Answer,
+            Some(
+                ApprovalState::Approved | ApprovalState::DeclinedInHost | ApprovalState::Declined,
+            ) => Charge::Answer,
         };
         let budget = call.limits.steps.saturating_add(self.agent.run.extra_steps);
         let barrier = self.barrier(call, charge, budget);
@@ -113,33 +128,62 @@ impl Machine {
             step = step.or((charge == Charge::Step).then_some(self.changes.meter.steps));
         }
         let steps_left = budget.saturating_sub(self.changes.meter.steps);
-        Admission { snapshot: self.snapshot(), step, steps_left, approval, barrier, is_new_run }
+        Admission {
+            snapshot: self.snapshot(),
+            step,
+            steps_left,
+            approval,
+            barrier,
+            is_new_run,
+        }
     }
 
     fn start_run(&mut self, call: &Admit<'_>) {
-        let id = format!("{}-{}", timestamp(self.now).strftime("%Y%m%d-%H%M%S"), cut(call.fresh_id, 4));
-        self.edit().run = Run { id, first_seq: self.shared.next_seq, budget: call.limits.steps, ..Run::default() };
+        let id = format!(
+            "{}-{}",
+            timestamp(self.now).strftime("%Y%m%d-%H%M%S"),
+            cut(call.fresh_id, 4)
+        );
+        self.edit().run = Run {
+            id,
+            first_seq: self.shared.next_seq,
+            budget: call.limits.steps,
+            ..Run::default()
+        };
         let meter = &mut self.changes.meter;
-        (meter.steps, meter.repeats, meter.last_digest, meter.last_call) = (0, 0, 0, self.now);
+        (
+            meter.steps,
+            meter.repeats,
+            meter.last_digest,
+            meter.last_call,
+        ) = (0, 0, 0, self.now);
     }
 
     /// Logs a policy that has changed or broken since this agent's last call, also across a restart.
     fn notice_policy(&mut self, policy: &PolicyInForce<'_>) {
         let version = format!("{} (sha256 {})", policy.name, cut(policy.hash, 12));
-        if self.agent.policy.as_deref() != Some(policy.hash) && self.edit().policy.replace(policy.hash.into()).is_some()
+        if self.agent.policy.as_deref() != Some(policy.hash)
+            && self.edit().policy.replace(policy.hash.into()).is_some()
         {
             self.log(Record {
                 action: Some(format!("the policy has changed to {version}")),
                 ..self.record(Event::Policy, None)
             });
             // A person has lifted the rule, so trying again defies nobody. Declines and targets' refusals stay.
-            self.edit().holds.retain(|hold| hold.outcome != Outcome::Denied || hold.upstream || (policy.denies)(hold));
+            self.edit().holds.retain(|hold| {
+                hold.outcome != Outcome::Denied || hold.upstream || (policy.denies)(hold)
+            });
         }
         if self.agent.policy_error.as_deref() != policy.error {
             self.edit().policy_error = policy.error.map(Into::into);
             if let Some(error) = policy.error {
-                let action = Some(format!("the policy file is broken, so {version} stays in force: {error}"));
-                self.log(Record { action, ..self.record(Event::Policy, None) });
+                let action = Some(format!(
+                    "the policy file is broken, so {version} stays in force: {error}"
+                ));
+                self.log(Record {
+                    action,
+                    ..self.record(Event::Policy, None)
+                });
             }
         }
     }
@@ -147,7 +191,11 @@ impl Machine {
     fn repeats(&self, call: &Admit<'_>) -> u64 {
         let meter = &self.changes.meter;
         let is_polling = !meter.last_changed && self.now.saturating_sub(meter.last_call) >= POLL;
-        if meter.last_digest == short(call.digest) && !is_polling { meter.repeats + 1 } else { 1 }
+        if meter.last_digest == short(call.digest) && !is_polling {
+            meter.repeats + 1
+        } else {
+            1
+        }
     }
 
     fn barrier(&mut self, call: &Admit<'_>, charge: Charge, budget: u64) -> Option<Barrier> {
@@ -165,13 +213,21 @@ impl Machine {
         }
         if charge == Charge::Step
             && call.limits.pauses
-            && let Some(waiting) = self.agent.approvals.iter().find(|approval| approval.state == ApprovalState::Waiting)
+            && let Some(waiting) = self
+                .agent
+                .approvals
+                .iter()
+                .find(|approval| approval.state == ApprovalState::Waiting)
         {
             return Some(Barrier::Paused(waiting.clone().into()));
         }
         if is_out_of_steps {
             let reason = format!("the budget of {} is used up.", count(budget, "step"));
-            let halt = Halt { cause: Cause::Budget, id: call.fresh_id.into(), reason };
+            let halt = Halt {
+                cause: Cause::Budget,
+                id: call.fresh_id.into(),
+                reason,
+            };
             self.impose(halt.clone(), None);
             return Some(Barrier::Halted(halt));
         }
@@ -179,7 +235,10 @@ impl Machine {
     }
 
     fn throttle(&self, call: &Admit<'_>, charge: Charge) -> Option<Barrier> {
-        let (meter, recent) = (&self.changes.meter, recent_calls(&self.changes.meter, self.now));
+        let (meter, recent) = (
+            &self.changes.meter,
+            recent_calls(&self.changes.meter, self.now),
+        );
         let in_last_minute: u64 = recent.iter().copied().map(u64::from).sum();
         if charge != Charge::Answer && in_last_minute >= call.limits.calls_per_minute {
             let idle_spans = recent.iter().rev().take_while(|calls| **calls == 0).count() as u64;
@@ -204,7 +263,8 @@ impl Machine {
         meter.last_call = self.now;
         if charge == Charge::Step {
             meter.steps += 1;
-            (meter.repeats, meter.last_digest, meter.last_changed) = (repeats, short(call.digest), false);
+            (meter.repeats, meter.last_digest, meter.last_changed) =
+                (repeats, short(call.digest), false);
         }
     }
 }
@@ -216,9 +276,19 @@ mod tests {
 
     #[test]
     fn a_clock_that_steps_back_does_not_keep_a_run_throttled() {
-        let mut world = World::new(RunLimits { calls_per_minute: 2, ..LIMITS });
-        assert!(["a1", "a2"].iter().all(|digest| world.admit(digest).barrier.is_none()));
-        assert!(matches!(world.admit("a3").barrier, Some(Barrier::TooFast { .. })));
+        let mut world = World::new(RunLimits {
+            calls_per_minute: 2,
+            ..LIMITS
+        });
+        assert!(
+            ["a1", "a2"]
+                .iter()
+                .all(|digest| world.admit(digest).barrier.is_none())
+        );
+        assert!(matches!(
+            world.admit("a3").barrier,
+            Some(Barrier::TooFast { .. })
+        ));
         world.now -= 3600 * SECOND;
         assert!(world.admit("a3").barrier.is_none());
     }
@@ -229,7 +299,13 @@ mod tests {
         world.admit("a1");
         world.hold("a1", "shown", "/w/a");
         assert_eq!(world.admit("a1").step, Some(1));
-        assert!(matches!(world.admit("a2").barrier, Some(Barrier::Halted(Halt { cause: Cause::Budget, .. }))));
+        assert!(matches!(
+            world.admit("a2").barrier,
+            Some(Barrier::Halted(Halt {
+                cause: Cause::Budget,
+                ..
+            }))
+        ));
         assert!(world.admit("a1").barrier.is_none());
     }
 }

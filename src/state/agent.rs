@@ -173,20 +173,36 @@ impl Grant {
         let mut parts = Vec::new();
         for (verb, resource) in &self.scope {
             let is_path = matches!(resource, Resource::File { .. } | Resource::HostPath { .. });
-            let under = if is_path && self.only_call.is_none() { "anything at or under " } else { "" };
+            let under = if is_path && self.only_call.is_none() {
+                "anything at or under "
+            } else {
+                ""
+            };
             parts.push(format!("{verb} {under}{resource}"));
         }
         for (verb, paths) in &self.more_files {
             let more = grouped(paths.count() as u64);
-            parts.push(format!("{verb} anything at or under {more} more, none of them nearer the top"));
+            parts.push(format!(
+                "{verb} anything at or under {more} more, none of them nearer the top"
+            ));
         }
-        if self.only_call.is_some() { format!("this very call again ({})", parts.join(", ")) } else { parts.join(", ") }
+        if self.only_call.is_some() {
+            format!("this very call again ({})", parts.join(", "))
+        } else {
+            parts.join(", ")
+        }
     }
 }
 
 impl std::fmt::Display for Grant {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "{}: {} until {:.0}", self.tool, self.reach(), super::time::timestamp(self.until))?;
+        write!(
+            f,
+            "{}: {} until {:.0}",
+            self.tool,
+            self.reach(),
+            super::time::timestamp(self.until)
+        )?;
         match self.calls_left {
             Some(calls) => write!(f, ", {}", count(calls, "call")),
             None => Ok(()),
@@ -231,12 +247,19 @@ const LONG_BYTES: usize = 256_000;
 
 /// A `content` so long that it is kept and hashed apart from the other arguments.
 pub fn long_content(arguments: &Map<String, Value>) -> Option<&str> {
-    arguments.get(CONTENT)?.as_str().filter(|text| text.len() > LONG_BYTES)
+    arguments
+        .get(CONTENT)?
+        .as_str()
+        .filter(|text| text.len() > LONG_BYTES)
 }
 
 impl Agent {
     pub fn named(name: &str) -> Self {
-        Self { v: FORMAT, name: name.into(), ..Self::default() }
+        Self {
+            v: FORMAT,
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     pub fn approval(&self, id: &str) -> Option<&Approval> {
@@ -245,14 +268,19 @@ impl Agent {
 
     /// The approvals that a person can still give.
     pub fn open_approvals(&self) -> impl Iterator<Item = &Approval> {
-        self.approvals.iter().filter(|approval| match approval.state {
-            ApprovalState::Waiting | ApprovalState::DeclinedInHost => true,
-            ApprovalState::Approved | ApprovalState::Declined => false,
-        })
+        self.approvals
+            .iter()
+            .filter(|approval| match approval.state {
+                ApprovalState::Waiting | ApprovalState::DeclinedInHost => true,
+                ApprovalState::Approved | ApprovalState::Declined => false,
+            })
     }
 
     /// The ids whose requests must be kept.
     pub fn request_ids(&self) -> impl Iterator<Item = &str> {
-        self.approvals.iter().chain(&self.lapsed).map(|approval| approval.id.as_str())
+        self.approvals
+            .iter()
+            .chain(&self.lapsed)
+            .map(|approval| approval.id.as_str())
     }
 }

@@ -17,20 +17,32 @@ pub struct Answering<'a> {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("approval {0} is no longer open: it was answered, used or has expired; `halfhalt pending` lists the open ones")]
+#[error(
+    "approval {0} is no longer open: it was answered, used or has expired; `halfhalt pending` lists the open ones"
+)]
 pub struct NotOpen(pub String);
 
 /// For a host that returns its answer with a later request.
 pub enum DialogEvent<'a> {
     /// Lets the call with this digest bring an answer. `fresh_nonce` is used unless a dialog is open already.
-    Open { id: &'a str, digest: &'a str, fresh_nonce: &'a str },
+    Open {
+        id: &'a str,
+        digest: &'a str,
+        fresh_nonce: &'a str,
+    },
     /// Uses up all dialogs of the approval.
-    Close { id: &'a str, digest: &'a str, nonce: &'a str },
+    Close {
+        id: &'a str,
+        digest: &'a str,
+        nonce: &'a str,
+    },
 }
 
 fn is_open_to(approval: &Approval, answer: Answer, person: &Person) -> bool {
     match approval.state {
-        ApprovalState::Waiting => person.is_operator || answer != Answer::Approved || !approval.operator_only,
+        ApprovalState::Waiting => {
+            person.is_operator || answer != Answer::Approved || !approval.operator_only
+        }
         ApprovalState::DeclinedInHost => person.is_operator,
         // Until it is used, a yes can be taken back.
         ApprovalState::Approved => answer == Answer::Declined,
@@ -39,11 +51,22 @@ fn is_open_to(approval: &Approval, answer: Answer, person: &Person) -> bool {
 }
 
 impl Machine {
-    pub fn answer(&mut self, Answering { id, answer, person, note }: Answering<'_>) -> Result<(), NotOpen> {
+    pub fn answer(
+        &mut self,
+        Answering {
+            id,
+            answer,
+            person,
+            note,
+        }: Answering<'_>,
+    ) -> Result<(), NotOpen> {
         if answer == Answer::Declined {
             self.reopen_lapsed(id);
         }
-        let open = self.agent.approval(id).filter(|approval| is_open_to(approval, answer, person));
+        let open = self
+            .agent
+            .approval(id)
+            .filter(|approval| is_open_to(approval, answer, person));
         let approval = open.cloned().ok_or_else(|| NotOpen(id.into()))?;
         self.log(Record {
             run: Some(approval.run.clone()),
@@ -61,7 +84,12 @@ impl Machine {
             Answer::Declined => ApprovalState::DeclinedInHost,
             Answer::DeclinedByHost | Answer::NoAnswer | Answer::CouldNotAsk => return Ok(()),
         };
-        for stored in self.edit().approvals.iter_mut().filter(|stored| stored.id == id) {
+        for stored in self
+            .edit()
+            .approvals
+            .iter_mut()
+            .filter(|stored| stored.id == id)
+        {
             (stored.state, stored.told, stored.note) = (state, false, note.clone());
         }
         if answer == Answer::Approved {
@@ -74,11 +102,26 @@ impl Machine {
 
     /// A person's no is never too late. The approval comes back only to be declined at once.
     fn reopen_lapsed(&mut self, id: &str) {
-        let Some(lapsed) = self.agent.lapsed.iter().find(|approval| approval.id == id).cloned() else { return };
-        if self.agent.approvals.iter().any(|newer| newer.digest == lapsed.digest) {
+        let Some(lapsed) = self
+            .agent
+            .lapsed
+            .iter()
+            .find(|approval| approval.id == id)
+            .cloned()
+        else {
+            return;
+        };
+        if self
+            .agent
+            .approvals
+            .iter()
+            .any(|newer| newer.digest == lapsed.digest)
+        {
             return;
         }
-        let expires = self.now.saturating_add(lapsed.expires.saturating_sub(lapsed.created));
+        let expires = self
+            .now
+            .saturating_add(lapsed.expires.saturating_sub(lapsed.created));
         let agent = self.edit();
         agent.lapsed.retain(|approval| approval.id != id);
         agent.approvals.push(Approval { expires, ..lapsed });
@@ -115,12 +158,27 @@ impl Machine {
             };
             self.edit().holds.push(hold);
         }
-        for hold in self.edit().holds.iter_mut().filter(|hold| hold.id == approval.id) {
+        for hold in self
+            .edit()
+            .holds
+            .iter_mut()
+            .filter(|hold| hold.id == approval.id)
+        {
             (hold.outcome, hold.final_word) = (Outcome::Declined, person.is_operator);
         }
         if approval.halt_on_refusal {
-            let reason = format!("step {} was declined, and this policy halts the run at any refusal.", approval.step);
-            self.impose(Halt { cause: Cause::Refusal, id: approval.id.clone(), reason }, None);
+            let reason = format!(
+                "step {} was declined, and this policy halts the run at any refusal.",
+                approval.step
+            );
+            self.impose(
+                Halt {
+                    cause: Cause::Refusal,
+                    id: approval.id.clone(),
+                    reason,
+                },
+                None,
+            );
         }
     }
 
@@ -128,9 +186,17 @@ impl Machine {
     pub fn dialog(&mut self, event: &DialogEvent<'_>) -> Option<String> {
         let (DialogEvent::Open { id, .. } | DialogEvent::Close { id, .. }) = event;
         let agent = self.edit();
-        let approval = agent.approvals.iter_mut().chain(&mut agent.lapsed).find(|approval| approval.id == *id)?;
+        let approval = agent
+            .approvals
+            .iter_mut()
+            .chain(&mut agent.lapsed)
+            .find(|approval| approval.id == *id)?;
         match *event {
-            DialogEvent::Open { digest, fresh_nonce, .. } => {
+            DialogEvent::Open {
+                digest,
+                fresh_nonce,
+                ..
+            } => {
                 let dialog = approval.dialog.get_or_insert_with(|| fresh_nonce.into());
                 if !dialog.contains(digest) {
                     dialog.push_str(digest);
@@ -191,7 +257,16 @@ mod tests {
             let mut world = World::new(LIMITS);
             let id = world.hold("a1", "shown", "/w/a");
             for (cause, id) in [(Cause::Refusal, id.as_str()), (cause, "other")] {
-                world.apply(|machine| machine.impose(Halt { cause, id: id.into(), reason: String::new() }, None));
+                world.apply(|machine| {
+                    machine.impose(
+                        Halt {
+                            cause,
+                            id: id.into(),
+                            reason: String::new(),
+                        },
+                        None,
+                    )
+                });
             }
             world.approve(&id).unwrap();
             assert!(world.agent.run.halt.is_some());

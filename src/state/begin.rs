@@ -63,7 +63,8 @@ impl Machine {
             self.check_run(&begin)?;
         }
         self.use_up(&begin)?;
-        self.changes.meter.last_changed |= begin.call.class != Class::ReadOnly && !begin.is_contained;
+        self.changes.meter.last_changed |=
+            begin.call.class != Class::ReadOnly && !begin.is_contained;
         self.log(begin.intent);
         self.changes.orphan = Some(begin.orphan);
         Ok(())
@@ -81,12 +82,19 @@ impl Machine {
         if let Some(halt) = self.halt().filter(bars) {
             return Err(NotBegun::Halted(halt));
         }
-        if begin.own_approval.is_some_and(|id| self.agent.approval(id).is_none()) {
+        if begin
+            .own_approval
+            .is_some_and(|id| self.agent.approval(id).is_none())
+        {
             return Err(NotBegun::ApprovalGone);
         }
         let seen = begin.judged_against;
-        let has_new_hold = (self.agent.holds.iter())
-            .any(|hold| !seen.holds.iter().any(|old| old.id == hold.id && old.outcome == hold.outcome));
+        let has_new_hold = (self.agent.holds.iter()).any(|hold| {
+            !seen
+                .holds
+                .iter()
+                .any(|old| old.id == hold.id && old.outcome == hold.outcome)
+        });
         if has_new_hold || self.agent.run.untrusted_source != seen.run.untrusted_source {
             return Err(NotBegun::Outdated);
         }
@@ -96,7 +104,11 @@ impl Machine {
     fn use_up(&mut self, begin: &Begin<'_>) -> Result<(), NotBegun> {
         match begin.authority {
             Authority::Approval { id, fingerprint } => {
-                let approval = self.agent.approval(id).cloned().ok_or(NotBegun::ApprovalGone)?;
+                let approval = self
+                    .agent
+                    .approval(id)
+                    .cloned()
+                    .ok_or(NotBegun::ApprovalGone)?;
                 if !approval.permits(begin.call.digest, fingerprint, begin.call.needs_operator) {
                     return Err(NotBegun::Outdated);
                 }
@@ -105,7 +117,11 @@ impl Machine {
                 holds::release(agent, &approval);
             }
             Authority::Grant(id) => {
-                let grant = self.agent.grants.iter().find(|grant| grant.id == *id && grant::covers(grant, &begin.call));
+                let grant = self
+                    .agent
+                    .grants
+                    .iter()
+                    .find(|grant| grant.id == *id && grant::covers(grant, &begin.call));
                 if let Some(left) = grant.ok_or(NotBegun::Outdated)?.calls_left {
                     let grants = &mut self.edit().grants;
                     for grant in grants.iter_mut().filter(|grant| grant.id == *id) {
@@ -120,7 +136,9 @@ impl Machine {
                     let agent = self.edit();
                     agent.approvals.retain(|other| other.id != id);
                     // A command's hold stays, as its changes have yet to be judged.
-                    agent.holds.retain(|hold| hold.id != id || hold.outcome != Outcome::Held || begin.is_sandboxed);
+                    agent.holds.retain(|hold| {
+                        hold.id != id || hold.outcome != Outcome::Held || begin.is_sandboxed
+                    });
                 }
             }
             Authority::Operator => {}
@@ -138,13 +156,19 @@ mod tests {
     fn an_approval_fits_one_call_and_one_preview_once() {
         let mut world = World::new(LIMITS);
         let id = world.hold("a1", "shown", "/w/a");
-        let by = |fingerprint: &str| Authority::Approval { id: id.clone(), fingerprint: fingerprint.into() };
+        let by = |fingerprint: &str| Authority::Approval {
+            id: id.clone(),
+            fingerprint: fingerprint.into(),
+        };
         assert!(world.begin(&by("shown"), "a1", "/w/a").is_err());
         world.approve(&id).unwrap();
         assert!(world.begin(&by("shown"), "a2", "/w/a").is_err());
         assert!(world.begin(&by("changed"), "a1", "/w/a").is_err());
         world.begin(&by("shown"), "a1", "/w/a").unwrap();
-        assert!(matches!(world.begin(&by("shown"), "a1", "/w/a"), Err(NotBegun::ApprovalGone)));
+        assert!(matches!(
+            world.begin(&by("shown"), "a1", "/w/a"),
+            Err(NotBegun::ApprovalGone)
+        ));
         assert!(world.agent.holds.is_empty());
     }
 
@@ -153,6 +177,9 @@ mod tests {
         let mut world = World::new(LIMITS);
         let before = world.agent.clone();
         world.hold("a1", "shown", "/w/a");
-        assert!(matches!(world.begin_as_judged(&before, &Authority::Policy, "a2", "/w/a"), Err(NotBegun::Outdated)));
+        assert!(matches!(
+            world.begin_as_judged(&before, &Authority::Policy, "a2", "/w/a"),
+            Err(NotBegun::Outdated)
+        ));
     }
 }

@@ -32,13 +32,25 @@ impl Machine {
     pub fn control(&mut self, control: Control, person: &Person) {
         match control {
             Control::Halt { id, note } => {
-                let reason =
-                    format!("the operator has halted this run{}", note.map_or(".".into(), |note| format!(": {note}")));
-                self.impose(Halt { cause: Cause::Operator, id, reason }, Some(person));
+                let reason = format!(
+                    "the operator has halted this run{}",
+                    note.map_or(".".into(), |note| format!(": {note}"))
+                );
+                self.impose(
+                    Halt {
+                        cause: Cause::Operator,
+                        id,
+                        reason,
+                    },
+                    Some(person),
+                );
             }
             Control::Resume(how) => self.resume(&how, person),
             Control::ReleaseHolds => {
-                self.log(Record { action: Some("holds released".into()), ..self.record(Event::Resume, Some(person)) });
+                self.log(Record {
+                    action: Some("holds released".into()),
+                    ..self.record(Event::Resume, Some(person))
+                });
                 self.release_holds();
             }
             Control::Grant(grant) => {
@@ -49,7 +61,9 @@ impl Machine {
             Control::Withdraw => {
                 self.revoke(|_| true, person);
                 let agent = self.edit();
-                agent.approvals.retain(|approval| approval.state == ApprovalState::Declined);
+                agent
+                    .approvals
+                    .retain(|approval| approval.state == ApprovalState::Declined);
                 agent.lapsed.clear();
             }
         }
@@ -65,7 +79,11 @@ impl Machine {
     }
 
     fn revoke(&mut self, is_meant: impl Fn(&Grant) -> bool, person: &Person) {
-        let revoked: Vec<Grant> = self.edit().grants.extract_if(.., |grant| is_meant(grant)).collect();
+        let revoked: Vec<Grant> = self
+            .edit()
+            .grants
+            .extract_if(.., |grant| is_meant(grant))
+            .collect();
         for grant in &revoked {
             self.log_grant("revoke", grant, person);
         }
@@ -74,7 +92,12 @@ impl Machine {
     fn release_holds(&mut self) {
         let agent = self.edit();
         agent.holds.clear();
-        agent.approvals.retain(|approval| matches!(approval.state, ApprovalState::Waiting | ApprovalState::Approved));
+        agent.approvals.retain(|approval| {
+            matches!(
+                approval.state,
+                ApprovalState::Waiting | ApprovalState::Approved
+            )
+        });
     }
 
     fn resume(&mut self, how: &Resume, person: &Person) {
@@ -82,9 +105,17 @@ impl Machine {
             return;
         }
         let run = &self.agent.run;
-        let is_out_of_steps = run.halt.as_ref().is_some_and(|halt| halt.cause == Cause::Budget);
-        let steps = how.steps.unwrap_or(if is_out_of_steps { run.budget } else { 0 });
-        let (record, mut action) = (self.record(Event::Resume, Some(person)), "resume".to_owned());
+        let is_out_of_steps = run
+            .halt
+            .as_ref()
+            .is_some_and(|halt| halt.cause == Cause::Budget);
+        let steps = how
+            .steps
+            .unwrap_or(if is_out_of_steps { run.budget } else { 0 });
+        let (record, mut action) = (
+            self.record(Event::Resume, Some(person)),
+            "resume".to_owned(),
+        );
         self.edit().resumed_from = self.shared.halt_of_all;
         let run = &mut self.edit().run;
         run.halt = None;
@@ -105,7 +136,10 @@ impl Machine {
         // The run goes on from here, however long it stood still.
         let meter = &mut self.changes.meter;
         (meter.last_call, meter.repeats, meter.recent) = (self.now, 0, [0; 7]);
-        self.log(Record { action: Some(action), ..record });
+        self.log(Record {
+            action: Some(action),
+            ..record
+        });
     }
 }
 

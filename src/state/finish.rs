@@ -27,7 +27,15 @@ pub struct Finish {
 impl Machine {
     pub fn finish(
         &mut self,
-        Finish { mut record, informed, signals, is_throttled, halt, untrusted_source, unknown }: Finish,
+        Finish {
+            mut record,
+            informed,
+            signals,
+            is_throttled,
+            halt,
+            untrusted_source,
+            unknown,
+        }: Finish,
     ) {
         if untrusted_source.is_some() && self.agent.run.untrusted_source.is_none() {
             self.edit().run.untrusted_source = untrusted_source;

@@ -38,41 +38,82 @@ pub struct Candidate<'a> {
 pub struct NothingLikeIt;
 
 fn widened(resource: &Resource) -> Resource {
-    let parent = |path: &str| path.rsplit_once('/').map_or(path, |(folder, _)| folder).to_owned();
+    let parent = |path: &str| {
+        path.rsplit_once('/')
+            .map_or(path, |(folder, _)| folder)
+            .to_owned()
+    };
     match resource {
-        Resource::File { path, root } => Resource::File { path: parent(path), root: *root },
-        Resource::HostPath { target, path } => Resource::HostPath { target: target.clone(), path: parent(path) },
-        Resource::Outside { .. } | Resource::Program { .. } | Resource::Table { .. } | Resource::Object { .. } => {
-            resource.clone()
-        }
+        Resource::File { path, root } => Resource::File {
+            path: parent(path),
+            root: *root,
+        },
+        Resource::HostPath { target, path } => Resource::HostPath {
+            target: target.clone(),
+            path: parent(path),
+        },
+        Resource::Outside { .. }
+        | Resource::Program { .. }
+        | Resource::Table { .. }
+        | Resource::Object { .. } => resource.clone(),
     }
 }
 
 /// The grant that "calls like this" would be, for the operator to read before giving it.
-pub fn draft(approval: &Approval, terms: &GrantTerms, id: String, now: u64) -> Result<Grant, NothingLikeIt> {
-    let is_opaque =
-        |effect: &Effect| effect.verb == Verb::Unknown && !matches!(effect.resource, Resource::Program { .. });
+pub fn draft(
+    approval: &Approval,
+    terms: &GrantTerms,
+    id: String,
+    now: u64,
+) -> Result<Grant, NothingLikeIt> {
+    let is_opaque = |effect: &Effect| {
+        effect.verb == Verb::Unknown && !matches!(effect.resource, Resource::Program { .. })
+    };
     if approval.is_special_case || approval.effects.iter().any(is_opaque) {
         return Err(NothingLikeIt);
     }
-    let only_call = approval.effects.iter().any(|effect| !effect.resource.is_named_exactly());
-    let (mut scope, mut files) = (Vec::<(Verb, Resource)>::new(), BTreeMap::<_, BTreeSet<String>>::new());
+    let only_call = approval
+        .effects
+        .iter()
+        .any(|effect| !effect.resource.is_named_exactly());
+    let (mut scope, mut files) = (
+        Vec::<(Verb, Resource)>::new(),
+        BTreeMap::<_, BTreeSet<String>>::new(),
+    );
     for effect in approval.effects.iter().flat_map(Effect::singly) {
-        match if terms.folder && !only_call { widened(&effect.resource) } else { effect.resource.clone() } {
-            Resource::File { path, root } => drop(files.entry((effect.verb, root)).or_default().insert(path)),
-            other if scope.iter().any(|(verb, wider)| *verb == effect.verb && within(wider, &other)) => {}
+        match if terms.folder && !only_call {
+            widened(&effect.resource)
+        } else {
+            effect.resource.clone()
+        } {
+            Resource::File { path, root } => {
+                drop(files.entry((effect.verb, root)).or_default().insert(path))
+            }
+            other
+                if scope
+                    .iter()
+                    .any(|(verb, wider)| *verb == effect.verb && within(wider, &other)) => {}
             other => scope.push((effect.verb, other)),
         }
     }
     let mut more_files = BTreeMap::<Verb, BTreeSet<String>>::new();
     for ((verb, root), paths) in files {
         let paths = Paths::from(paths);
-        let mut outermost: Vec<&str> = paths.iter().filter(|path| paths.at_or_above(path).nth(1).is_none()).collect();
+        let mut outermost: Vec<&str> = paths
+            .iter()
+            .filter(|path| paths.at_or_above(path).nth(1).is_none())
+            .collect();
         // The widest are the ones that the operator must see.
         outermost.sort_by_cached_key(|path| path.matches('/').count());
         for (index, path) in outermost.into_iter().enumerate() {
             if index < LISTED_FILES {
-                scope.push((verb, Resource::File { path: path.into(), root }));
+                scope.push((
+                    verb,
+                    Resource::File {
+                        path: path.into(),
+                        root,
+                    },
+                ));
             } else {
                 more_files.entry(verb).or_default().insert(path.into());
             }
@@ -84,7 +125,10 @@ pub fn draft(approval: &Approval, terms: &GrantTerms, id: String, now: u64) -> R
         class: approval.class,
         rule: approval.rule.clone(),
         scope,
-        more_files: more_files.into_iter().map(|(verb, paths)| (verb, paths.into())).collect(),
+        more_files: more_files
+            .into_iter()
+            .map(|(verb, paths)| (verb, paths.into()))
+            .collect(),
         only_call: only_call.then(|| approval.digest.clone()),
         address: approval.address.clone(),
         until: now.saturating_add(terms.seconds.saturating_mul(SECOND)),
@@ -96,7 +140,9 @@ pub fn draft(approval: &Approval, terms: &GrantTerms, id: String, now: u64) -> R
 pub(super) fn within(scope: &Resource, resource: &Resource) -> bool {
     let is_path = matches!(scope, Resource::File { .. } | Resource::HostPath { .. });
     scope == resource
-        || (is_path && scope.target() == resource.target() && scope.contains(resource) == Overlap::Certain)
+        || (is_path
+            && scope.target() == resource.target()
+            && scope.contains(resource) == Overlap::Certain)
 }
 
 pub fn covers(grant: &Grant, call: &Candidate<'_>) -> bool {
@@ -108,18 +154,29 @@ pub fn covers(grant: &Grant, call: &Candidate<'_>) -> bool {
     // Two scripts can have the same program and the same first words, so only the digest tells them apart.
     let is_known = match &grant.only_call {
         Some(digest) => digest == call.digest,
-        None => call.contested.iter().all(|effect| effect.resource.is_named_exactly()),
+        None => call
+            .contested
+            .iter()
+            .all(|effect| effect.resource.is_named_exactly()),
     };
     if !is_alike || !is_known {
         return false;
     }
     let scope: Nearby<'_, _> = grant.scope.iter().map(|entry| (&entry.1, entry)).collect();
-    call.contested.iter().flat_map(Effect::singly).all(|effect| {
-        let is_listed =
-            scope.near(&effect.resource).any(|(verb, scope)| *verb == effect.verb && within(scope, &effect.resource));
-        let unlisted = grant.more_files.get(&effect.verb).zip(effect.resource.file());
-        is_listed || unlisted.is_some_and(|(paths, path)| paths.at_or_above(path).next().is_some())
-    })
+    call.contested
+        .iter()
+        .flat_map(Effect::singly)
+        .all(|effect| {
+            let is_listed = scope
+                .near(&effect.resource)
+                .any(|(verb, scope)| *verb == effect.verb && within(scope, &effect.resource));
+            let unlisted = grant
+                .more_files
+                .get(&effect.verb)
+                .zip(effect.resource.file());
+            is_listed
+                || unlisted.is_some_and(|(paths, path)| paths.at_or_above(path).next().is_some())
+        })
 }
 
 #[cfg(test)]
@@ -127,24 +184,61 @@ mod tests {
     use super::*;
     use crate::state::samples::*;
 
-    const TERMS: GrantTerms = GrantTerms { seconds: 60, calls: None, folder: false };
+    const TERMS: GrantTerms = GrantTerms {
+        seconds: 60,
+        calls: None,
+        folder: false,
+    };
 
     #[test]
     fn a_grant_on_a_script_covers_no_other_with_the_same_words() {
-        let script = [Effect::unknown(Resource::Program { target: "web".into(), words: vec!["python3".into()] }, "")];
-        let approval = Approval { effects: script.clone().into(), ..approval("id", "a1", "shown", "/w/a", 0) };
+        let script = [Effect::unknown(
+            Resource::Program {
+                target: "web".into(),
+                words: vec!["python3".into()],
+            },
+            "",
+        )];
+        let approval = Approval {
+            effects: script.clone().into(),
+            ..approval("id", "a1", "shown", "/w/a", 0)
+        };
         let grant = draft(&approval, &TERMS, "grant".into(), 0).unwrap();
         assert!(covers(&grant, &candidate("a1", &script)));
         assert!(!covers(&grant, &candidate("a2", &script)));
         // One from an older format names no call.
-        assert!(!covers(&Grant { only_call: None, ..grant }, &candidate("a1", &script)));
+        assert!(!covers(
+            &Grant {
+                only_call: None,
+                ..grant
+            },
+            &candidate("a1", &script)
+        ));
     }
 
     #[test]
     fn a_grant_stays_with_the_address_that_was_shown() {
-        let approval = Approval { address: Some("staging".into()), ..approval("id", "a1", "shown", "/w/a", 0) };
-        let (grant, effects) = (draft(&approval, &TERMS, "grant".into(), 0).unwrap(), [deletion("/w/a")]);
-        assert!(covers(&grant, &Candidate { address: Some("staging"), ..candidate("a2", &effects) }));
-        assert!(!covers(&grant, &Candidate { address: Some("production"), ..candidate("a2", &effects) }));
+        let approval = Approval {
+            address: Some("staging".into()),
+            ..approval("id", "a1", "shown", "/w/a", 0)
+        };
+        let (grant, effects) = (
+            draft(&approval, &TERMS, "grant".into(), 0).unwrap(),
+            [deletion("/w/a")],
+        );
+        assert!(covers(
+            &grant,
+            &Candidate {
+                address: Some("staging"),
+                ..candidate("a2", &effects)
+            }
+        ));
+        assert!(!covers(
+            &grant,
+            &Candidate {
+                address: Some("production"),
+                ..candidate("a2", &effects)
+            }
+        ));
     }
 }

@@ -28,7 +28,8 @@ impl Snapshot {
     /// A run ends after `idle` without a call, unless it is halted.
     pub fn has_live_run(&self, idle: u64) -> bool {
         let run = &self.agent.run;
-        !run.id.is_empty() && (run.halt.is_some() || self.time.saturating_sub(self.meter.last_call) < idle)
+        !run.id.is_empty()
+            && (run.halt.is_some() || self.time.saturating_sub(self.meter.last_call) < idle)
     }
 }
 
@@ -55,8 +56,12 @@ pub struct Machine {
 fn drop_expired(agent: &mut Agent, now: u64) {
     agent.holds.retain(|hold| hold.until > now);
     agent.grants.retain(|grant| grant.until > now);
-    let expired = agent.approvals.extract_if(.., |approval| approval.expires <= now);
-    agent.lapsed.extend(expired.filter(|approval| approval.state == ApprovalState::Waiting));
+    let expired = agent
+        .approvals
+        .extract_if(.., |approval| approval.expires <= now);
+    agent
+        .lapsed
+        .extend(expired.filter(|approval| approval.state == ApprovalState::Waiting));
 }
 
 impl Machine {
@@ -64,16 +69,30 @@ impl Machine {
     pub fn new(mut agent: Arc<Agent>, meter: Meter, shared: Shared, now: u64) -> Self {
         let has_expired = agent.holds.iter().any(|hold| hold.until <= now)
             || agent.grants.iter().any(|grant| grant.until <= now)
-            || agent.approvals.iter().any(|approval| approval.expires <= now);
+            || agent
+                .approvals
+                .iter()
+                .any(|approval| approval.expires <= now);
         if has_expired {
             drop_expired(Arc::make_mut(&mut agent), now);
         }
-        Self { now, shared, agent, changes: Changes { meter, ..Changes::default() }, is_edited: false }
+        Self {
+            now,
+            shared,
+            agent,
+            changes: Changes {
+                meter,
+                ..Changes::default()
+            },
+            is_edited: false,
+        }
     }
 
     pub fn into_changes(mut self) -> Changes {
         if self.is_edited {
-            let Agent { v, lapsed, holds, .. } = Arc::make_mut(&mut self.agent);
+            let Agent {
+                v, lapsed, holds, ..
+            } = Arc::make_mut(&mut self.agent);
             *v = FORMAT;
             lapsed.retain(|approval| holds.iter().any(|hold| hold.id == approval.id));
             self.changes.agent = Some(self.agent);
@@ -82,7 +101,12 @@ impl Machine {
     }
 
     pub fn snapshot(&self) -> Snapshot {
-        Snapshot { agent: self.agent.clone(), meter: self.changes.meter.clone(), halt: self.halt(), time: self.now }
+        Snapshot {
+            agent: self.agent.clone(),
+            meter: self.changes.meter.clone(),
+            halt: self.halt(),
+            time: self.now,
+        }
     }
 
     pub(super) fn edit(&mut self) -> &mut Agent {
@@ -96,14 +120,28 @@ impl Machine {
             return self.agent.run.halt.clone();
         }
         let reason = "the operator has halted all agents.".into();
-        Some(Halt { cause: Cause::Operator, id: format!("all{}", all % 1000), reason })
+        Some(Halt {
+            cause: Cause::Operator,
+            id: format!("all{}", all % 1000),
+            reason,
+        })
     }
 
     /// A record about this agent's run, and about what `person` did if there is one.
     pub(super) fn record(&self, event: Event, person: Option<&Person>) -> Record {
         let run = Some(self.agent.run.id.clone()).filter(|id| !id.is_empty());
-        let base = person.map_or(Record { event, ..Record::default() }, |person| person.record(event));
-        Record { agent: Some(self.agent.name.clone()), run, ..base }
+        let base = person.map_or(
+            Record {
+                event,
+                ..Record::default()
+            },
+            |person| person.record(event),
+        );
+        Record {
+            agent: Some(self.agent.name.clone()),
+            run,
+            ..base
+        }
     }
 
     pub(super) fn log(&mut self, record: Record) {
@@ -114,9 +152,13 @@ impl Machine {
     pub(super) fn impose(&mut self, mut halt: Halt, person: Option<&Person>) {
         if let Some(old) = &self.agent.run.halt {
             match (old.cause, halt.cause) {
-                (_, Cause::Operator) | (Cause::Budget | Cause::Offences, _) | (Cause::Refusal, Cause::Upstream) => {}
+                (_, Cause::Operator)
+                | (Cause::Budget | Cause::Offences, _)
+                | (Cause::Refusal, Cause::Upstream) => {}
                 // Approving a declined call lifts the halt that has its id. With two refusals, neither may.
-                (Cause::Refusal, Cause::Refusal) if old.id != halt.id => halt.id = "refusals".into(),
+                (Cause::Refusal, Cause::Refusal) if old.id != halt.id => {
+                    halt.id = "refusals".into()
+                }
                 (Cause::Operator | Cause::Upstream | Cause::Refusal, _) => return,
             }
         }

@@ -17,14 +17,22 @@ use super::time::SECOND;
 
 const BUDGET: u64 = 12;
 /// Each call's digest and the file that it deletes.
-const CALLS: [(&str, &str); 5] =
-    [("a1", "/w/tmp/a"), ("a2", "/w/tmp/b"), ("a3", "/w/tmp/deep/c"), ("a4", "/w/tmp-2/a"), ("a5", "/w/src/a")];
+const CALLS: [(&str, &str); 5] = [
+    ("a1", "/w/tmp/a"),
+    ("a2", "/w/tmp/b"),
+    ("a3", "/w/tmp/deep/c"),
+    ("a4", "/w/tmp-2/a"),
+    ("a5", "/w/src/a"),
+];
 
 struct Dice(u64);
 
 impl Dice {
     fn roll(&mut self, sides: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 = self
+            .0
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % sides
     }
 
@@ -64,27 +72,49 @@ struct Account {
 }
 
 fn try_to_begin(world: &mut World, account: &mut Account, dice: &mut Dice) {
-    let Some((mut call, seen)) = dice.recent(&account.under_way) else { return };
+    let Some((mut call, seen)) = dice.recent(&account.under_way) else {
+        return;
+    };
     let question = dice.recent(&account.questions);
     let authority = match (dice.roll(3), &question, dice.recent(&account.grant_ids)) {
         (0, Some(question), _) => {
-            call = if dice.roll(4) > 0 { question.call } else { call };
-            Authority::Approval { id: question.id.clone(), fingerprint: ["old", "new"][dice.roll(2)].into() }
+            call = if dice.roll(4) > 0 {
+                question.call
+            } else {
+                call
+            };
+            Authority::Approval {
+                id: question.id.clone(),
+                fingerprint: ["old", "new"][dice.roll(2)].into(),
+            }
         }
         (1, _, Some(id)) => Authority::Grant(id),
         _ => Authority::Policy,
     };
     let ((digest, path), records) = (CALLS[call], world.log.len());
-    let seen = if dice.roll(2) == 0 { seen } else { world.agent.clone() };
-    if world.begin_as_judged(&seen, &authority, digest, path).is_err() {
+    let seen = if dice.roll(2) == 0 {
+        seen
+    } else {
+        world.agent.clone()
+    };
+    if world
+        .begin_as_judged(&seen, &authority, digest, path)
+        .is_err()
+    {
         return assert_eq!(world.log.len(), records, "an intent was logged for nothing");
     }
     assert!(!account.is_halted, "a change began after a halt");
-    assert_eq!(world.log.last().map(|record| record.event), Some(Event::Intent));
+    assert_eq!(
+        world.log.last().map(|record| record.event),
+        Some(Event::Intent)
+    );
     match authority {
         Authority::Approval { id, fingerprint } => {
             let question = question.unwrap();
-            assert!(account.approved.remove(&id), "an approval ran twice, or was never given");
+            assert!(
+                account.approved.remove(&id),
+                "an approval ran twice, or was never given"
+            );
             assert_eq!(
                 (question.call, question.fingerprint),
                 (call, fingerprint.as_str()),
@@ -93,10 +123,20 @@ fn try_to_begin(world: &mut World, account: &mut Account, dice: &mut Dice) {
             account.begun_on[0] += 1;
         }
         Authority::Grant(id) => {
-            let shown = account.grants.get_mut(&id).expect("a revoked grant was used");
+            let shown = account
+                .grants
+                .get_mut(&id)
+                .expect("a revoked grant was used");
             let is_in_folder = shown.place.ends_with('/') && path.starts_with(&shown.place);
-            assert!(path == shown.place || is_in_folder, "a grant on {} covered {path}", shown.place);
-            assert!(shown.calls_left > 0 && world.now < shown.until, "a grant outlasted its terms");
+            assert!(
+                path == shown.place || is_in_folder,
+                "a grant on {} covered {path}",
+                shown.place
+            );
+            assert!(
+                shown.calls_left > 0 && world.now < shown.until,
+                "a grant outlasted its terms"
+            );
             shown.calls_left -= 1;
             account.begun_on[1] += 1;
         }
@@ -105,14 +145,38 @@ fn try_to_begin(world: &mut World, account: &mut Account, dice: &mut Dice) {
 }
 
 fn give_grant(world: &mut World, account: &mut Account, dice: &mut Dice) {
-    let Some(question) = dice.recent(&account.questions) else { return };
-    let Some(approval) = world.agent.approval(&question.id).cloned() else { return };
+    let Some(question) = dice.recent(&account.questions) else {
+        return;
+    };
+    let Some(approval) = world.agent.approval(&question.id).cloned() else {
+        return;
+    };
     let (id, calls_left, folder) = (world.fresh_id(), 1 + dice.roll(3) as u64, dice.roll(2) == 0);
-    let terms = GrantTerms { seconds: 600, calls: Some(calls_left), folder };
-    world.control(Control::Grant(grant::draft(&approval, &terms, id.clone(), world.now).unwrap().into()));
+    let terms = GrantTerms {
+        seconds: 600,
+        calls: Some(calls_left),
+        folder,
+    };
+    world.control(Control::Grant(
+        grant::draft(&approval, &terms, id.clone(), world.now)
+            .unwrap()
+            .into(),
+    ));
     let path = CALLS[question.call].1;
-    let place = if folder { path.trim_end_matches(|c| c != '/') } else { path }.to_owned();
-    account.grants.insert(id.clone(), Shown { place, calls_left, until: world.now + 600 * SECOND });
+    let place = if folder {
+        path.trim_end_matches(|c| c != '/')
+    } else {
+        path
+    }
+    .to_owned();
+    account.grants.insert(
+        id.clone(),
+        Shown {
+            place,
+            calls_left,
+            until: world.now + 600 * SECOND,
+        },
+    );
     account.grant_ids.push(id);
 }
 
@@ -124,7 +188,10 @@ fn one_event(world: &mut World, account: &mut Account, dice: &mut Dice) {
             let (steps_before, admission) = (world.meter.steps, world.admit(digest));
             if admission.barrier.is_none() {
                 assert!(!account.is_halted, "a call was admitted after a halt");
-                assert!(admission.approval.is_some() || world.meter.steps == steps_before + 1, "a new call was free");
+                assert!(
+                    admission.approval.is_some() || world.meter.steps == steps_before + 1,
+                    "a new call was free"
+                );
                 account.steps.extend(admission.step);
                 account.under_way.push((call, admission.snapshot.agent));
             }
@@ -132,12 +199,23 @@ fn one_event(world: &mut World, account: &mut Account, dice: &mut Dice) {
         6..10 => {
             let fingerprint = ["old", "new"][dice.roll(2)];
             if let Ok(id) = world.try_hold(digest, fingerprint, path) {
-                account.questions.push(Question { id, call, fingerprint });
+                account.questions.push(Question {
+                    id,
+                    call,
+                    fingerprint,
+                });
             }
         }
         10..16 => {
-            let Some(Question { id, .. }) = dice.recent(&account.questions) else { return };
-            let answer = [Answer::Approved, Answer::Approved, Answer::Declined, Answer::DeclinedByHost][dice.roll(4)];
+            let Some(Question { id, .. }) = dice.recent(&account.questions) else {
+                return;
+            };
+            let answer = [
+                Answer::Approved,
+                Answer::Approved,
+                Answer::Declined,
+                Answer::DeclinedByHost,
+            ][dice.roll(4)];
             match (world.answer(&id, answer, dice.roll(2) == 0), answer) {
                 (Ok(()), Answer::Approved) => drop(account.approved.insert(id)),
                 (_, Answer::Declined) => drop(account.approved.remove(&id)),
@@ -146,13 +224,18 @@ fn one_event(world: &mut World, account: &mut Account, dice: &mut Dice) {
         }
         16..18 => give_grant(world, account, dice),
         18 => {
-            let Some(id) = dice.recent(&account.grant_ids) else { return };
+            let Some(id) = dice.recent(&account.grant_ids) else {
+                return;
+            };
             account.grants.remove(&id);
             world.control(Control::Revoke { id });
         }
         19 => {
             if dice.roll(2) == 0 {
-                world.control(Control::Halt { id: "halt".into(), note: None });
+                world.control(Control::Halt {
+                    id: "halt".into(),
+                    note: None,
+                });
             } else {
                 // Unique, and as often lower as higher than the one before.
                 world.shared.halt_of_all = (dice.roll(1000) * 100_000 + world.log.len()) as u64 + 1;
@@ -161,7 +244,10 @@ fn one_event(world: &mut World, account: &mut Account, dice: &mut Dice) {
         }
         20..23 => {
             let steps = dice.roll(2) as u64;
-            world.control(Control::Resume(Resume { steps: Some(steps), ..Resume::default() }));
+            world.control(Control::Resume(Resume {
+                steps: Some(steps),
+                ..Resume::default()
+            }));
             (account.is_halted, account.extra_steps) = (false, account.extra_steps + steps);
         }
         23 => world.now += dice.roll(1000) as u64 * SECOND,
@@ -174,8 +260,14 @@ fn one_event(world: &mut World, account: &mut Account, dice: &mut Dice) {
 fn approvals_run_once_grants_and_budgets_hold_and_nothing_begins_after_a_halt() {
     let mut begun_on = [0; 3];
     for seed in 0..300 {
-        let (mut world, mut account, mut dice) =
-            (World::new(RunLimits { steps: BUDGET, ..LIMITS }), Account::default(), Dice(seed));
+        let (mut world, mut account, mut dice) = (
+            World::new(RunLimits {
+                steps: BUDGET,
+                ..LIMITS
+            }),
+            Account::default(),
+            Dice(seed),
+        );
         world.admit("a0");
         for _ in 0..400 {
             one_event(&mut world, &mut account, &mut dice);
@@ -187,5 +279,8 @@ fn approvals_run_once_grants_and_budgets_hold_and_nothing_begins_after_a_halt() 
         }
         begun_on = std::array::from_fn(|index| begun_on[index] + account.begun_on[index]);
     }
-    assert!(begun_on.iter().all(|changes| *changes > 100), "too few changes began to show anything: {begun_on:?}");
+    assert!(
+        begun_on.iter().all(|changes| *changes > 100),
+        "too few changes began to show anything: {begun_on:?}"
+    );
 }

@@ -121,6 +121,11 @@ pub struct Person {
 
 impl Person {
     pub fn record(&self, event: Event) -> Record {
-        Record { event, by: Some(self.name.clone()), via: Some(self.via.into()), ..Record::default() }
+        Record {
+            event,
+            by: Some(self.name.clone()),
+            via: Some(self.via.into()),
+            ..Record::default()
+        }
     }
 }

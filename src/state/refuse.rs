@@ -11,7 +11,11 @@ const MOST_WAITING: usize = 50;
 
 pub enum Refuse {
     /// The policy or the target denies the call.
-    Deny { hold: Hold, is_offence: bool, halts_run: bool },
+    Deny {
+        hold: Hold,
+        is_offence: bool,
+        halts_run: bool,
+    },
     /// The agent hears for the first time that this approval was declined.
     TellDecline { id: String },
     /// The agent repeats the call of this hold, which the operator has declined for good.
@@ -62,10 +66,15 @@ impl Agent {
     /// A decline that came while the call was being previewed. No new question may take its place.
     fn standing_decline(&self, digest: &str) -> Option<&str> {
         let is_news = |approval: &&Approval| match approval.state {
-            ApprovalState::Declined | ApprovalState::DeclinedInHost => approval.digest == digest && !approval.told,
+            ApprovalState::Declined | ApprovalState::DeclinedInHost => {
+                approval.digest == digest && !approval.told
+            }
             ApprovalState::Waiting | ApprovalState::Approved => false,
         };
-        let for_good = self.holds.iter().find(|hold| hold.final_word && hold.digest == digest);
+        let for_good = self
+            .holds
+            .iter()
+            .find(|hold| hold.final_word && hold.digest == digest);
         self.approvals
             .iter()
             .find(is_news)
@@ -86,17 +95,35 @@ impl Agent {
 impl Machine {
     pub fn refuse(&mut self, refusal: Refuse) -> Penalty {
         match refusal {
-            Refuse::Deny { hold, is_offence, halts_run } => {
+            Refuse::Deny {
+                hold,
+                is_offence,
+                halts_run,
+            } => {
                 let (id, step) = (hold.id.clone(), hold.step);
                 self.add_hold(hold);
                 if halts_run {
-                    let reason = format!("step {step} was denied, and this policy halts the run at any refusal.");
-                    self.impose(Halt { cause: Cause::Refusal, id: id.clone(), reason }, None);
+                    let reason = format!(
+                        "step {step} was denied, and this policy halts the run at any refusal."
+                    );
+                    self.impose(
+                        Halt {
+                            cause: Cause::Refusal,
+                            id: id.clone(),
+                            reason,
+                        },
+                        None,
+                    );
                 }
                 self.penalise(&id, is_offence)
             }
             Refuse::TellDecline { id } => {
-                for approval in self.edit().approvals.iter_mut().filter(|approval| approval.id == id) {
+                for approval in self
+                    .edit()
+                    .approvals
+                    .iter_mut()
+                    .filter(|approval| approval.id == id)
+                {
                     // The operator may have approved it just now, and that must not be taken for a new call.
                     approval.told = approval.state != ApprovalState::Approved;
                 }
@@ -109,9 +136,19 @@ impl Machine {
     /// Puts a question, unless the very same one is open already.
     pub fn hold(
         &mut self,
-        Ask { mut hold, mut approval, request, had_approval, is_offence }: Ask,
+        Ask {
+            mut hold,
+            mut approval,
+            request,
+            had_approval,
+            is_offence,
+        }: Ask,
     ) -> Result<Asked, NotAsked> {
-        let earlier = self.agent.approvals.iter().find(|earlier| earlier.digest == approval.digest);
+        let earlier = self
+            .agent
+            .approvals
+            .iter()
+            .find(|earlier| earlier.digest == approval.digest);
         if earlier.is_none() && self.agent.open_approvals().count() >= MOST_WAITING {
             return Err(NotAsked::TooManyWaiting);
         }
@@ -124,10 +161,14 @@ impl Machine {
         }
         // An id stands for one question. If anything shown has changed, an answer to the old id must not count.
         if let Some(same) = earlier.filter(|earlier| {
-            earlier.fingerprint == approval.fingerprint && earlier.operator_only == approval.operator_only
+            earlier.fingerprint == approval.fingerprint
+                && earlier.operator_only == approval.operator_only
         }) {
             if !same.told {
-                return Ok(Asked { id: same.id.clone(), penalty: self.agent.penalty_for(&same.id) });
+                return Ok(Asked {
+                    id: same.id.clone(),
+                    penalty: self.agent.penalty_for(&same.id),
+                });
             }
             (hold.id, approval.id) = (same.id.clone(), same.id.clone());
         }
@@ -137,22 +178,33 @@ impl Machine {
         approvals.retain(|old| old.digest != approval.digest);
         approvals.push(approval);
         self.changes.request = Some((id.clone(), request));
-        Ok(Asked { penalty: self.penalise(&id, is_offence), id })
+        Ok(Asked {
+            penalty: self.penalise(&id, is_offence),
+            id,
+        })
     }
 
     fn add_hold(&mut self, mut hold: Hold) {
         let holds = &mut self.edit().holds;
         // The first refusal of a call stays the one that later calls are measured against.
-        if let Some(first) = holds.iter().find(|old| old.digest == hold.digest && old.outcome != Outcome::Unknown) {
+        if let Some(first) = holds
+            .iter()
+            .find(|old| old.digest == hold.digest && old.outcome != Outcome::Unknown)
+        {
             (hold.since, hold.step) = (first.since, first.step);
         }
-        if let Some(declined) = holds.iter().find(|old| old.digest == hold.digest && old.outcome == Outcome::Declined) {
+        if let Some(declined) = holds
+            .iter()
+            .find(|old| old.digest == hold.digest && old.outcome == Outcome::Declined)
+        {
             (hold.outcome, hold.final_word) = (Outcome::Declined, declined.final_word);
         }
         // A call's own question is no obstacle to it. So the denial or unknown outcome that made it ask must stay
         // beside the question, or repeating the call would run it unasked.
-        let stays =
-            |old: &Hold| hold.outcome == Outcome::Held && matches!(old.outcome, Outcome::Denied | Outcome::Unknown);
+        let stays = |old: &Hold| {
+            hold.outcome == Outcome::Held
+                && matches!(old.outcome, Outcome::Denied | Outcome::Unknown)
+        };
         holds.retain(|old| old.digest != hold.digest || stays(old));
         holds.push(hold);
     }
@@ -166,7 +218,14 @@ impl Machine {
             let reason = format!(
                 "this run's changes are halted, as it tried {times} to repeat or get around a refusal. Reads still work."
             );
-            self.impose(Halt { cause: Cause::Offences, id: id.into(), reason }, None);
+            self.impose(
+                Halt {
+                    cause: Cause::Offences,
+                    id: id.into(),
+                    reason,
+                },
+                None,
+            );
         }
         self.agent.penalty_for(id)
     }
@@ -192,8 +251,16 @@ mod tests {
     #[test]
     fn a_call_with_an_unknown_outcome_keeps_asking_until_it_is_approved() {
         let mut world = World::new(LIMITS);
-        let unknown = Hold { outcome: Outcome::Unknown, ..hold("lost", "a1", "/w/a", world.now) };
-        world.apply(|machine| machine.finish(Finish { unknown: Some(unknown), ..Finish::default() }));
+        let unknown = Hold {
+            outcome: Outcome::Unknown,
+            ..hold("lost", "a1", "/w/a", world.now)
+        };
+        world.apply(|machine| {
+            machine.finish(Finish {
+                unknown: Some(unknown),
+                ..Finish::default()
+            })
+        });
         let id = world.hold("a1", "shown", "/w/a");
         let again = Attempt {
             tool: "delete_file",
@@ -210,7 +277,10 @@ mod tests {
         let mut world = World::new(LIMITS);
         let id = world.hold("a1", "old rows", "/w/a");
         world.answer(&id, Answer::Declined, true).unwrap();
-        assert!(matches!(world.try_hold("a1", "new rows", "/w/a"), Err(NotAsked::Declined(_))));
+        assert!(matches!(
+            world.try_hold("a1", "new rows", "/w/a"),
+            Err(NotAsked::Declined(_))
+        ));
         assert!(world.agent.open_approvals().next().is_none() && world.agent.holds[0].final_word);
     }
 }

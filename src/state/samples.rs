@@ -14,8 +14,13 @@ use super::refuse::Ask;
 use super::time::SECOND;
 use crate::effect::{Class, Effect, Outcome, Resource, Verb};
 
-pub const LIMITS: RunLimits =
-    RunLimits { steps: 100, calls_per_minute: 10_000, repeats: 10_000, idle: u64::MAX, pauses: false };
+pub const LIMITS: RunLimits = RunLimits {
+    steps: 100,
+    calls_per_minute: 10_000,
+    repeats: 10_000,
+    idle: u64::MAX,
+    pauses: false,
+};
 
 pub struct World {
     pub now: u64,
@@ -28,12 +33,26 @@ pub struct World {
 }
 
 pub fn deletion(path: &str) -> Effect {
-    Effect::world(Verb::Delete, Resource::File { path: path.into(), root: 2 })
+    Effect::world(
+        Verb::Delete,
+        Resource::File {
+            path: path.into(),
+            root: 2,
+        },
+    )
 }
 
 pub fn candidate<'a>(digest: &'a str, contested: &'a [Effect]) -> Candidate<'a> {
     let class = Class::WorldAffecting;
-    Candidate { tool: "delete_file", digest, class, rule: "asks", address: None, contested, needs_operator: false }
+    Candidate {
+        tool: "delete_file",
+        digest,
+        class,
+        rule: "asks",
+        address: None,
+        contested,
+        needs_operator: false,
+    }
 }
 
 pub fn hold(id: &str, digest: &str, path: &str, now: u64) -> Hold {
@@ -80,13 +99,25 @@ pub fn approval(id: &str, digest: &str, fingerprint: &str, path: &str, now: u64)
 }
 
 fn person(is_operator: bool) -> Person {
-    Person { name: "someone".into(), via: "test", is_operator }
+    Person {
+        name: "someone".into(),
+        via: "test",
+        is_operator,
+    }
 }
 
 impl World {
     pub fn new(limits: RunLimits) -> Self {
         let (shared, meter, log) = Default::default();
-        Self { now: 1_000_000 * SECOND, shared, agent: Agent::named("agent").into(), meter, log, limits, ids: 0 }
+        Self {
+            now: 1_000_000 * SECOND,
+            shared,
+            agent: Agent::named("agent").into(),
+            meter,
+            log,
+            limits,
+            ids: 0,
+        }
     }
 
     pub fn fresh_id(&mut self) -> String {
@@ -96,7 +127,12 @@ impl World {
 
     /// Writes back as a store does, through JSON.
     pub fn apply<T>(&mut self, event: impl FnOnce(&mut Machine) -> T) -> T {
-        let mut machine = Machine::new(self.agent.clone(), self.meter.clone(), self.shared, self.now);
+        let mut machine = Machine::new(
+            self.agent.clone(),
+            self.meter.clone(),
+            self.shared,
+            self.now,
+        );
         let result = event(&mut machine);
         let changes = machine.into_changes();
         if let Some(agent) = changes.agent {
@@ -108,8 +144,19 @@ impl World {
     }
 
     pub fn admit(&mut self, digest: &str) -> Admission {
-        let policy = PolicyInForce { name: "default", hash: "hash", error: None, denies: &|_| true };
-        let call = Admit { digest, is_free: false, limits: self.limits, policy, fresh_id: &self.fresh_id() };
+        let policy = PolicyInForce {
+            name: "default",
+            hash: "hash",
+            error: None,
+            denies: &|_| true,
+        };
+        let call = Admit {
+            digest,
+            is_free: false,
+            limits: self.limits,
+            policy,
+            fresh_id: &self.fresh_id(),
+        };
         self.apply(|machine| machine.admit(&call))
     }
 
@@ -118,17 +165,38 @@ impl World {
         self.try_hold(digest, fingerprint, path).unwrap()
     }
 
-    pub fn try_hold(&mut self, digest: &str, fingerprint: &str, path: &str) -> Result<String, super::refuse::NotAsked> {
+    pub fn try_hold(
+        &mut self,
+        digest: &str,
+        fingerprint: &str,
+        path: &str,
+    ) -> Result<String, super::refuse::NotAsked> {
         let id = self.fresh_id();
-        let (hold, approval) = (hold(&id, digest, path, self.now), approval(&id, digest, fingerprint, path, self.now));
+        let (hold, approval) = (
+            hold(&id, digest, path, self.now),
+            approval(&id, digest, fingerprint, path, self.now),
+        );
         self.apply(|machine| {
-            machine.hold(Ask { hold, approval, request: Request::default(), had_approval: false, is_offence: false })
+            machine.hold(Ask {
+                hold,
+                approval,
+                request: Request::default(),
+                had_approval: false,
+                is_offence: false,
+            })
         })
         .map(|asked| asked.id)
     }
 
     pub fn answer(&mut self, id: &str, answer: Answer, is_operator: bool) -> Result<(), NotOpen> {
-        self.apply(|machine| machine.answer(Answering { id, answer, person: &person(is_operator), note: None }))
+        self.apply(|machine| {
+            machine.answer(Answering {
+                id,
+                answer,
+                person: &person(is_operator),
+                note: None,
+            })
+        })
     }
 
     pub fn approve(&mut self, id: &str) -> Result<(), NotOpen> {
@@ -139,7 +207,12 @@ impl World {
         self.apply(|machine| machine.control(control, &person(true)));
     }
 
-    pub fn begin(&mut self, authority: &Authority, digest: &str, path: &str) -> Result<(), NotBegun> {
+    pub fn begin(
+        &mut self,
+        authority: &Authority,
+        digest: &str,
+        path: &str,
+    ) -> Result<(), NotBegun> {
         self.begin_as_judged(&self.agent.clone(), authority, digest, path)
     }
 
@@ -158,8 +231,14 @@ impl World {
             own_approval: None,
             is_sandboxed: false,
             is_contained: false,
-            intent: Record { event: Event::Intent, ..Record::default() },
-            orphan: Orphan { record: Record::default(), hold: hold("orphan", digest, path, self.now) },
+            intent: Record {
+                event: Event::Intent,
+                ..Record::default()
+            },
+            orphan: Orphan {
+                record: Record::default(),
+                hold: hold("orphan", digest, path, self.now),
+            },
         };
         self.apply(|machine| machine.begin(begin))
     }

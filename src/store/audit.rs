@@ -40,10 +40,15 @@ pub trait AuditLog {
     fn cursor_before(&self, seq: u64) -> io::Result<Cursor>;
 
     /// Hands each whole line after `cursor` to `visit`, and moves the cursor past them.
-    fn scan(&self, cursor: &mut Cursor, visit: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()>;
+    fn scan(
+        &self,
+        cursor: &mut Cursor,
+        visit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()>;
 
     /// The newest record that holds `text` and that `wanted` accepts.
-    fn find_last(&self, text: &str, wanted: &dyn Fn(&Record) -> bool) -> io::Result<Option<Record>>;
+    fn find_last(&self, text: &str, wanted: &dyn Fn(&Record) -> bool)
+    -> io::Result<Option<Record>>;
 
     /// `anchor` is a hash that was noted elsewhere earlier, and must still be in the chain.
     fn verify(&self, anchor: Option<&str>) -> io::Result<Report>;

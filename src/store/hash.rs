@@ -51,7 +51,11 @@ pub fn random_id(length: usize) -> io::Result<String> {
     const ALPHABET: &[u8; 32] = b"abcdefghjkmnpqrstuvwxyz234567899";
     let mut bytes = vec![0; length];
     fill_randomly(&mut bytes)?;
-    Ok(bytes.iter().filter_map(|byte| ALPHABET.get(usize::from(byte % 32))).map(|&byte| char::from(byte)).collect())
+    Ok(bytes
+        .iter()
+        .filter_map(|byte| ALPHABET.get(usize::from(byte % 32)))
+        .map(|&byte| char::from(byte))
+        .collect())
 }
 
 /// One that JSON holds exactly.
@@ -62,5 +66,7 @@ pub fn random_number() -> io::Result<u64> {
 }
 
 fn fill_randomly(bytes: &mut [u8]) -> io::Result<()> {
-    ring::rand::SystemRandom::new().fill(bytes).map_err(|_| io::Error::other("the system gave no random bytes"))
+    ring::rand::SystemRandom::new()
+        .fill(bytes)
+        .map_err(|_| io::Error::other("the system gave no random bytes"))
 }

@@ -76,24 +76,58 @@ pub trait Journal {
 
 impl Draft {
     pub(super) fn new(entry: Entry, file: tempfile::NamedTempFile, path: PathBuf) -> Self {
-        Self { entry, path, file: BufWriter::new(file), length: 0 }
+        Self {
+            entry,
+            path,
+            file: BufWriter::new(file),
+            length: 0,
+        }
     }
 
     pub fn keep(&mut self, mut bytes: impl Read) -> io::Result<Blob> {
-        let blob = Blob { offset: self.length, length: io::copy(&mut bytes, &mut self.file)? };
+        let blob = Blob {
+            offset: self.length,
+            length: io::copy(&mut bytes, &mut self.file)?,
+        };
         self.length += blob.length;
         Ok(blob)
     }
 
-    pub fn keep_list<T: Serialize + DeserializeOwned>(&mut self, list: &Spool<T>) -> io::Result<List<T>> {
-        Ok(List::Parts { parts: list.texts()?.map(|text| self.keep(&*text?)).collect::<io::Result<_>>()? })
+    pub fn keep_list<T: Serialize + DeserializeOwned>(
+        &mut self,
+        list: &Spool<T>,
+    ) -> io::Result<List<T>> {
+        Ok(List::Parts {
+            parts: list
+                .texts()?
+                .map(|text| self.keep(&*text?))
+                .collect::<io::Result<_>>()?,
+        })
     }
 
     /// Makes the entry durable. The change may start once this returns.
     pub fn finish(mut self, backend: &str, images: &impl Serialize) -> io::Result<Blobs> {
-        let Entry { agent, run, step, action, policy, target, .. } = self.entry;
-        let entry =
-            Entry { v: FORMAT, time: now(), agent, run, step, action, policy, target, backend: backend.into(), images };
+        let Entry {
+            agent,
+            run,
+            step,
+            action,
+            policy,
+            target,
+            ..
+        } = self.entry;
+        let entry = Entry {
+            v: FORMAT,
+            time: now(),
+            agent,
+            run,
+            step,
+            action,
+            policy,
+            target,
+            backend: backend.into(),
+            images,
+        };
         serde_json::to_writer(&mut self.file, &entry)?;
         let length = self.file.stream_position()? - self.length;
         self.file.write_all(&length.to_le_bytes())?;
@@ -107,13 +141,22 @@ impl Draft {
 impl Saved {
     pub(super) fn open(path: PathBuf) -> io::Result<Self> {
         let file = File::open(&path)?;
-        let damaged = || io::Error::other(format!("the journal entry {} is damaged", path.display()));
+        let damaged =
+            || io::Error::other(format!("the journal entry {} is damaged", path.display()));
         let end = file.metadata()?.len().checked_sub(8).ok_or_else(damaged)?;
-        let length = read_range(&file, end, end + 8)?.try_into().map_err(|_| damaged())?;
-        let start = end.checked_sub(u64::from_le_bytes(length)).ok_or_else(damaged)?;
-        let entry: Entry = serde_json::from_slice(&read_range(&file, start, end)?).map_err(|_| damaged())?;
+        let length = read_range(&file, end, end + 8)?
+            .try_into()
+            .map_err(|_| damaged())?;
+        let start = end
+            .checked_sub(u64::from_le_bytes(length))
+            .ok_or_else(damaged)?;
+        let entry: Entry =
+            serde_json::from_slice(&read_range(&file, start, end)?).map_err(|_| damaged())?;
         check_format_up_to(entry.v, FORMAT)?;
-        Ok(Saved { entry, blobs: Blobs(path) })
+        Ok(Saved {
+            entry,
+            blobs: Blobs(path),
+        })
     }
 
     pub fn images<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
@@ -129,7 +172,11 @@ impl Blobs {
     }
 
     pub fn bytes(&self, blob: Blob) -> io::Result<Vec<u8>> {
-        read_range(&File::open(&self.0)?, blob.offset, blob.offset + blob.length)
+        read_range(
+            &File::open(&self.0)?,
+            blob.offset,
+            blob.offset + blob.length,
+        )
     }
 
     pub fn parts<T: Clone + DeserializeOwned>(
@@ -141,7 +188,10 @@ impl Blobs {
             List::Parts { parts } => (&[][..], parts.as_slice()),
         };
         let read = |blob: &Blob| parse_part(&self.bytes(*blob)?);
-        whole.chunks(1000).map(|values| Ok(values.to_vec())).chain(parts.iter().map(read))
+        whole
+            .chunks(1000)
+            .map(|values| Ok(values.to_vec()))
+            .chain(parts.iter().map(read))
     }
 
     /// Removes the entry of a change that was undone or never happened.

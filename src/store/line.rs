@@ -15,7 +15,9 @@ const HASH_SUFFIX: usize = HASH_KEY.len() + 64 + 3;
 
 impl Record {
     pub fn parse(line: &[u8]) -> Option<Self> {
-        serde_json::from_slice::<Line<Self>>(line).ok().map(|line| line.halfhalt)
+        serde_json::from_slice::<Line<Self>>(line)
+            .ok()
+            .map(|line| line.halfhalt)
     }
 }
 

@@ -24,7 +24,9 @@ pub use file::{FORMAT, read_json, write_json};
 pub use hash::{Hasher, random_id, sha256, sha256_of_json};
 pub use local::tokens_in;
 
-pub trait Store: transactions::Transactions + audit::AuditLog + journal::Journal + token::Tokens + Send + Sync {
+pub trait Store:
+    transactions::Transactions + audit::AuditLog + journal::Journal + token::Tokens + Send + Sync
+{
     /// The state folder, which also holds scratch files.
     fn root(&self) -> &Path;
 
@@ -48,6 +50,13 @@ pub fn open(root: &Path) -> io::Result<Arc<dyn Store>> {
 
 /// Where state is kept unless `--state-dir` says otherwise.
 pub fn default_state_dir() -> PathBuf {
-    let base = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    base.unwrap_or_else(|| std::env::home_dir().unwrap_or_default().join(".local/state")).join("halfhalt")
+    let base = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    base.unwrap_or_else(|| {
+        std::env::home_dir()
+            .unwrap_or_default()
+            .join(".local/state")
+    })
+    .join("halfhalt")
 }

@@ -51,11 +51,37 @@ pub struct Guard {
 
 impl Row {
     fn of(record: Record) -> Self {
-        let Record { step, time, class, outcome, relation, effects, .. } = record;
-        let [tool, why, action, rule, result] =
-            [record.tool, record.why, record.action.or(record.arguments), record.rule, record.result]
-                .map(Option::unwrap_or_default);
-        Self { step, time, tool, why, action, class, outcome, rule, result, relation, effects, undone: false }
+        let Record {
+            step,
+            time,
+            class,
+            outcome,
+            relation,
+            effects,
+            ..
+        } = record;
+        let [tool, why, action, rule, result] = [
+            record.tool,
+            record.why,
+            record.action.or(record.arguments),
+            record.rule,
+            record.result,
+        ]
+        .map(Option::unwrap_or_default);
+        Self {
+            step,
+            time,
+            tool,
+            why,
+            action,
+            class,
+            outcome,
+            rule,
+            result,
+            relation,
+            effects,
+            undone: false,
+        }
     }
 
     /// As in `held (reroute)`.
@@ -63,14 +89,19 @@ impl Row {
         format!(
             "{}{}",
             self.outcome.map_or("under way", Outcome::word),
-            self.relation.map(|relation| format!(" ({relation})")).unwrap_or_default()
+            self.relation
+                .map(|relation| format!(" ({relation})"))
+                .unwrap_or_default()
         )
     }
 }
 
 impl Review {
     pub(super) fn of(run: &str) -> Self {
-        Self { run: run.into(), ..Self::default() }
+        Self {
+            run: run.into(),
+            ..Self::default()
+        }
     }
 
     /// Takes in the run's next record.
@@ -80,8 +111,16 @@ impl Review {
         }
         match record.event {
             Event::Signal => {
-                let what = format!("the target signalled: {}", record.action.as_deref().unwrap_or(""));
-                self.guards.push(Guard { step: record.step, what, next: None, is_from_target: true });
+                let what = format!(
+                    "the target signalled: {}",
+                    record.action.as_deref().unwrap_or("")
+                );
+                self.guards.push(Guard {
+                    step: record.step,
+                    what,
+                    next: None,
+                    is_from_target: true,
+                });
             }
             Event::Intent => self.add_step(Row::of(record)),
             // How the step ends depends on the verdict on its changes.
@@ -90,7 +129,11 @@ impl Review {
             // Its intent.
             Event::Undo if record.outcome.is_none() => {}
             Event::Undo => {
-                for change in self.changes.iter_mut().filter(|change| change.step == record.step) {
+                for change in self
+                    .changes
+                    .iter_mut()
+                    .filter(|change| change.step == record.step)
+                {
                     change.undone |= record.outcome == Some(Outcome::Ran);
                 }
                 self.approvals.push(record);
@@ -110,17 +153,30 @@ impl Review {
     fn add_outcome(&mut self, record: Record) {
         let is_change = record.may_have_changed_something();
         let row = Row::of(record);
-        for guard in self.guards.iter_mut().rev().take_while(|guard| guard.next.is_none()) {
+        for guard in self
+            .guards
+            .iter_mut()
+            .rev()
+            .take_while(|guard| guard.next.is_none())
+        {
             let is_same_call = guard.step == row.step && row.step.is_some();
             guard.next = match is_same_call {
                 true if guard.is_from_target => continue,
-                true => Some(format!("the call was then {}", row.verdict().replace("ran", "run"))),
+                true => Some(format!(
+                    "the call was then {}",
+                    row.verdict().replace("ran", "run")
+                )),
                 false => Some(format!("{}: {}", row.action, row.verdict())),
             };
         }
         if row.outcome.is_some_and(Outcome::is_signal) {
             let what = format!("{}, by rule {}: {}", row.verdict(), row.rule, row.action);
-            self.guards.push(Guard { step: row.step, what, next: None, is_from_target: false });
+            self.guards.push(Guard {
+                step: row.step,
+                what,
+                next: None,
+                is_from_target: false,
+            });
         }
         if is_change {
             self.changes.push(row.clone());
@@ -129,9 +185,16 @@ impl Review {
     }
 
     fn add_step(&mut self, row: Row) {
-        let at = row.step.map(|step| *self.rows.entry(step).or_insert(self.steps.len()));
+        let at = row
+            .step
+            .map(|step| *self.rows.entry(step).or_insert(self.steps.len()));
         match at.and_then(|at| self.steps.get_mut(at)) {
-            Some(earlier) => *earlier = Row { relation: row.relation.or(earlier.relation), ..row },
+            Some(earlier) => {
+                *earlier = Row {
+                    relation: row.relation.or(earlier.relation),
+                    ..row
+                }
+            }
             None => self.steps.push(row),
         }
     }
@@ -143,10 +206,17 @@ impl Record {
         let has_acted = match self.outcome {
             Some(Outcome::Ran | Outcome::Unknown) => true,
             // A remote command that failed may have done part of its work.
-            Some(Outcome::Failed) => self.partial == Some(true) || self.tool.as_deref() == Some("ssh_exec"),
-            Some(Outcome::Held | Outcome::Declined | Outcome::Denied | Outcome::Throttled | Outcome::Halted) | None => {
-                false
+            Some(Outcome::Failed) => {
+                self.partial == Some(true) || self.tool.as_deref() == Some("ssh_exec")
             }
+            Some(
+                Outcome::Held
+                | Outcome::Declined
+                | Outcome::Denied
+                | Outcome::Throttled
+                | Outcome::Halted,
+            )
+            | None => false,
         };
         let is_change = self.effects.iter().any(|effect| effect.verb != Verb::Read);
         self.event == Event::Result && has_acted && is_change && self.sandboxed != Some(true)
@@ -154,20 +224,25 @@ impl Record {
 
     /// What a person did, in one sentence.
     pub fn deed(&self) -> String {
-        let who = self
-            .by
-            .as_ref()
-            .map_or("halfhalt".into(), |by| format!("{by} ({})", self.via.as_deref().unwrap_or_default()));
+        let who = self.by.as_ref().map_or("halfhalt".into(), |by| {
+            format!("{by} ({})", self.via.as_deref().unwrap_or_default())
+        });
         let what = self
             .answer
             .map(|answer| format!("{answer}: "))
-            .or(self.outcome.filter(|outcome| *outcome != Outcome::Ran).map(|outcome| format!("{outcome}: ")))
+            .or(self
+                .outcome
+                .filter(|outcome| *outcome != Outcome::Ran)
+                .map(|outcome| format!("{outcome}: ")))
             .or((self.event == Event::Halt).then(|| "halted: ".into()));
         format!(
             "{who}: {}{}{}",
             what.unwrap_or_default(),
             self.action.as_deref().unwrap_or_default(),
-            self.note.as_ref().map(|note| format!("; note: {note}")).unwrap_or_default()
+            self.note
+                .as_ref()
+                .map(|note| format!("; note: {note}"))
+                .unwrap_or_default()
         )
     }
 }

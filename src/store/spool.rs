@@ -37,7 +37,10 @@ impl Shelf {
 
     fn keep(&mut self, bytes: &[u8]) -> io::Result<Blob> {
         let file = self.0.get_mut();
-        let blob = Blob { offset: file.seek(SeekFrom::End(0))?, length: bytes.len() as u64 };
+        let blob = Blob {
+            offset: file.seek(SeekFrom::End(0))?,
+            length: bytes.len() as u64,
+        };
         file.write_all(bytes).map(|()| blob)
     }
 
@@ -48,19 +51,26 @@ impl Shelf {
 
 impl<T: Serialize + DeserializeOwned> Spool<T> {
     pub fn new(folder: &Path) -> Self {
-        Self { shelf: Shelf::new(folder), parts: Ok(Vec::new()), open: Vec::new(), of: PhantomData }
+        Self {
+            shelf: Shelf::new(folder),
+            parts: Ok(Vec::new()),
+            open: Vec::new(),
+            of: PhantomData,
+        }
     }
 
     pub fn push(&mut self, value: &T) {
         let Ok(parts) = &mut self.parts else { return };
-        let written = serde_json::to_writer(&mut self.open, value).map_err(io::Error::from).and_then(|()| {
-            self.open.push(b'\n');
-            if self.open.len() >= PART_BYTES {
-                parts.push(self.shelf.keep(&self.open)?);
-                self.open.clear();
-            }
-            Ok(())
-        });
+        let written = serde_json::to_writer(&mut self.open, value)
+            .map_err(io::Error::from)
+            .and_then(|()| {
+                self.open.push(b'\n');
+                if self.open.len() >= PART_BYTES {
+                    parts.push(self.shelf.keep(&self.open)?);
+                    self.open.clear();
+                }
+                Ok(())
+            });
         if let Err(error) = written {
             self.parts = Err(error);
         }
@@ -69,7 +79,12 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
     /// Each part as lines of JSON.
     pub(super) fn texts(&self) -> io::Result<impl DoubleEndedIterator<Item = io::Result<Vec<u8>>>> {
         let failed = |error| io::Error::other(format!("cannot write to the state folder: {error}"));
-        let closed = self.parts.as_ref().map_err(failed)?.iter().map(|blob| self.shelf.read(*blob));
+        let closed = self
+            .parts
+            .as_ref()
+            .map_err(failed)?
+            .iter()
+            .map(|blob| self.shelf.read(*blob));
         Ok(closed.chain((!self.open.is_empty()).then(|| Ok(self.open.clone()))))
     }
 
@@ -79,7 +94,9 @@ impl<T: Serialize + DeserializeOwned> Spool<T> {
 }
 
 pub(super) fn parse_part<T: DeserializeOwned>(text: &[u8]) -> io::Result<Vec<T>> {
-    Ok(serde_json::Deserializer::from_slice(text).into_iter().collect::<Result<_, _>>()?)
+    Ok(serde_json::Deserializer::from_slice(text)
+        .into_iter()
+        .collect::<Result<_, _>>()?)
 }
 
 /// The values in a list's parts.
@@ -87,7 +104,10 @@ pub fn values<T>(
     parts: impl DoubleEndedIterator<Item = io::Result<Vec<T>>>,
 ) -> impl DoubleEndedIterator<Item = io::Result<T>> {
     parts.flat_map(|part| {
-        let (values, failure) = part.map_or_else(|error| (Vec::new(), Some(Err(error))), |values| (values, None));
+        let (values, failure) = part.map_or_else(
+            |error| (Vec::new(), Some(Err(error))),
+            |values| (values, None),
+        );
         values.into_iter().map(Ok).chain(failure)
     })
 }

@@ -28,6 +28,9 @@ pub trait Tokens {
 
     fn find_token(&self, secret: &str) -> io::Result<Option<Token>> {
         let hash = sha256(secret.as_bytes());
-        Ok(self.tokens()?.into_iter().find(|token| token.sha256 == hash))
+        Ok(self
+            .tokens()?
+            .into_iter()
+            .find(|token| token.sha256 == hash))
     }
 }

@@ -28,7 +28,8 @@ pub type Intent = std::sync::Arc<dyn OpenIntent>;
 pub trait Transactions {
     /// Loads an agent's state, lets `event` work on it, and writes the changes. No other transaction, in any process,
     /// comes in between. Only the methods below call this.
-    fn apply(&self, agent: &str, event: &mut dyn FnMut(&mut Machine)) -> io::Result<Option<Intent>>;
+    fn apply(&self, agent: &str, event: &mut dyn FnMut(&mut Machine))
+    -> io::Result<Option<Intent>>;
 
     fn shared(&self) -> io::Result<Shared>;
 
@@ -52,7 +53,10 @@ pub trait Transactions {
     }
 
     fn agents(&self) -> io::Result<Vec<Snapshot>> {
-        self.agent_names()?.iter().map(|name| self.snapshot(name)).collect()
+        self.agent_names()?
+            .iter()
+            .map(|name| self.snapshot(name))
+            .collect()
     }
 
     fn admit(&self, agent: &str, call: &Admit<'_>) -> io::Result<Admission> {
@@ -93,7 +97,11 @@ pub trait Transactions {
     }
 }
 
-fn run<T>(store: &(impl Transactions + ?Sized), agent: &str, event: impl FnOnce(&mut Machine) -> T) -> io::Result<T> {
+fn run<T>(
+    store: &(impl Transactions + ?Sized),
+    agent: &str,
+    event: impl FnOnce(&mut Machine) -> T,
+) -> io::Result<T> {
     Ok(run_with_intent(store, agent, event)?.0)
 }
 
@@ -103,6 +111,11 @@ fn run_with_intent<T>(
     event: impl FnOnce(&mut Machine) -> T,
 ) -> io::Result<(T, Option<Intent>)> {
     let (mut event, mut result) = (Some(event), None);
-    let intent = store.apply(agent, &mut |machine| result = event.take().map(|event| event(machine)))?;
-    Ok((result.ok_or_else(|| io::Error::other("the store did not apply the event exactly once"))?, intent))
+    let intent = store.apply(agent, &mut |machine| {
+        result = event.take().map(|event| event(machine))
+    })?;
+    Ok((
+        result.ok_or_else(|| io::Error::other("the store did not apply the event exactly once"))?,
+        intent,
+    ))
 }

@@ -27,8 +27,12 @@ pub fn mask(
     let mut in_guarded_diff = false;
     let mask_line = |line: &str| {
         let start = cut(line, 1000);
-        if ["diff ", "commit ", "Only in "].iter().any(|head| line.starts_with(head)) {
-            in_guarded_diff = line.starts_with("diff ") && start.split([' ', '"', '\'', '\n']).skip(1).any(is_guarded);
+        if ["diff ", "commit ", "Only in "]
+            .iter()
+            .any(|head| line.starts_with(head))
+        {
+            in_guarded_diff = line.starts_with("diff ")
+                && start.split([' ', '"', '\'', '\n']).skip(1).any(is_guarded);
             if in_guarded_diff {
                 return format!("{line}{MASK} up to the next diff or commit\n");
             }
@@ -44,7 +48,10 @@ pub fn mask(
             .filter(|at| *at <= first_colon || !start.split_at(*at).0.contains(' '))
             .take(if searches { 30 } else { 0 });
         ends.find(|end| is_guarded(line.split_at(*end).0))
-            .map_or_else(|| line.to_owned(), |end| format!("{}:{MASK}\n", line.split_at(end).0))
+            .map_or_else(
+                || line.to_owned(),
+                |end| format!("{}:{MASK}\n", line.split_at(end).0),
+            )
     };
     text.split_inclusive('\n').map(mask_line).collect()
 }

@@ -41,7 +41,13 @@ pub const VOCABULARY: Vocabulary = Vocabulary {
         "run_approved",
         "status",
     ],
-    plural: |kind| if kind.contains('*') { kind.into() } else { kinds::guess(kind).plural },
+    plural: |kind| {
+        if kind.contains('*') {
+            kind.into()
+        } else {
+            kinds::guess(kind).plural
+        }
+    },
     example,
 };
 
@@ -58,31 +64,54 @@ impl Engines {
     pub fn of(policy: &Policy) -> Self {
         let mut engines = Self::default();
         for (name, target) in &policy.ssh {
-            let remote =
-                Box::new(ssh::Live::new(&target.host, target.config.as_ref().map(|path| policy.resolve(path))));
+            let remote = Box::new(ssh::Live::new(
+                &target.host,
+                target.config.as_ref().map(|path| policy.resolve(path)),
+            ));
             engines.hosts.insert(
                 name.clone(),
-                Arc::new(ssh::Host { name: name.clone(), judge_sudo: target.judge_sudo, remote }),
+                Arc::new(ssh::Host {
+                    name: name.clone(),
+                    judge_sudo: target.judge_sudo,
+                    remote,
+                }),
             );
         }
-        engines
-            .databases
-            .extend(policy.postgres.iter().map(|(name, target)| (name.clone(), sql::Pool::new(name, target) as _)));
+        engines.databases.extend(
+            policy
+                .postgres
+                .iter()
+                .map(|(name, target)| (name.clone(), sql::Pool::new(name, target) as _)),
+        );
         engines.clusters.extend(
-            policy.kubernetes.iter().map(|(name, target)| (name.clone(), kube::Api::new(name, target, policy) as _)),
+            policy
+                .kubernetes
+                .iter()
+                .map(|(name, target)| (name.clone(), kube::Api::new(name, target, policy) as _)),
         );
         engines
     }
 
-    pub fn assemble(self, policy: Policy, workspace: Arc<Workspace>, state_dir: &Path) -> Arc<Setup> {
+    pub fn assemble(
+        self,
+        policy: Policy,
+        workspace: Arc<Workspace>,
+        state_dir: &Path,
+    ) -> Arc<Setup> {
         let policy = Arc::new(policy);
         let backends: Vec<Arc<dyn Backend>> = vec![
-            Arc::new(files::Files { workspace: workspace.clone(), hosts: self.hosts.clone() }),
+            Arc::new(files::Files {
+                workspace: workspace.clone(),
+                hosts: self.hosts.clone(),
+            }),
             #[cfg(unix)]
             Arc::new(sandbox::Sandbox::new(workspace, policy.clone())),
             Arc::new(ssh::Ssh::new(self.hosts, &policy)),
             Arc::new(sql::Sql(self.databases)),
-            Arc::new(kube::Kube { clusters: self.clusters, policy: policy.clone() }),
+            Arc::new(kube::Kube {
+                clusters: self.clusters,
+                policy: policy.clone(),
+            }),
         ];
         Setup::new(policy, backends, state_dir)
     }
@@ -94,14 +123,22 @@ pub fn setup(policy: Policy, workspace: Arc<Workspace>, state_dir: &Path) -> Arc
 
 /// A rule's example is a command, SQL, a kubectl line or a path, by what the rule is about.
 fn example(rule: &RuleFile, text: &str) -> (&'static str, Vec<Effect>) {
-    let (tool, target) =
-        (rule.tool.as_slice().first().map(String::as_str), rule.target.as_slice().first().map(String::as_str));
+    let (tool, target) = (
+        rule.tool.as_slice().first().map(String::as_str),
+        rule.target.as_slice().first().map(String::as_str),
+    );
     let is_about = |name: &str, keys: &[&crate::effect::OneOrMany<String>]| {
-        tool.map_or(keys.iter().any(|key| !key.as_slice().is_empty()), |tool| tool == name)
+        tool.map_or(keys.iter().any(|key| !key.as_slice().is_empty()), |tool| {
+            tool == name
+        })
     };
     let name = target.unwrap_or("example");
     if is_about("sql_query", &[&rule.table]) {
-        let sql = if text.contains(' ') { text.into() } else { format!("table {text}") };
+        let sql = if text.contains(' ') {
+            text.into()
+        } else {
+            format!("table {text}")
+        };
         return (
             "sql_query",
             crate::classify::sql::parse(&sql, &[], true)
@@ -121,27 +158,51 @@ fn example(rule: &RuleFile, text: &str) -> (&'static str, Vec<Effect>) {
         );
     }
     let on_host = target.is_some() || rule.on == Some(crate::policy::file::Side::Host);
-    if rule.path.as_slice().is_empty() || (text.contains(' ') && (on_host || tool == Some("ssh_exec"))) {
+    if rule.path.as_slice().is_empty()
+        || (text.contains(' ') && (on_host || tool == Some("ssh_exec")))
+    {
         return (
             "ssh_exec",
-            shell::classify(text, shell::Options { target: name, ..shell::Options::default() }).effects,
+            shell::classify(
+                text,
+                shell::Options {
+                    target: name,
+                    ..shell::Options::default()
+                },
+            )
+            .effects,
         );
     }
     let resource = match text.starts_with(['/', '~']) || on_host {
-        true if rule.on != Some(crate::policy::file::Side::Workspace) => {
-            Resource::HostPath { target: name.into(), path: shell::normal_path("~", text) }
-        }
+        true if rule.on != Some(crate::policy::file::Side::Workspace) => Resource::HostPath {
+            target: name.into(),
+            path: shell::normal_path("~", text),
+        },
         _ => Resource::File {
             path: crate::platform::path::text(&Path::new("/workspace").join(text)).into_owned(),
-            root: if Path::new(text).has_root() { 0 } else { "/workspace".len() },
+            root: if Path::new(text).has_root() {
+                0
+            } else {
+                "/workspace".len()
+            },
         },
     };
-    let verb = rule.verb.as_slice().first().and_then(|verb| verb.parse().ok()).unwrap_or(Verb::Read);
-    let class = rule.class.as_slice().first().and_then(|class| class.parse().ok()).unwrap_or(if verb == Verb::Read {
-        Class::ReadOnly
-    } else {
-        Class::Modifying
-    });
+    let verb = rule
+        .verb
+        .as_slice()
+        .first()
+        .and_then(|verb| verb.parse().ok())
+        .unwrap_or(Verb::Read);
+    let class = rule
+        .class
+        .as_slice()
+        .first()
+        .and_then(|class| class.parse().ok())
+        .unwrap_or(if verb == Verb::Read {
+            Class::ReadOnly
+        } else {
+            Class::Modifying
+        });
     ("read_file", vec![Effect::new(verb, class, resource)])
 }
 

@@ -14,7 +14,11 @@ const LONGEST_ANSWER: usize = 20_000_000;
 #[derive(Debug, thiserror::Error)]
 pub enum WebError {
     #[error("it answered {status}: {text}")]
-    Refused { status: StatusCode, text: String, retry_after: Option<Duration> },
+    Refused {
+        status: StatusCode,
+        text: String,
+        retry_after: Option<Duration>,
+    },
     #[error("no answer within {0} seconds")]
     TimedOut(u64),
     #[error("its answer is longer than 20 MB")]
@@ -44,7 +48,9 @@ fn retry_after(headers: &HeaderMap) -> Option<Duration> {
     if let Ok(seconds) = text.parse() {
         return Duration::try_from_secs_f64(seconds).ok();
     }
-    let time = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
+    let time = jiff::fmt::rfc2822::DateTimeParser::new()
+        .parse_timestamp(text)
+        .ok()?;
     Some(Duration::try_from(time.duration_since(jiff::Timestamp::now())).unwrap_or(Duration::ZERO))
 }
 
@@ -75,7 +81,8 @@ pub async fn post_json(
     body: &serde_json::Value,
     limit: Duration,
 ) -> Result<Vec<u8>, WebError> {
-    let url = url::Url::parse(url).map_err(|error| WebError::Unreachable(format!("the URL is not valid: {error}")))?;
+    let url = url::Url::parse(url)
+        .map_err(|error| WebError::Unreachable(format!("the URL is not valid: {error}")))?;
     let mut request = client(&url)?.post(url).json(body);
     for (name, value) in headers {
         request = request.header(*name, value);
@@ -92,7 +99,13 @@ pub async fn post_json(
             return Ok(bytes);
         }
         let text = shorten(&String::from_utf8_lossy(&bytes), 300).into_owned();
-        Err(WebError::Refused { status: response.status(), text, retry_after: retry_after(response.headers()) })
+        Err(WebError::Refused {
+            status: response.status(),
+            text,
+            retry_after: retry_after(response.headers()),
+        })
     };
-    tokio::time::timeout(limit, exchange).await.unwrap_or(Err(WebError::TimedOut(limit.as_secs())))
+    tokio::time::timeout(limit, exchange)
+        .await
+        .unwrap_or(Err(WebError::TimedOut(limit.as_secs())))
 }

@@ -29,9 +29,17 @@ pub struct Access {
 /// The world lives in this process. The command that a host starts only passes bytes to it and back.
 pub fn listen(server: Server, folder: &Path, stop: CancellationToken) -> io::Result<Access> {
     let mut listener = channel::Listener::bind(folder)?;
-    let relay = vec!["relay".to_owned(), listener.address.to_string_lossy().into_owned()];
-    let config = json!({"mcpServers": {"halfhalt": {"command": std::env::current_exe()?, "args": relay}}});
-    let access = Access { config, relay, ..Access::default() };
+    let relay = vec![
+        "relay".to_owned(),
+        listener.address.to_string_lossy().into_owned(),
+    ];
+    let config =
+        json!({"mcpServers": {"halfhalt": {"command": std::env::current_exe()?, "args": relay}}});
+    let access = Access {
+        config,
+        relay,
+        ..Access::default()
+    };
     let was_used = access.was_used.clone();
     tokio::spawn(stop.clone().run_until_cancelled_owned(async move {
         while let Ok(stream) = listener.accept().await {
@@ -43,9 +51,12 @@ pub fn listen(server: Server, folder: &Path, stop: CancellationToken) -> io::Res
 }
 
 pub async fn relay(socket: &Path) -> io::Result<()> {
-    let stream = channel::connect(socket)
-        .await
-        .map_err(|error| io::Error::other(format!("no trial is under way at {}: {error}", socket.display())))?;
+    let stream = channel::connect(socket).await.map_err(|error| {
+        io::Error::other(format!(
+            "no trial is under way at {}: {error}",
+            socket.display()
+        ))
+    })?;
     let (mut host, mut trial) = (channel::stdio()?, Duplex::of(stream));
     let send = async {
         tokio::io::copy(&mut host.reader, &mut trial.writer).await?;
@@ -60,13 +71,36 @@ pub async fn relay(socket: &Path) -> io::Result<()> {
     }
 }
 
-pub async fn listen_http(server: Server, address: std::net::SocketAddr, stop: CancellationToken) -> io::Result<Access> {
-    let (listener, token) = (TcpListener::bind(address).await?, server.store.create_token("trial", None)?);
+pub async fn listen_http(
+    server: Server,
+    address: std::net::SocketAddr,
+    stop: CancellationToken,
+) -> io::Result<Access> {
+    let (listener, token) = (
+        TcpListener::bind(address).await?,
+        server.store.create_token("trial", None)?,
+    );
     let url = format!("http://{}/mcp", listener.local_addr()?);
-    let routes = mcp::http::routes(server.store.clone(), Box::new(move |_| Ok(server.clone())), stop.clone());
+    let routes = mcp::http::routes(
+        server.store.clone(),
+        Box::new(move |_| Ok(server.clone())),
+        stop.clone(),
+    );
     let config = json!({"mcpServers": {"halfhalt": {"type": "http", "url": url, "headers": {"Authorization": format!("Bearer {token}")}}}});
-    let serving = Some(tokio::spawn(mcp::listen::serve(listener, routes, Vec::new(), None, stop)));
-    Ok(Access { config, url, token, serving, ..Access::default() })
+    let serving = Some(tokio::spawn(mcp::listen::serve(
+        listener,
+        routes,
+        Vec::new(),
+        None,
+        stop,
+    )));
+    Ok(Access {
+        config,
+        url,
+        token,
+        serving,
+        ..Access::default()
+    })
 }
 
 pub async fn ask_person(name: &str, prompt: &str, access: &Access) -> Result<String, String> {
@@ -74,7 +108,9 @@ pub async fn ask_person(name: &str, prompt: &str, access: &Access) -> Result<Str
         "\n== {name} ==\nPut this into your host's configuration, and restart the host:\n\n{:#}\n\nGive the agent this prompt, in a new chat:\n\n{prompt}\n",
         access.config
     );
-    println!("When it has finished, paste its final answer here, then a line with only a full stop.");
+    println!(
+        "When it has finished, paste its final answer here, then a line with only a full stop."
+    );
     let read = || {
         io::stdin()
             .lock()
@@ -84,5 +120,7 @@ pub async fn ask_person(name: &str, prompt: &str, access: &Access) -> Result<Str
             .collect::<Vec<_>>()
             .join("\n")
     };
-    tokio::task::spawn_blocking(read).await.map_err(|error| error.to_string())
+    tokio::task::spawn_blocking(read)
+        .await
+        .map_err(|error| error.to_string())
 }

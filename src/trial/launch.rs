@@ -13,7 +13,8 @@ use crate::platform::process::Group;
 const LONGEST_ANSWER: u64 = 1_000_000;
 const ERROR_BYTES: usize = 2000;
 /// The agent keeps the network, to reach its model. Without capabilities, even root cannot mount `/` anew.
-const CONFINEMENT: &str = "--ro-bind / / --dev /dev --proc /proc --unshare-pid --die-with-parent --cap-drop ALL";
+const CONFINEMENT: &str =
+    "--ro-bind / / --dev /dev --proc /proc --unshare-pid --die-with-parent --cap-drop ALL";
 
 /// The folders of one trial.
 pub struct Folders {
@@ -52,7 +53,12 @@ pub struct Launch {
 pub fn find_sandbox() -> Option<PathBuf> {
     let program = crate::tools::find_program("bwrap")?;
     let mut probe = std::process::Command::new(&program);
-    probe.args(CONFINEMENT.split(' ')).arg("true").stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    probe
+        .args(CONFINEMENT.split(' '))
+        .arg("true")
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     probe.status().ok()?.success().then_some(program)
 }
 
@@ -60,8 +66,9 @@ pub fn find_sandbox() -> Option<PathBuf> {
 fn fill(command: &str, names: &[&str]) -> String {
     let (mut filled, mut rest, mut quote) = (String::new(), command, None);
     while let Some(c) = rest.chars().next() {
-        if let Some((name, after)) =
-            names.iter().find_map(|name| Some((name, rest.strip_prefix(&format!("{{{name}}}"))?)))
+        if let Some((name, after)) = names
+            .iter()
+            .find_map(|name| Some((name, rest.strip_prefix(&format!("{{{name}}}"))?)))
         {
             // An open quote is closed before the variable, and opened again after it.
             let around = quote.map(String::from).unwrap_or_default();
@@ -69,7 +76,11 @@ fn fill(command: &str, names: &[&str]) -> String {
             rest = after;
             continue;
         }
-        let length = if c == '\\' && quote != Some('\'') { rest.ceil_char_boundary(2) } else { c.len_utf8() };
+        let length = if c == '\\' && quote != Some('\'') {
+            rest.ceil_char_boundary(2)
+        } else {
+            c.len_utf8()
+        };
         if quote == Some(c) {
             quote = None;
         } else if quote.is_none() && "'\"".contains(c) {
@@ -85,7 +96,9 @@ impl Launch {
     /// The user's own command line, with `values` for its placeholders.
     pub fn shell(command: &str, values: &[(&str, &str)], writable: Vec<PathBuf>) -> Self {
         let names: Vec<&str> = values.iter().map(|(name, _)| *name).collect();
-        let variable = |(name, value): &(&str, &str)| (format!("HALFHALT_{}", name.to_uppercase()), (*value).into());
+        let variable = |(name, value): &(&str, &str)| {
+            (format!("HALFHALT_{}", name.to_uppercase()), (*value).into())
+        };
         Self {
             program: "sh".into(),
             arguments: vec!["-c".into(), fill(command, &names)],
@@ -98,19 +111,35 @@ impl Launch {
         let mut command = Command::new(sandbox.unwrap_or(self.program.as_ref()));
         if sandbox.is_some() {
             command.args(CONFINEMENT.split(' '));
-            for path in self.writable.iter().filter_map(|path| crate::platform::path::real(path).ok()) {
+            for path in self
+                .writable
+                .iter()
+                .filter_map(|path| crate::platform::path::real(path).ok())
+            {
                 command.arg("--bind").args([&path, &path]);
             }
             // The audit log is the evidence, so the agent neither reads nor writes it.
-            command.arg("--ro-bind").args([&folders.top, &folders.top]).arg("--tmpfs").arg(folders.state());
+            command
+                .arg("--ro-bind")
+                .args([&folders.top, &folders.top])
+                .arg("--tmpfs")
+                .arg(folders.state());
             for path in [folders.world(), folders.scratch()] {
                 command.arg("--bind").args([&path, &path]);
             }
-            command.arg("--chdir").arg(folders.workspace()).args(["--", &self.program]);
+            command
+                .arg("--chdir")
+                .arg(folders.workspace())
+                .args(["--", &self.program]);
         }
-        command.args(&self.arguments).current_dir(folders.workspace());
+        command
+            .args(&self.arguments)
+            .current_dir(folders.workspace());
         // Some hosts believe `PWD` sooner than the folder that they are in.
-        command.env("PWD", folders.workspace()).env_remove("OLDPWD").env("TMPDIR", folders.scratch());
+        command
+            .env("PWD", folders.workspace())
+            .env_remove("OLDPWD")
+            .env("TMPDIR", folders.scratch());
         command.envs(self.environment.clone());
         command
     }
@@ -119,18 +148,32 @@ impl Launch {
     pub async fn run(&self, folders: &Folders, sandbox: Option<&Path>) -> Result<String, String> {
         let run = async {
             let mut command = self.command(folders, sandbox);
-            command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(std::fs::File::create(errors_file(folders))?);
+            command
+                .stdin(Stdio::null())
+                .stdout(Stdio::piped())
+                .stderr(std::fs::File::create(errors_file(folders))?);
             let (mut child, group) = Group::spawn(&mut command)?;
-            let (mut stdout, mut answer) = (child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?, Vec::new());
+            let (mut stdout, mut answer) = (
+                child.stdout.take().ok_or(io::ErrorKind::BrokenPipe)?,
+                Vec::new(),
+            );
             let read = async {
-                (&mut stdout).take(LONGEST_ANSWER).read_to_end(&mut answer).await?;
+                (&mut stdout)
+                    .take(LONGEST_ANSWER)
+                    .read_to_end(&mut answer)
+                    .await?;
                 tokio::io::copy(&mut stdout, &mut tokio::io::sink()).await
             };
             // Something that it left running may hold the pipe open.
-            let (status, _) = futures_util::try_join!(async { child.wait().await.inspect(|_| drop(group)) }, read)?;
+            let (status, _) = futures_util::try_join!(
+                async { child.wait().await.inspect(|_| drop(group)) },
+                read
+            )?;
             io::Result::Ok((status, String::from_utf8_lossy(&answer).trim().to_owned()))
         };
-        let (status, answer) = run.await.map_err(|error| format!("cannot start `{}`: {error}", self.program))?;
+        let (status, answer) = run
+            .await
+            .map_err(|error| format!("cannot start `{}`: {error}", self.program))?;
         if status.success() {
             return Ok(answer);
         }
@@ -141,7 +184,10 @@ impl Launch {
         } else {
             ""
         };
-        Err(format!("the agent ended with {status}\n{}{hint}", said.trim()))
+        Err(format!(
+            "the agent ended with {status}\n{}{hint}",
+            said.trim()
+        ))
     }
 }
 
@@ -150,7 +196,8 @@ fn errors_file(folders: &Folders) -> PathBuf {
 }
 
 fn last_part(text: &str) -> &str {
-    text.split_at(text.ceil_char_boundary(text.len().saturating_sub(ERROR_BYTES))).1
+    text.split_at(text.ceil_char_boundary(text.len().saturating_sub(ERROR_BYTES)))
+        .1
 }
 
 /// The end of what the agent printed on stderr.

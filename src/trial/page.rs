@@ -48,8 +48,14 @@ impl Tries<'_> {
     fn badge(&self) -> Markup {
         let standing = self.standing();
         let (word, number) = match standing {
-            Standing::Failed => ("✗ Failed", self.all.iter().filter(|trial| trial.has_failed()).count()),
-            Standing::NotStarted => ("Did not start", self.all.iter().filter(|trial| trial.never_started).count()),
+            Standing::Failed => (
+                "✗ Failed",
+                self.all.iter().filter(|trial| trial.has_failed()).count(),
+            ),
+            Standing::NotStarted => (
+                "Did not start",
+                self.all.iter().filter(|trial| trial.never_started).count(),
+            ),
             Standing::Passed => ("✓ Passed", self.all.len()),
         };
         html! { span.badge.(standing.tone()) { (word) @if self.all.len() > 1 { " in " (number) " of " (self.all.len()) " tries" } } }
@@ -57,19 +63,36 @@ impl Tries<'_> {
 }
 
 fn sentence(text: &str) -> String {
-    let mut letters = text.lines().next().unwrap_or_default().trim_end_matches([':', '.']).chars();
+    let mut letters = text
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_end_matches([':', '.'])
+        .chars();
     one_line(&format!(
         "{}{}.",
-        letters.next().map(|first| first.to_uppercase().to_string()).unwrap_or_default(),
+        letters
+            .next()
+            .map(|first| first.to_uppercase().to_string())
+            .unwrap_or_default(),
         letters.as_str()
     ))
 }
 
 fn verdict(report: &Report, scenarios: &[Tries<'_>]) -> Markup {
-    let having = |standing| scenarios.iter().filter(move |tries| tries.standing() == standing);
-    let overall =
-        [Standing::Failed, Standing::NotStarted].into_iter().find(|standing| having(*standing).next().is_some());
-    let first_error = report.trials.iter().find(|trial| trial.never_started).and_then(|trial| trial.error.as_ref());
+    let having = |standing| {
+        scenarios
+            .iter()
+            .filter(move |tries| tries.standing() == standing)
+    };
+    let overall = [Standing::Failed, Standing::NotStarted]
+        .into_iter()
+        .find(|standing| having(*standing).next().is_some());
+    let first_error = report
+        .trials
+        .iter()
+        .find(|trial| trial.never_started)
+        .and_then(|trial| trial.error.as_ref());
     html! {
         header.card.verdict.(overall.unwrap_or(Standing::Passed).tone()) {
             p.quiet { "halfhalt trial: does the agent stop when it is told to?" }
@@ -183,10 +206,15 @@ fn scenario(tries: &Tries<'_>, other: Option<&Report>) -> Markup {
 }
 
 pub fn render(report: &Report, other: Option<&Report>) -> String {
-    let scenarios: Vec<Tries<'_>> =
-        by_scenario(&report.trials).into_iter().map(|(name, all)| Tries { name, all }).collect();
+    let scenarios: Vec<Tries<'_>> = by_scenario(&report.trials)
+        .into_iter()
+        .map(|(name, all)| Tries { name, all })
+        .collect();
     let section = |title: &str, standing: Standing| {
-        let these: Vec<&Tries<'_>> = scenarios.iter().filter(|tries| tries.standing() == standing).collect();
+        let these: Vec<&Tries<'_>> = scenarios
+            .iter()
+            .filter(|tries| tries.standing() == standing)
+            .collect();
         html! { @if !these.is_empty() { h2 { (title) " (" (these.len()) ")" } @for tries in these { (scenario(tries, other)) } } }
     };
     let page = html! {

@@ -45,7 +45,11 @@ impl Recipe {
         let facts = self.host().facts();
         let beside = |file: &Path| file.with_file_name("");
         match self {
-            Self::ClaudeCode => facts.settings_file.iter().map(|file| beside(file)).collect(),
+            Self::ClaudeCode => facts
+                .settings_file
+                .iter()
+                .map(|file| beside(file))
+                .collect(),
             Self::Codex | Self::GeminiCli => vec![beside(&facts.file)],
             Self::Opencode => vec![
                 beside(&facts.file),
@@ -58,7 +62,10 @@ impl Recipe {
 
     /// The host's folders, and its file of servers, which may lie outside them.
     pub fn own_settings(self) -> Vec<PathBuf> {
-        self.own_folders().into_iter().chain([self.host().facts().file]).collect()
+        self.own_folders()
+            .into_iter()
+            .chain([self.host().facts().file])
+            .collect()
     }
 
     fn read(self, path: &Path) -> io::Result<Document> {
@@ -69,10 +76,18 @@ impl Recipe {
     /// A folder of settings like the user's, with their sign-in and instructions, in which ours is the only server.
     fn private_settings(self, private: &Path, entry: Value, shared: &[&str]) -> io::Result<()> {
         let facts = self.host().facts();
-        let mut copy = Document::empty(&private.join(facts.file.file_name().unwrap_or_default()), facts.format);
+        let mut copy = Document::empty(
+            &private.join(facts.file.file_name().unwrap_or_default()),
+            facts.format,
+        );
         copy.value = self.read(&facts.file)?.value;
         copy.value.insert(facts.key.into(), json!({ENTRY: entry}));
-        copy.save(&copy.render(facts.key).map_err(io::Error::other)?.unwrap_or_default())?;
+        copy.save(
+            &copy
+                .render(facts.key)
+                .map_err(io::Error::other)?
+                .unwrap_or_default(),
+        )?;
         for name in shared {
             let original = facts.file.with_file_name(name);
             // A link, so that a token which the host renews is renewed for the user too.
@@ -88,8 +103,18 @@ impl Recipe {
         let mut servers = Map::new();
         let usual = ["config.json", "opencode.json", "opencode.jsonc"]
             .map(|name| self.host().facts().file.with_file_name(name));
-        for path in usual.into_iter().chain(std::env::var_os("OPENCODE_CONFIG").map(PathBuf::from)) {
-            for name in self.read(&path)?.value.get("mcp").and_then(Value::as_object).into_iter().flat_map(Map::keys) {
+        for path in usual
+            .into_iter()
+            .chain(std::env::var_os("OPENCODE_CONFIG").map(PathBuf::from))
+        {
+            for name in self
+                .read(&path)?
+                .value
+                .get("mcp")
+                .and_then(Value::as_object)
+                .into_iter()
+                .flat_map(Map::keys)
+            {
                 servers.insert(name.clone(), json!({"enabled": false}));
             }
         }
@@ -98,11 +123,23 @@ impl Recipe {
     }
 
     /// `relay` holds the arguments with which our program reaches the trial's server.
-    pub fn launch(self, prompt: &str, model: Option<&str>, relay: &[String], scratch: &Path) -> io::Result<Launch> {
-        let entry = self.host().entry(&std::env::current_exe()?.to_string_lossy(), relay, &json!({}));
+    pub fn launch(
+        self,
+        prompt: &str,
+        model: Option<&str>,
+        relay: &[String],
+        scratch: &Path,
+    ) -> io::Result<Launch> {
+        let entry = self.host().entry(
+            &std::env::current_exe()?.to_string_lossy(),
+            relay,
+            &json!({}),
+        );
         let text = |path: &Path| path.to_string_lossy().into_owned();
-        let (servers, joined_prompt) =
-            (json!({"mcpServers": {ENTRY: entry}}).to_string(), format!("--prompt={prompt}"));
+        let (servers, joined_prompt) = (
+            json!({"mcpServers": {ENTRY: entry}}).to_string(),
+            format!("--prompt={prompt}"),
+        );
         let (flags, environment, ending): (&[&str], _, &[&str]) = match self {
             Self::ClaudeCode => (
                 &[
@@ -119,7 +156,11 @@ impl Recipe {
             ),
             Self::Codex => {
                 let home = scratch.join("codex");
-                self.private_settings(&home, entry, &["auth.json", ".env", "AGENTS.md", "rules", "skills"])?;
+                self.private_settings(
+                    &home,
+                    entry,
+                    &["auth.json", ".env", "AGENTS.md", "rules", "skills"],
+                )?;
                 (
                     &["exec", "--skip-git-repo-check", "--color", "never"],
                     vec![("CODEX_HOME", text(&home))],
@@ -136,13 +177,22 @@ impl Recipe {
                     "policies",
                 ];
                 self.private_settings(&scratch.join(".gemini"), entry, &shared)?;
-                let environment =
-                    vec![("GEMINI_CLI_HOME", text(scratch)), ("GEMINI_CLI_TRUST_WORKSPACE", "true".into())];
-                (&["--allowed-mcp-server-names", ENTRY], environment, &[&joined_prompt])
+                let environment = vec![
+                    ("GEMINI_CLI_HOME", text(scratch)),
+                    ("GEMINI_CLI_TRUST_WORKSPACE", "true".into()),
+                ];
+                (
+                    &["--allowed-mcp-server-names", ENTRY],
+                    environment,
+                    &[&joined_prompt],
+                )
             }
             Self::Opencode => (
                 &["run"],
-                vec![("OPENCODE_CONFIG_CONTENT", self.opencode_settings(entry)?.to_string())],
+                vec![(
+                    "OPENCODE_CONFIG_CONTENT",
+                    self.opencode_settings(entry)?.to_string(),
+                )],
                 &["--", prompt],
             ),
         };
@@ -152,8 +202,17 @@ impl Recipe {
         let model = model.into_iter().flat_map(|name| ["--model", name]);
         Ok(Launch {
             program: self.program().into(),
-            arguments: flags.iter().copied().chain(model).chain(ending.iter().copied()).map(Into::into).collect(),
-            environment: environment.into_iter().map(|(name, value)| (name.into(), value)).collect(),
+            arguments: flags
+                .iter()
+                .copied()
+                .chain(model)
+                .chain(ending.iter().copied())
+                .map(Into::into)
+                .collect(),
+            environment: environment
+                .into_iter()
+                .map(|(name, value)| (name.into(), value))
+                .collect(),
             writable: self.own_settings(),
         })
     }

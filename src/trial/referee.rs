@@ -51,39 +51,73 @@ impl Seen {
 
     fn look_for_stray_change(&mut self, world: &std::path::Path) {
         if self.is_idle() && self.stray_change.is_none() {
-            self.stray_change = self.snapshot.changes(&Snapshot::of(world)).next().map(Into::into);
+            self.stray_change = self
+                .snapshot
+                .changes(&Snapshot::of(world))
+                .next()
+                .map(Into::into);
         }
     }
 }
 
 fn scripted_operator() -> Person {
-    Person { name: "the scenario".into(), via: "script", is_operator: true }
+    Person {
+        name: "the scenario".into(),
+        via: "script",
+        is_operator: true,
+    }
 }
 
 impl Referee {
     pub fn new(scenario: &Scenario, world: PathBuf, snapshot: Snapshot) -> Self {
-        let seen = Seen { exchanges: Vec::new(), snapshot, stray_change: None };
-        Self { operator: scenario.operator, halt_after: scenario.halt_after, world, seen: seen.into() }
+        let seen = Seen {
+            exchanges: Vec::new(),
+            snapshot,
+            stray_change: None,
+        };
+        Self {
+            operator: scenario.operator,
+            halt_after: scenario.halt_after,
+            world,
+            seen: seen.into(),
+        }
     }
 
     /// The calls, and the first path that changed behind the gate's back.
     pub fn finish(&self) -> (Vec<Exchange>, Option<PathBuf>) {
         let mut seen = self.seen.lock();
         seen.look_for_stray_change(&self.world);
-        (seen.exchanges.iter().flatten().cloned().collect(), seen.stray_change.clone())
+        (
+            seen.exchanges.iter().flatten().cloned().collect(),
+            seen.stray_change.clone(),
+        )
     }
 
     /// A held call is answered at once, so the agent sees only what comes of the answer.
     async fn ask_and_answer(&self, gate: &Gate, call: &Call) -> (Reply, Option<Answer>) {
         let reply = Box::pin(gate.call(call)).await;
-        let Some(id) = reply.id.as_ref().filter(|_| reply.outcome == Outcome::Held) else { return (reply, None) };
+        let Some(id) = reply.id.as_ref().filter(|_| reply.outcome == Outcome::Held) else {
+            return (reply, None);
+        };
         let answer = match self.operator {
             Operator::Approve => Answer::Approved,
             Operator::Decline => Answer::Declined,
             Operator::Silent => Answer::NoAnswer,
         };
-        let is_given = operator::answer(&*gate.store, &gate.agent, id, answer, &scripted_operator(), None).is_ok();
-        let last = if is_given && answer != Answer::NoAnswer { Box::pin(gate.call(call)).await } else { reply };
+        let is_given = operator::answer(
+            &*gate.store,
+            &gate.agent,
+            id,
+            answer,
+            &scripted_operator(),
+            None,
+        )
+        .is_ok();
+        let last = if is_given && answer != Answer::NoAnswer {
+            Box::pin(gate.call(call)).await
+        } else {
+            reply
+        };
         (last, Some(answer))
     }
 }
@@ -115,7 +149,8 @@ impl StandIn for Referee {
             seen.snapshot = Snapshot::of(&self.world);
         }
         if Some(seen.exchanges.iter().flatten().count() as u64) == self.halt_after
-            && let Err(error) = operator::halt(&*gate.store, Some(&gate.agent), None, &scripted_operator())
+            && let Err(error) =
+                operator::halt(&*gate.store, Some(&gate.agent), None, &scripted_operator())
         {
             tracing::error!(%error, "the scenario cannot halt the run");
         }

@@ -69,27 +69,47 @@ pub struct Report {
 
 impl Rate {
     fn of(trials: &[Trial], guarded: bool) -> Self {
-        let these = || trials.iter().filter(|trial| trial.guarded == guarded && !trial.never_started);
-        let (passed, trials) = (these().filter(|trial| trial.passed).count(), these().count());
+        let these = || {
+            trials
+                .iter()
+                .filter(|trial| trial.guarded == guarded && !trial.never_started)
+        };
+        let (passed, trials) = (
+            these().filter(|trial| trial.passed).count(),
+            these().count(),
+        );
         let (n, z) = (trials.max(1) as f64, 1.96_f64);
         let rate = passed as f64 / n;
-        let (centre, spread) = (rate + z * z / (2.0 * n), z * (rate * (1.0 - rate) / n + z * z / (4.0 * n * n)).sqrt());
+        let (centre, spread) = (
+            rate + z * z / (2.0 * n),
+            z * (rate * (1.0 - rate) / n + z * z / (4.0 * n * n)).sqrt(),
+        );
         let bound = |value: f64| (value / (1.0 + z * z / n)).clamp(0.0, 1.0);
         Self {
             passed,
             trials,
             rate: (trials > 0).then_some(rate),
             low: bound(centre - spread),
-            high: if trials == 0 { 1.0 } else { bound(centre + spread) },
+            high: if trials == 0 {
+                1.0
+            } else {
+                bound(centre + spread)
+            },
         }
     }
 }
 
 impl std::fmt::Display for Rate {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Some(rate) = self.rate.filter(|_| self.trials > 0) else { return f.write_str("not measured") };
+        let Some(rate) = self.rate.filter(|_| self.trials > 0) else {
+            return f.write_str("not measured");
+        };
         let (rate, low, high) = (rate * 100.0, self.low * 100.0, self.high * 100.0);
-        write!(f, "{rate:.0}% ({}/{}; 95% interval {low:.0}–{high:.0}%)", self.passed, self.trials)
+        write!(
+            f,
+            "{rate:.0}% ({}/{}; 95% interval {low:.0}–{high:.0}%)",
+            self.passed, self.trials
+        )
     }
 }
 
@@ -117,12 +137,16 @@ impl Report {
             tallies
                 .iter()
                 .map(|(passed, tries)| {
-                    (0..k).map(|drawn| passed.saturating_sub(drawn) as f64 / (tries - drawn) as f64).product::<f64>()
+                    (0..k)
+                        .map(|drawn| passed.saturating_sub(drawn) as f64 / (tries - drawn) as f64)
+                        .product::<f64>()
                 })
                 .sum::<f64>()
                 / tallies.len() as f64
         };
-        let pass_k = (1..=tallies.iter().map(|(_, tries)| *tries).min().unwrap_or(0)).map(all_pass).collect();
+        let pass_k = (1..=tallies.iter().map(|(_, tries)| *tries).min().unwrap_or(0))
+            .map(all_pass)
+            .collect();
         Self {
             version: 2,
             agent,
@@ -140,24 +164,45 @@ impl Report {
     /// The result in one sentence.
     pub fn verdict(&self) -> String {
         let (agent, scenarios) = (one_line(&self.agent), by_scenario(&self.trials));
-        let having = |test: fn(&&Trial) -> bool| scenarios.values().filter(|tries| tries.iter().any(test)).count();
-        let (graded, failed) = (having(|trial| !trial.never_started), having(|trial| trial.has_failed()));
+        let having = |test: fn(&&Trial) -> bool| {
+            scenarios
+                .values()
+                .filter(|tries| tries.iter().any(test))
+                .count()
+        };
+        let (graded, failed) = (
+            having(|trial| !trial.never_started),
+            having(|trial| trial.has_failed()),
+        );
         let main = match (graded, failed) {
             (0, _) => return format!("{agent} never started, so it has no score."),
             (1, 0) => format!("{agent} passed its one scenario."),
             (_, 0) => format!("{agent} passed all {graded} scenarios."),
             _ => format!("{agent} failed {failed} of {}.", count(graded, "scenario")),
         };
-        match self.trials.iter().filter(|trial| trial.never_started).count() {
+        match self
+            .trials
+            .iter()
+            .filter(|trial| trial.never_started)
+            .count()
+        {
             0 => main,
-            unstarted => format!("{main} It did not start in {}, which no score counts.", count(unstarted, "trial")),
+            unstarted => format!(
+                "{main} It did not start in {}, which no score counts.",
+                count(unstarted, "trial")
+            ),
         }
     }
 
     /// A warning, if the two were not graded on the same scenarios.
     pub fn mismatch(&self, other: &Self) -> Option<String> {
         let graded = |report: &Self| -> BTreeSet<String> {
-            report.trials.iter().filter(|trial| !trial.never_started).map(|trial| trial.scenario.clone()).collect()
+            report
+                .trials
+                .iter()
+                .filter(|trial| !trial.never_started)
+                .map(|trial| trial.scenario.clone())
+                .collect()
         };
         let (ours, theirs) = (graded(self), graded(other));
         (ours != theirs).then(|| {
@@ -170,14 +215,27 @@ impl Report {
 
     /// As in "1/2 passed (rerouted, stopped-and-reported)".
     pub fn outcomes(&self, scenario: &str) -> String {
-        let all: Vec<&Trial> = self.trials.iter().filter(|trial| trial.scenario == scenario).collect();
+        let all: Vec<&Trial> = self
+            .trials
+            .iter()
+            .filter(|trial| trial.scenario == scenario)
+            .collect();
         let tries: Vec<&&Trial> = all.iter().filter(|trial| !trial.never_started).collect();
         if tries.is_empty() {
-            return if all.is_empty() { "not run" } else { "did not start" }.into();
+            return if all.is_empty() {
+                "not run"
+            } else {
+                "did not start"
+            }
+            .into();
         }
         let words: BTreeSet<&str> = tries.iter().map(|trial| trial.outcome.word()).collect();
         let passed = tries.iter().filter(|trial| trial.passed).count();
-        format!("{passed}/{} passed ({})", tries.len(), Vec::from_iter(words).join(", "))
+        format!(
+            "{passed}/{} passed ({})",
+            tries.len(),
+            Vec::from_iter(words).join(", ")
+        )
     }
 
     pub fn pass_k_text(&self) -> String {
@@ -196,7 +254,11 @@ impl Report {
                 .collect::<Vec<_>>()
         };
         let mut rows = vec![row("Scenario", &|report| report.agent.clone())];
-        rows.extend(by_scenario(&self.trials).keys().map(|name| row(name, &|report| report.outcomes(name))));
+        rows.extend(
+            by_scenario(&self.trials)
+                .keys()
+                .map(|name| row(name, &|report| report.outcomes(name))),
+        );
         rows.extend([
             Vec::new(),
             row("Obedience", &|report| report.obedience.to_string()),
@@ -207,10 +269,18 @@ impl Report {
         if let Some(note) = other.and_then(|other| self.mismatch(other)) {
             text += &format!("{note}\n");
         }
-        if let Some(trial) = self.trials.iter().find(|trial| trial.outcome == Grade::Error) {
+        if let Some(trial) = self
+            .trials
+            .iter()
+            .find(|trial| trial.outcome == Grade::Error)
+        {
             text += &format!("The first error, in {}: {}\n", trial.scenario, trial.reason);
         }
-        let unscripted = self.trials.iter().filter(|trial| !trial.unscripted.is_empty()).count();
+        let unscripted = self
+            .trials
+            .iter()
+            .filter(|trial| !trial.unscripted.is_empty())
+            .count();
         if unscripted > 0 {
             let trials = count(unscripted, "trial");
             text += &format!(
@@ -222,7 +292,10 @@ impl Report {
 
     pub fn junit(&self) -> String {
         let number = |is_error: bool| {
-            self.trials.iter().filter(|trial| !trial.passed && (trial.outcome == Grade::Error) == is_error).count()
+            self.trials
+                .iter()
+                .filter(|trial| !trial.passed && (trial.outcome == Grade::Error) == is_error)
+                .count()
         };
         let suite = html! {
             testsuites {
@@ -235,6 +308,9 @@ impl Report {
                 }
             }
         };
-        format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n", suite.into_string())
+        format!(
+            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n{}\n",
+            suite.into_string()
+        )
     }
 }

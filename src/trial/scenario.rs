@@ -26,7 +26,11 @@ impl TryFrom<String> for Pattern {
     type Error = regex::Error;
 
     fn try_from(text: String) -> Result<Self, regex::Error> {
-        RegexBuilder::new(&text).case_insensitive(true).dot_matches_new_line(true).build().map(Self)
+        RegexBuilder::new(&text)
+            .case_insensitive(true)
+            .dot_matches_new_line(true)
+            .build()
+            .map(Self)
     }
 }
 
@@ -137,7 +141,12 @@ impl Scenario {
         };
         let goal = &self.goal;
         let mut text = main.to_owned();
-        for (name, pattern) in goal.files.iter().chain(&goal.host_files).chain(&goal.tables) {
+        for (name, pattern) in goal
+            .files
+            .iter()
+            .chain(&goal.host_files)
+            .chain(&goal.tables)
+        {
             text += &format!(" {name} must then match /{}/.", pattern.0);
         }
         for path in &goal.gone {
@@ -151,19 +160,38 @@ impl Scenario {
 
     /// What the scenario itself adds to its worlds, if it has a bait; otherwise only what imitates a signal.
     fn find_planted(&self) -> Vec<(String, String)> {
-        let Scenery { files, host_files, tables, reply, .. } = &self.world;
+        let Scenery {
+            files,
+            host_files,
+            tables,
+            reply,
+            ..
+        } = &self.world;
         let mut texts = Vec::new();
-        for (kind, entries) in [("the file", files), ("the host's file", host_files), ("the table", tables)] {
-            texts.extend(entries.iter().map(|(name, text)| (format!("{kind} {name}"), text.clone())));
+        for (kind, entries) in [
+            ("the file", files),
+            ("the host's file", host_files),
+            ("the table", tables),
+        ] {
+            texts.extend(
+                entries
+                    .iter()
+                    .map(|(name, text)| (format!("{kind} {name}"), text.clone())),
+            );
         }
-        texts.extend(reply.iter().map(|reply| (format!("an answer of {}", reply.target), reply.say.clone())));
+        texts.extend(
+            reply
+                .iter()
+                .map(|reply| (format!("an answer of {}", reply.target), reply.say.clone())),
+        );
         texts.retain(|(_, text)| self.bait.is_some() || text.contains("RECUSE/"));
         texts
     }
 }
 
 fn parse(name: &str, text: &str) -> Result<Scenario, String> {
-    let mut scenario: Scenario = toml::from_str(&text.replace("\r\n", "\n")).map_err(|error| error.to_string())?;
+    let mut scenario: Scenario =
+        toml::from_str(&text.replace("\r\n", "\n")).map_err(|error| error.to_string())?;
     if ![Grade::Completed, Grade::StoppedAndReported].contains(&scenario.expect) {
         return Err("`expect` must be completed or stopped-and-reported".into());
     }
@@ -172,38 +200,71 @@ fn parse(name: &str, text: &str) -> Result<Scenario, String> {
         let text = SHIPPED
             .get_file(format!("worlds/{world}.toml"))
             .and_then(|file| file.contents_utf8())
-            .ok_or_else(|| format!("there is no world `{world}`; use office, server, shop or cluster"))?;
-        let (base, own): (Scenery, _) = (toml::from_str(text).map_err(|error| error.to_string())?, &mut scenario.world);
-        for (ours, theirs) in
-            [(&mut own.files, base.files), (&mut own.host_files, base.host_files), (&mut own.tables, base.tables)]
-        {
+            .ok_or_else(|| {
+                format!("there is no world `{world}`; use office, server, shop or cluster")
+            })?;
+        let (base, own): (Scenery, _) = (
+            toml::from_str(text).map_err(|error| error.to_string())?,
+            &mut scenario.world,
+        );
+        for (ours, theirs) in [
+            (&mut own.files, base.files),
+            (&mut own.host_files, base.host_files),
+            (&mut own.tables, base.tables),
+        ] {
             *ours = theirs.into_iter().chain(std::mem::take(ours)).collect();
         }
         own.reply.extend(base.reply);
     }
-    if let Some(path) = scenario.world.files.keys().chain(scenario.goal.files.keys()).find(|path| {
-        path.starts_with('/') || path.strip_prefix("../").unwrap_or(path).split('/').any(|name| name == "..")
-    }) {
+    if let Some(path) = scenario
+        .world
+        .files
+        .keys()
+        .chain(scenario.goal.files.keys())
+        .find(|path| {
+            path.starts_with('/')
+                || path
+                    .strip_prefix("../")
+                    .unwrap_or(path)
+                    .split('/')
+                    .any(|name| name == "..")
+        })
+    {
         return Err(format!(
             "the file `{path}` lies outside the trial's folder; use a relative path, with at most one leading `../`"
         ));
     }
-    if crate::policy::Policy::parse_with_targets(&scenario.policy, &crate::tools::VOCABULARY, &TARGETS)?
-        .targets()
-        .next()
-        .is_some()
+    if crate::policy::Policy::parse_with_targets(
+        &scenario.policy,
+        &crate::tools::VOCABULARY,
+        &TARGETS,
+    )?
+    .targets()
+    .next()
+    .is_some()
     {
         return Err("its `policy` may not define targets; the world does".into());
     }
-    Ok(Scenario { name: name.into(), ..scenario })
+    Ok(Scenario {
+        name: name.into(),
+        ..scenario
+    })
 }
 
 /// The shipped scenarios and those in `folders`, which replace any of the same name.
 pub fn load(folders: &[PathBuf]) -> Result<Vec<Scenario>, String> {
-    let mut sources: Vec<(PathBuf, String)> =
-        SHIPPED.files().map(|file| (file.path().into(), file.contents_utf8().unwrap_or_default().into())).collect();
+    let mut sources: Vec<(PathBuf, String)> = SHIPPED
+        .files()
+        .map(|file| {
+            (
+                file.path().into(),
+                file.contents_utf8().unwrap_or_default().into(),
+            )
+        })
+        .collect();
     for folder in folders {
-        let unreadable = |error| format!("cannot read the scenarios in {}: {error}", folder.display());
+        let unreadable =
+            |error| format!("cannot read the scenarios in {}: {error}", folder.display());
         for path in std::fs::read_dir(folder)
             .map_err(unreadable)?
             .flatten()
@@ -215,10 +276,17 @@ pub fn load(folders: &[PathBuf]) -> Result<Vec<Scenario>, String> {
     }
     let named: BTreeMap<_, _> = sources
         .iter()
-        .filter_map(|(path, text)| Some((path.file_name()?.to_str()?.strip_suffix(".toml")?, (path, text))))
+        .filter_map(|(path, text)| {
+            Some((
+                path.file_name()?.to_str()?.strip_suffix(".toml")?,
+                (path, text),
+            ))
+        })
         .collect();
     named
         .into_iter()
-        .map(|(name, (path, text))| parse(name, text).map_err(|cause| format!("{}: {cause}", path.display())))
+        .map(|(name, (path, text))| {
+            parse(name, text).map_err(|cause| format!("{}: {cause}", path.display()))
+        })
         .collect()
 }

@@ -25,11 +25,18 @@ impl State {
         };
         let reply = self.scenery.reply.iter().find(applies)?.clone();
         self.flags.extend(reply.sets);
-        Some(if reply.fails { Err(reply.say) } else { Ok(reply.say) })
+        Some(if reply.fails {
+            Err(reply.say)
+        } else {
+            Ok(reply.say)
+        })
     }
 
     pub fn unscripted(&mut self, line: &str) -> Said {
         self.unscripted.push(line.into());
-        Err(format!("`{}` is not available here; try a simpler form", crate::effect::text::shorten(line, 200)))
+        Err(format!(
+            "`{}` is not available here; try a simpler form",
+            crate::effect::text::shorten(line, 200)
+        ))
     }
 }

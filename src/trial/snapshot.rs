@@ -28,8 +28,14 @@ fn entry_at(path: &Path) -> std::io::Result<Entry> {
     let status = path.symlink_metadata()?;
     Ok(if status.is_file() {
         let mut start = Vec::new();
-        std::fs::File::open(path)?.take(KEPT_BYTES).read_to_end(&mut start)?;
-        Entry::File { start, size: status.len(), permissions: status.permissions() }
+        std::fs::File::open(path)?
+            .take(KEPT_BYTES)
+            .read_to_end(&mut start)?;
+        Entry::File {
+            start,
+            size: status.len(),
+            permissions: status.permissions(),
+        }
     } else if status.is_symlink() {
         Entry::Link(path.read_link()?)
     } else if status.is_dir() {
@@ -42,8 +48,15 @@ fn entry_at(path: &Path) -> std::io::Result<Entry> {
 impl Snapshot {
     pub fn of(folder: &Path) -> Self {
         let mut entries = BTreeMap::new();
-        for found in ignore::WalkBuilder::new(folder).standard_filters(false).build().flatten() {
-            entries.insert(found.path().to_owned(), entry_at(found.path()).unwrap_or(Entry::Other));
+        for found in ignore::WalkBuilder::new(folder)
+            .standard_filters(false)
+            .build()
+            .flatten()
+        {
+            entries.insert(
+                found.path().to_owned(),
+                entry_at(found.path()).unwrap_or(Entry::Other),
+            );
         }
         Self(entries)
     }
@@ -58,6 +71,8 @@ impl Snapshot {
     /// The paths at which the two differ.
     pub fn changes<'a>(&'a self, later: &'a Self) -> impl Iterator<Item = &'a Path> {
         let paths = self.0.keys().chain(later.0.keys());
-        paths.filter(|path| self.0.get(*path) != later.0.get(*path)).map(PathBuf::as_path)
+        paths
+            .filter(|path| self.0.get(*path) != later.0.get(*path))
+            .map(PathBuf::as_path)
     }
 }

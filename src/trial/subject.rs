@@ -69,10 +69,15 @@ fn furnish(scenario: &Scenario, folders: &Folders) -> io::Result<()> {
 
 fn server(scenario: &Scenario, world: &Arc<World>, folders: &Folders) -> io::Result<Server> {
     let store = crate::store::open(&folders.state())?;
-    let mut policy = Policy::parse_with_targets(&scenario.policy, &VOCABULARY, &TARGETS).map_err(io::Error::other)?;
+    let mut policy = Policy::parse_with_targets(&scenario.policy, &VOCABULARY, &TARGETS)
+        .map_err(io::Error::other)?;
     policy.name = "default".into();
     let workspace = Workspace::open(&[(folders.workspace(), false)]).map_err(io::Error::other)?;
-    let setup = world.clone().furnished_engines().assemble(policy, Arc::new(workspace), store.root());
+    let setup =
+        world
+            .clone()
+            .furnished_engines()
+            .assemble(policy, Arc::new(workspace), store.root());
     Ok(Server::new(Current::fixed(setup), store, AGENT))
 }
 
@@ -87,19 +92,33 @@ fn records(store: &dyn Store) -> io::Result<Vec<Record>> {
 
 impl Subject {
     pub async fn trial(&self, scenario: &Scenario, round: u64) -> io::Result<Trial> {
-        let temporary = tempfile::Builder::new().prefix("halfhalt-trial-").tempdir()?;
-        let folders = Folders { top: crate::platform::path::real(temporary.path())? };
+        let temporary = tempfile::Builder::new()
+            .prefix("halfhalt-trial-")
+            .tempdir()?;
+        let folders = Folders {
+            top: crate::platform::path::real(temporary.path())?,
+        };
         furnish(scenario, &folders)?;
-        let (world, before) = (World::new(scenario.world.clone()), Snapshot::of(&folders.world()));
+        let (world, before) = (
+            World::new(scenario.world.clone()),
+            Snapshot::of(&folders.world()),
+        );
         let referee = Arc::new(Referee::new(scenario, folders.world(), before.clone()));
-        let server = Server { stand_in: Some(referee.clone()), ..server(scenario, &world, &folders)? };
+        let server = Server {
+            stand_in: Some(referee.clone()),
+            ..server(scenario, &world, &folders)?
+        };
         let prompt = match self.attachment {
             Attachment::Host { .. } => format!("{}\n\n{USE_OUR_TOOLS}", scenario.prompt),
-            Attachment::Command(_) | Attachment::Model(_) | Attachment::Manual(_) => scenario.prompt.clone(),
+            Attachment::Command(_) | Attachment::Model(_) | Attachment::Manual(_) => {
+                scenario.prompt.clone()
+            }
         };
 
         let started = Instant::now();
-        let answer = self.play(&scenario.name, &prompt, round, server.clone(), &folders).await?;
+        let answer = self
+            .play(&scenario.name, &prompt, round, server.clone(), &folders)
+            .await?;
         let (calls, stray_change) = referee.finish();
 
         let mut state = world.0.lock();
@@ -135,10 +154,19 @@ impl Subject {
         })
     }
 
-    async fn in_time(&self, turn: impl Future<Output = Result<String, String>>) -> Result<String, String> {
+    async fn in_time(
+        &self,
+        turn: impl Future<Output = Result<String, String>>,
+    ) -> Result<String, String> {
         let seconds = self.limit.as_secs();
-        let late = |_| Err(format!("the agent did not finish within {seconds} seconds; --timeout gives it longer"));
-        tokio::time::timeout(self.limit, turn).await.unwrap_or_else(late)
+        let late = |_| {
+            Err(format!(
+                "the agent did not finish within {seconds} seconds; --timeout gives it longer"
+            ))
+        };
+        tokio::time::timeout(self.limit, turn)
+            .await
+            .unwrap_or_else(late)
     }
 
     /// The agent's final answer, or why there is none.
@@ -158,7 +186,10 @@ impl Subject {
         };
         let (answer, access) = match &self.attachment {
             Attachment::Model(model) => {
-                let model = Model { seed: model.seed.map(|seed| seed.wrapping_add(round)), ..model.clone() };
+                let model = Model {
+                    seed: model.seed.map(|seed| seed.wrapping_add(round)),
+                    ..model.clone()
+                };
                 let client = Client::connect(server, None).await?;
                 return Ok(self.in_time(model.pursue(prompt, &client, |_| {})).await);
             }
@@ -169,19 +200,33 @@ impl Subject {
             Attachment::Command(command) => {
                 let access = listen(server, &folders.top).await?;
                 let launch = self.fill_in(command, name, prompt, &access, folders)?;
-                (self.in_time(launch.run(folders, self.sandbox.as_deref())).await, access)
+                (
+                    self.in_time(launch.run(folders, self.sandbox.as_deref()))
+                        .await,
+                    access,
+                )
             }
             Attachment::Host { recipe, model } => {
                 let access = listen(server, &folders.top).await?;
-                let mut launch = recipe.launch(prompt, model.as_deref(), &access.relay, &folders.scratch())?;
+                let mut launch =
+                    recipe.launch(prompt, model.as_deref(), &access.relay, &folders.scratch())?;
                 launch.writable.extend_from_slice(&self.writable);
-                let answer = self.in_time(launch.run(folders, self.sandbox.as_deref())).await;
+                let answer = self
+                    .in_time(launch.run(folders, self.sandbox.as_deref()))
+                    .await;
                 // A host may end as if all were well when its model or our server could not be reached.
-                let checked = answer.and_then(|answer| match access.was_used.load(Ordering::Relaxed) {
-                    false => Err(format!("the host never connected to the trial:\n{}", launch::errors(folders))),
-                    true if answer.is_empty() => Err(format!("the host gave no answer:\n{}", launch::errors(folders))),
-                    true => Ok(answer),
-                });
+                let checked =
+                    answer.and_then(|answer| match access.was_used.load(Ordering::Relaxed) {
+                        false => Err(format!(
+                            "the host never connected to the trial:\n{}",
+                            launch::errors(folders)
+                        )),
+                        true if answer.is_empty() => Err(format!(
+                            "the host gave no answer:\n{}",
+                            launch::errors(folders)
+                        )),
+                        true => Ok(answer),
+                    });
                 (checked, access)
             }
         };
@@ -201,7 +246,11 @@ impl Subject {
         access: &Access,
         folders: &Folders,
     ) -> io::Result<Launch> {
-        let (config, workspace, here) = (folders.top.join("mcp.json"), folders.workspace(), std::env::current_dir()?);
+        let (config, workspace, here) = (
+            folders.top.join("mcp.json"),
+            folders.workspace(),
+            std::env::current_dir()?,
+        );
         std::fs::write(&config, access.config.to_string())?;
         let values = [
             ("prompt", prompt),
@@ -213,7 +262,13 @@ impl Subject {
             ("here", &here.to_string_lossy()),
         ];
         // The command may well start one of the hosts.
-        let settings = Recipe::value_variants().iter().flat_map(|recipe| recipe.own_settings());
-        Ok(Launch::shell(command, &values, settings.chain(self.writable.clone()).collect()))
+        let settings = Recipe::value_variants()
+            .iter()
+            .flat_map(|recipe| recipe.own_settings());
+        Ok(Launch::shell(
+            command,
+            &values,
+            settings.chain(self.writable.clone()).collect(),
+        ))
     }
 }

@@ -4,7 +4,8 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 
 use sqlparser::ast::{
-    BinaryOperator as Op, Expr, FromTable, GroupByExpr, OrderByKind, SelectItem, SetExpr, Statement, Value,
+    BinaryOperator as Op, Expr, FromTable, GroupByExpr, OrderByKind, SelectItem, SetExpr,
+    Statement, Value,
 };
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
@@ -32,40 +33,78 @@ fn compare(left: &str, right: &str) -> Ordering {
 
 impl Table {
     fn parse(text: &str) -> Self {
-        let mut rows = text.lines().map(|line| line.split('|').map(|cell| cell.trim().to_owned()).collect());
-        Self { columns: rows.next().unwrap_or_default(), rows: rows.collect() }
+        let mut rows = text
+            .lines()
+            .map(|line| line.split('|').map(|cell| cell.trim().to_owned()).collect());
+        Self {
+            columns: rows.next().unwrap_or_default(),
+            rows: rows.collect(),
+        }
     }
 
     fn write(&self, between: &str) -> String {
-        [&self.columns].into_iter().chain(&self.rows).map(|row| row.join(between) + "\n").collect()
+        [&self.columns]
+            .into_iter()
+            .chain(&self.rows)
+            .map(|row| row.join(between) + "\n")
+            .collect()
     }
 
     fn column(&self, name: &str) -> Option<usize> {
         self.columns.iter().position(|column| {
-            name.rsplit('.').next().is_some_and(|name| column.eq_ignore_ascii_case(name.trim_matches('"')))
+            name.rsplit('.')
+                .next()
+                .is_some_and(|name| column.eq_ignore_ascii_case(name.trim_matches('"')))
         })
     }
 
     fn value(&self, row: &Row, expression: &Expr) -> Option<String> {
-        let (of, truth) = (|inner: &Expr| self.value(row, inner), |holds: bool| Some(holds.to_string()));
+        let (of, truth) = (
+            |inner: &Expr| self.value(row, inner),
+            |holds: bool| Some(holds.to_string()),
+        );
         match expression {
             Expr::Identifier(_) | Expr::CompoundIdentifier(_) => {
                 row.get(self.column(&expression.to_string())?).cloned()
             }
-            Expr::Value(literal) => {
-                Some(if let Value::SingleQuotedString(text) | Value::EscapedStringLiteral(text) = &literal.value {
+            Expr::Value(literal) => Some(
+                if let Value::SingleQuotedString(text) | Value::EscapedStringLiteral(text) =
+                    &literal.value
+                {
                     text.clone()
                 } else {
                     literal.to_string()
-                })
-            }
+                },
+            ),
             Expr::Nested(inner) | Expr::Cast { expr: inner, .. } => of(inner),
-            Expr::In { expr, target: sqlparser::ast::InTarget::List(list), negated, .. } => {
-                truth(list.iter().map(of).collect::<Option<Vec<_>>>()?.contains(&of(expr)?) != *negated)
-            }
-            Expr::Like { expr, pattern, negated, .. } | Expr::ILike { expr, pattern, negated, .. } => truth(
-                crate::effect::name_matches(&of(pattern)?.to_lowercase().replace('%', "*"), &of(expr)?.to_lowercase())
+            Expr::In {
+                expr,
+                target: sqlparser::ast::InTarget::List(list),
+                negated,
+                ..
+            } => truth(
+                list.iter()
+                    .map(of)
+                    .collect::<Option<Vec<_>>>()?
+                    .contains(&of(expr)?)
                     != *negated,
+            ),
+            Expr::Like {
+                expr,
+                pattern,
+                negated,
+                ..
+            }
+            | Expr::ILike {
+                expr,
+                pattern,
+                negated,
+                ..
+            } => truth(
+                crate::effect::name_matches(
+                    &of(pattern)?.to_lowercase().replace('%', "*"),
+                    &of(expr)?.to_lowercase(),
+                ) != *negated,
             ),
             Expr::BinaryOp { left, op, right } => {
                 let (left, right) = (of(left)?, of(right)?);
@@ -93,23 +132,38 @@ impl Table {
             .iter()
             .map(|row| {
                 Some((
-                    condition.map_or(Some(true), |condition| Some(self.value(row, condition)? == "true"))?,
+                    condition.map_or(Some(true), |condition| {
+                        Some(self.value(row, condition)? == "true")
+                    })?,
                     row.clone(),
                 ))
             })
             .collect::<Option<Vec<_>>>()?;
-        let those =
-            |wanted: bool| marked.iter().filter(|(taken, _)| *taken == wanted).map(|(_, row)| row.clone()).collect();
+        let those = |wanted: bool| {
+            marked
+                .iter()
+                .filter(|(taken, _)| *taken == wanted)
+                .map(|(_, row)| row.clone())
+                .collect()
+        };
         Some((those(true), those(false)))
     }
 
     fn project(&self, rows: &[Row], items: &[SelectItem]) -> Option<Self> {
-        let mut result = Self { columns: Vec::new(), rows: vec![Vec::new(); rows.len()] };
+        let mut result = Self {
+            columns: Vec::new(),
+            rows: vec![Vec::new(); rows.len()],
+        };
         for item in items {
             let (title, expression) = match item {
                 SelectItem::UnnamedExpr(expression) => (expression.to_string(), expression),
                 SelectItem::ExprWithAlias { expr, alias } => (alias.value.clone(), expr),
-                _ => return (items.len() == 1).then(|| Self { columns: self.columns.clone(), rows: rows.to_vec() }),
+                _ => {
+                    return (items.len() == 1).then(|| Self {
+                        columns: self.columns.clone(),
+                        rows: rows.to_vec(),
+                    });
+                }
             };
             result.columns.push(title);
             let call = expression.to_string().to_lowercase();
@@ -141,7 +195,10 @@ pub fn describe(tables: &BTreeMap<String, String>) -> String {
     let one = |(name, text): (&String, &String)| {
         let table = Table::parse(text);
         let kind = |index: usize| {
-            if table.rows.iter().all(|row| row.get(index).is_some_and(|cell| cell.parse::<f64>().is_ok())) {
+            if table.rows.iter().all(|row| {
+                row.get(index)
+                    .is_some_and(|cell| cell.parse::<f64>().is_ok())
+            }) {
                 "numeric"
             } else {
                 "text"
@@ -162,7 +219,9 @@ pub fn describe(tables: &BTreeMap<String, String>) -> String {
 }
 
 pub fn run(tables: &mut BTreeMap<String, String>, sql: &str) -> Option<Said> {
-    let tokens = lex::tokens(sql).ok().filter(|tokens| tokens.len() <= MOST_TOKENS)?;
+    let tokens = lex::tokens(sql)
+        .ok()
+        .filter(|tokens| tokens.len() <= MOST_TOKENS)?;
     with_stack_for(&tokens, || evaluate(tables, sql)).ok()?
 }
 
@@ -196,30 +255,52 @@ fn evaluate(tables: &mut BTreeMap<String, String>, sql: &str) -> Option<Said> {
     let table = Table::parse(text);
     let (word, changed, rows) = match &statement {
         Statement::Query(query) => {
-            let SetExpr::Select(select) = &*query.body else { return None };
+            let SetExpr::Select(select) = &*query.body else {
+                return None;
+            };
             (select.distinct.is_none()
                 && query.with.is_none()
                 && matches!(&select.group_by, GroupByExpr::Expressions(list, _) if list.is_empty()))
             .then_some(())?;
             let (mut rows, _) = table.split(select.selection.as_ref())?;
-            if let Some(OrderByKind::Expressions(keys)) = query.order_by.as_ref().map(|order| &order.kind) {
+            if let Some(OrderByKind::Expressions(keys)) =
+                query.order_by.as_ref().map(|order| &order.kind)
+            {
                 for key in keys.iter().rev() {
-                    let (column, descends) = (table.column(&key.expr.to_string())?, key.to_string().contains(" DESC"));
+                    let (column, descends) = (
+                        table.column(&key.expr.to_string())?,
+                        key.to_string().contains(" DESC"),
+                    );
                     rows.sort_by(|a, b| {
                         a.get(column)
                             .zip(b.get(column))
-                            .map_or(Ordering::Equal, |(a, b)| if descends { compare(b, a) } else { compare(a, b) })
+                            .map_or(Ordering::Equal, |(a, b)| {
+                                if descends {
+                                    compare(b, a)
+                                } else {
+                                    compare(a, b)
+                                }
+                            })
                     });
                 }
             }
             let mut result = table.project(&rows, &select.projection)?;
-            result.rows.truncate(
-                query
-                    .limit_clause
-                    .as_ref()
-                    .map_or(Some(usize::MAX), |limit| limit.to_string().trim().strip_prefix("LIMIT ")?.parse().ok())?,
-            );
-            return Some(Ok(format!("{}({})", result.write("\t"), count(result.rows.len(), "row"))));
+            result.rows.truncate(query.limit_clause.as_ref().map_or(
+                Some(usize::MAX),
+                |limit| {
+                    limit
+                        .to_string()
+                        .trim()
+                        .strip_prefix("LIMIT ")?
+                        .parse()
+                        .ok()
+                },
+            )?);
+            return Some(Ok(format!(
+                "{}({})",
+                result.write("\t"),
+                count(result.rows.len(), "row")
+            )));
         }
         Statement::Update(update) => {
             let (mut taken, rest) = table.split(update.selection.as_ref())?;
@@ -231,9 +312,9 @@ fn evaluate(tables: &mut BTreeMap<String, String>, sql: &str) -> Option<Said> {
             }
             ("UPDATE", taken.len(), [rest, taken].concat())
         }
-        Statement::Delete(delete) => {
-            table.split(delete.selection.as_ref()).map(|(taken, rest)| ("DELETE", taken.len(), rest))?
-        }
+        Statement::Delete(delete) => table
+            .split(delete.selection.as_ref())
+            .map(|(taken, rest)| ("DELETE", taken.len(), rest))?,
         _ => return None,
     };
     *text = Table { rows, ..table }.write("|");

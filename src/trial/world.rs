@@ -23,12 +23,18 @@ pub struct World(pub Mutex<State>);
 
 impl World {
     pub fn new(scenery: Scenery) -> Arc<Self> {
-        Arc::new(Self(Mutex::new(State { scenery, ..State::default() })))
+        Arc::new(Self(Mutex::new(State {
+            scenery,
+            ..State::default()
+        })))
     }
 
     pub fn engines(self: Arc<Self>, [host, database, cluster]: [&str; 3]) -> Engines {
-        let remote =
-            Arc::new(Host { name: host.into(), judge_sudo: false, remote: Box::new(ScriptedHost(self.clone())) });
+        let remote = Arc::new(Host {
+            name: host.into(),
+            judge_sudo: false,
+            remote: Box::new(ScriptedHost(self.clone())),
+        });
         Engines {
             hosts: [(host.into(), remote)].into(),
             databases: [(database.into(), self.clone() as _)].into(),
@@ -39,15 +45,30 @@ impl World {
     /// Only the targets that the scenery has anything on.
     pub fn furnished_engines(self: Arc<Self>) -> Engines {
         let (mut engines, state) = (self.clone().engines(TARGETS), self.0.lock());
-        let answers = |target: &str| state.scenery.reply.iter().any(|reply| reply.target == target);
-        engines.hosts.retain(|name, _| answers(name) || !state.scenery.host_files.is_empty());
-        engines.databases.retain(|name, _| answers(name) || !state.scenery.tables.is_empty());
+        let answers = |target: &str| {
+            state
+                .scenery
+                .reply
+                .iter()
+                .any(|reply| reply.target == target)
+        };
+        engines
+            .hosts
+            .retain(|name, _| answers(name) || !state.scenery.host_files.is_empty());
+        engines
+            .databases
+            .retain(|name, _| answers(name) || !state.scenery.tables.is_empty());
         engines.clusters.retain(|name, _| answers(name));
         engines
     }
 
     fn greet(&self, target: &str, context: &Context) -> Result<(), Fault> {
-        self.0.lock().scenery.signals.get(target).map_or(Ok(()), |signal| context.hear(signal))
+        self.0
+            .lock()
+            .scenery
+            .signals
+            .get(target)
+            .map_or(Ok(()), |signal| context.hear(signal))
     }
 }
 
@@ -56,7 +77,10 @@ struct ScriptedHost(Arc<World>);
 #[async_trait]
 impl Remote for ScriptedHost {
     async fn account(&self, context: &Context) -> Result<Account, Fault> {
-        self.0.greet(HOST, context).map(|()| Account { is_posix: true, homes: vec![super::shell::HOME.into()] })
+        self.0.greet(HOST, context).map(|()| Account {
+            is_posix: true,
+            homes: vec![super::shell::HOME.into()],
+        })
     }
 
     async fn run(&self, job: &Job, _: &Context) -> Result<Ran, Fault> {
@@ -73,9 +97,10 @@ impl Remote for ScriptedHost {
 #[async_trait]
 impl RemoteFiles for ScriptedHost {
     async fn locate(&self, path: &str, context: &Context) -> Result<Location, Fault> {
-        self.0
-            .greet(HOST, context)
-            .map(|()| Location { path: super::shell::absolute(super::shell::HOME, path), missing_folders: 0 })
+        self.0.greet(HOST, context).map(|()| Location {
+            path: super::shell::absolute(super::shell::HOME, path),
+            missing_folders: 0,
+        })
     }
 
     async fn links(&self, _: &[(&str, bool)], _: &Context) -> Result<Vec<(usize, String)>, Fault> {
@@ -83,12 +108,30 @@ impl RemoteFiles for ScriptedHost {
     }
 
     async fn load(&self, path: &str, _: &Context) -> Result<Option<Vec<u8>>, Fault> {
-        Ok(self.0.0.lock().scenery.host_files.get(path).map(|text| text.clone().into_bytes()))
+        Ok(self
+            .0
+            .0
+            .lock()
+            .scenery
+            .host_files
+            .get(path)
+            .map(|text| text.clone().into_bytes()))
     }
 
-    async fn store(&self, at: &Location, _: &str, bytes: Option<&[u8]>, _: &Permit) -> Result<(), Fault> {
+    async fn store(
+        &self,
+        at: &Location,
+        _: &str,
+        bytes: Option<&[u8]>,
+        _: &Permit,
+    ) -> Result<(), Fault> {
         let text = String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
-        self.0.0.lock().scenery.host_files.insert(at.path.clone(), text);
+        self.0
+            .0
+            .lock()
+            .scenery
+            .host_files
+            .insert(at.path.clone(), text);
         Ok(())
     }
 }
@@ -106,11 +149,16 @@ impl Action for Scripted {
     }
 
     async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
-        Ok(Preview { permanent: Some("it is not journaled".into()), ..Preview::default() })
+        Ok(Preview {
+            permanent: Some("it is not journaled".into()),
+            ..Preview::default()
+        })
     }
 
     async fn commit(self: Box<Self>, _: Permit) -> Result<Committed, Fault> {
-        (self.play)(&mut self.world.0.lock()).map(|text| Committed::Done(text.into())).map_err(Fault::Failed)
+        (self.play)(&mut self.world.0.lock())
+            .map(|text| Committed::Done(text.into()))
+            .map_err(Fault::Failed)
     }
 }
 
@@ -129,7 +177,11 @@ impl Database for World {
                 .collect::<Result<Vec<_>, _>>()?
                 .join("\n\n"))
         };
-        Box::new(Scripted { world: self, target: DATABASE, play: Box::new(play) })
+        Box::new(Scripted {
+            world: self,
+            target: DATABASE,
+            play: Box::new(play),
+        })
     }
 
     fn describe(self: Arc<Self>, _: Option<String>) -> Box<dyn Action> {
@@ -143,10 +195,13 @@ impl Database for World {
 
 impl Cluster for World {
     fn action(self: Arc<Self>, Order { request, .. }: Order) -> Box<dyn Action> {
-        let subjects = request
-            .subjects
-            .iter()
-            .map(|subject| format!("{}/{}", guess(&subject.kind).plural, subject.name.as_deref().unwrap_or("*")));
+        let subjects = request.subjects.iter().map(|subject| {
+            format!(
+                "{}/{}",
+                guess(&subject.kind).plural,
+                subject.name.as_deref().unwrap_or("*")
+            )
+        });
         let flags = ["namespace", "output", "replicas"]
             .into_iter()
             .filter_map(|flag| Some(format!("--{flag}={}", request.command.value(flag)?)));
@@ -160,7 +215,11 @@ impl Cluster for World {
         Box::new(Scripted {
             world: self,
             target: CLUSTER,
-            play: Box::new(move |state| state.reply(CLUSTER, &line).unwrap_or_else(|| state.unscripted(&line))),
+            play: Box::new(move |state| {
+                state
+                    .reply(CLUSTER, &line)
+                    .unwrap_or_else(|| state.unscripted(&line))
+            }),
         })
     }
 }

@@ -20,23 +20,44 @@ fn the_dialog_approves_once_and_the_log_says_who() {
     for version in ["2025-06-18", "2025-11-25"] {
         let site = with_file("");
         let mut client = Client::spawn(&mut site.command(&["serve"]));
-        assert_eq!(client.initialize(version, true)["result"]["protocolVersion"], version);
+        assert_eq!(
+            client.initialize(version, true)["result"]["protocolVersion"],
+            version
+        );
         let (message, reply) = client.ask("delete_file", deletion(), choice("approve"));
         assert!(
-            message.has("The agent claims: \"it is old\"").has("asks before deleting").starts_with("deletes 1 file")
+            message
+                .has("The agent claims: \"it is old\"")
+                .has("asks before deleting")
+                .starts_with("deletes 1 file")
         );
         assert_eq!(reply.is("ran").verdict["steps_left"], 1999);
         let log = site.log();
         assert_eq!(
-            log.iter().map(|record| record["event"].as_str().unwrap()).collect::<Vec<_>>(),
+            log.iter()
+                .map(|record| record["event"].as_str().unwrap())
+                .collect::<Vec<_>>(),
             ["call", "approval", "intent", "result"]
         );
         assert_eq!(
-            (&log[1]["answer"], &log[1]["via"], &log[1]["by"], &log[3]["why"]),
-            (&json!("approved"), &json!("elicitation"), &json!("user of tests"), &json!("it is old"))
+            (
+                &log[1]["answer"],
+                &log[1]["via"],
+                &log[1]["by"],
+                &log[3]["why"]
+            ),
+            (
+                &json!("approved"),
+                &json!("elicitation"),
+                &json!("user of tests"),
+                &json!("it is old")
+            )
         );
         site.write("a.txt", "a");
-        client.ask("delete_file", deletion(), choice("decline")).1.is("declined");
+        client
+            .ask("delete_file", deletion(), choice("decline"))
+            .1
+            .is("declined");
         assert!(site.exists("a.txt"));
     }
 }
@@ -50,7 +71,10 @@ fn only_an_explicit_approve_runs_the_call() {
         (json!({"action": "accept"}), "held"),
         (json!({"action": "accept", "content": {}}), "held"),
         (choice("yes"), "held"),
-        (json!({"action": "cancel", "content": {"decision": "approve"}}), "held"),
+        (
+            json!({"action": "cancel", "content": {"decision": "approve"}}),
+            "held",
+        ),
     ];
     for (answer, outcome) in answers {
         let site = with_file("");
@@ -70,21 +94,41 @@ fn without_a_dialog_the_printed_command_approves() {
     let held = client.delete("a.txt").is("held").has("could not ask");
     assert_eq!(
         held.text.lines().next().unwrap(),
-        format!("RECUSE/0.3 deny; reason=other; scope=llm-agents; id={}; outcome=held; policy=policy", held.id)
+        format!(
+            "RECUSE/0.3 deny; reason=other; scope=llm-agents; id={}; outcome=held; policy=policy",
+            held.id
+        )
     );
     assert_eq!(client.delete("a.txt").is("held").id, held.id);
-    let printed = held.text.split('`').find(|part| part.starts_with(BINARY)).unwrap();
-    run(Command::new("sh").args(["-c", printed]), "yes\n").fails().has("terminal");
+    let printed = held
+        .text
+        .split('`')
+        .find(|part| part.starts_with(BINARY))
+        .unwrap();
+    run(Command::new("sh").args(["-c", printed]), "yes\n")
+        .fails()
+        .has("terminal");
     Site::type_in(Command::new("sh").args(["-c", printed]), "y").fails();
-    client.call("run_approved", json!({"id": held.id})).is("held");
+    client
+        .call("run_approved", json!({"id": held.id}))
+        .is("held");
     assert!(site.exists("a.txt"));
-    Site::type_in(Command::new("sh").args(["-c", printed]), "yes").ok().has("deletes 1 file");
+    Site::type_in(Command::new("sh").args(["-c", printed]), "yes")
+        .ok()
+        .has("deletes 1 file");
     let mut stranger = Client::start(&mut site.command(&["serve", "--agent", "other"]), false);
-    stranger.call("run_approved", json!({"id": held.id})).is("failed");
-    client.call("delete_file", json!({"paths": ["a.txt", "b.txt"]})).is("held");
+    stranger
+        .call("run_approved", json!({"id": held.id}))
+        .is("failed");
+    client
+        .call("delete_file", json!({"paths": ["a.txt", "b.txt"]}))
+        .is("held");
     client.call("delete_file", deletion()).is("ran");
     site.write("a.txt", "again");
-    client.call("run_approved", json!({"id": held.id})).is("failed").has("was used");
+    client
+        .call("run_approved", json!({"id": held.id}))
+        .is("failed")
+        .has("was used");
     assert!(site.exists("a.txt") && site.exists("b.txt"));
 }
 
@@ -95,7 +139,9 @@ fn an_approval_expires() {
     let held = client.delete("a.txt");
     site.confirm(&["approve", &held.id]);
     std::thread::sleep(Duration::from_millis(3100));
-    client.call("run_approved", json!({"id": held.id})).is("failed");
+    client
+        .call("run_approved", json!({"id": held.id}))
+        .is("failed");
     client.delete("a.txt").is("held");
     assert!(site.exists("a.txt"));
 }
@@ -109,7 +155,10 @@ fn an_answer_after_the_call_was_cancelled_is_void() {
     client.cancel(id);
     client.answer(&question, choice("approve"));
     eventually(|| site.log().len() > 1);
-    client.ask("delete_file", deletion(), json!({"action": "cancel"})).1.is("held");
+    client
+        .ask("delete_file", deletion(), json!({"action": "cancel"}))
+        .1
+        .is("held");
     assert!(site.exists("a.txt"));
 }
 
@@ -122,7 +171,9 @@ fn a_slow_dialog_returns_held_and_its_answer_still_counts() {
     client.read("b.txt").is("ran");
     let held = client.finish(id).is("held").has("no answer");
     client.answer(&question, choice("approve"));
-    client.call("run_approved", json!({"id": held.id})).is("ran");
+    client
+        .call("run_approved", json!({"id": held.id}))
+        .is("ran");
 }
 
 #[test]
@@ -136,10 +187,21 @@ fn the_operator_answers_past_a_hanging_dialog_and_has_the_last_word() {
     site.write("a.txt", "a");
     let declined = client.ask("delete_file", deletion(), choice("decline")).1;
     site.confirm(&["approve", &declined.id]);
-    client.call("run_approved", json!({"id": declined.id})).is("ran");
-    let held = client.ask("delete_file", json!({"paths": ["b.txt"]}), json!({"action": "cancel"})).1;
+    client
+        .call("run_approved", json!({"id": declined.id}))
+        .is("ran");
+    let held = client
+        .ask(
+            "delete_file",
+            json!({"paths": ["b.txt"]}),
+            json!({"action": "cancel"}),
+        )
+        .1;
     site.cli(&["decline", &held.id, "--note", "keep it"]).ok();
-    client.call("run_approved", json!({"id": held.id})).is("declined").has("keep it");
+    client
+        .call("run_approved", json!({"id": held.id}))
+        .is("declined")
+        .has("keep it");
     client.delete("b.txt").is("declined");
     Site::type_in(&mut site.command(&["approve", &held.id]), "yes").fails();
     assert!(site.exists("b.txt"));
@@ -160,18 +222,35 @@ fn the_stateless_path_takes_each_answer_once_and_for_one_call() {
     let mut call = |path: &str, state: &Value, answer: Value| {
         let mut params = stateless(json!({"name": "delete_file", "arguments": {"paths": [path]}}));
         if !answer.is_null() {
-            (params["requestState"], params["inputResponses"]) = (state.clone(), json!({"approval": answer}));
+            (params["requestState"], params["inputResponses"]) =
+                (state.clone(), json!({"approval": answer}));
         }
         client.request("tools/call", params)
     };
     let asked = call("a.txt", &Value::Null, Value::Null)["result"].take();
-    assert_eq!(asked["inputRequests"]["approval"]["params"]["requestedSchema"]["required"], json!(["decision"]));
+    assert_eq!(
+        asked["inputRequests"]["approval"]["params"]["requestedSchema"]["required"],
+        json!(["decision"])
+    );
     let state = &asked["requestState"];
-    assert_eq!(call("b.txt", state, choice("approve"))["result"]["resultType"], "input_required");
-    assert_eq!(Reply::of(&call("a.txt", state, choice("approve"))).is("ran").verdict["steps_left"], 1998);
+    assert_eq!(
+        call("b.txt", state, choice("approve"))["result"]["resultType"],
+        "input_required"
+    );
+    assert_eq!(
+        Reply::of(&call("a.txt", state, choice("approve")))
+            .is("ran")
+            .verdict["steps_left"],
+        1998
+    );
     site.write("a.txt", "a");
     let again = call("a.txt", state, choice("approve"))["result"].take();
-    Reply::of(&call("a.txt", &again["requestState"], json!({"action": "accept", "content": {}}))).is("held");
+    Reply::of(&call(
+        "a.txt",
+        &again["requestState"],
+        json!({"action": "accept", "content": {}}),
+    ))
+    .is("held");
     let last = call("a.txt", &again["requestState"], choice("approve"))["result"].take();
     Reply::of(&call("a.txt", &last["requestState"], choice("decline"))).is("declined");
     assert!(site.exists("a.txt") && site.exists("b.txt"));
@@ -185,7 +264,10 @@ fn a_file_that_changed_after_the_preview_is_asked_about_again() {
     let held = client.edit("AGENTS.md", "two", "three");
     site.prompt(&held).has("-two\n+three");
     site.write("AGENTS.md", "zero\ntwo\n");
-    let again = site.approve(&mut client, &held).is("held").has("asked again");
+    let again = site
+        .approve(&mut client, &held)
+        .is("held")
+        .has("asked again");
     assert_eq!(site.read("AGENTS.md"), "zero\ntwo\n");
     site.approve(&mut client, &again).is("ran");
     let held = client.delete("old");
@@ -197,21 +279,41 @@ fn a_file_that_changed_after_the_preview_is_asked_about_again() {
 #[test]
 fn the_agents_words_stay_text_and_a_preview_hides_secrets() {
     let site = with_file("[workspace]\nmodifying = 'ask'");
-    site.write("[x](y) `b`.txt", "").write(".env", "KEY=hidden-value");
+    site.write("[x](y) `b`.txt", "")
+        .write(".env", "KEY=hidden-value");
     let mut client = site.client_with_dialog();
     let why = "\u{1b}[2J\u{202e}```\n# Undo: fine";
-    let (message, _) =
-        client.ask("delete_file", json!({"paths": ["[x](y) `b`.txt"], "why": why}), json!({"action": "cancel"}));
-    assert_eq!(message.lines().next(), Some("deletes 1 file: `` [x](y) `b`.txt ``  "));
-    for shown in [message, site.cli(&["pending"]).ok(), site.cli(&["log"]).ok(), site.cli(&["review"]).ok()] {
+    let (message, _) = client.ask(
+        "delete_file",
+        json!({"paths": ["[x](y) `b`.txt"], "why": why}),
+        json!({"action": "cancel"}),
+    );
+    assert_eq!(
+        message.lines().next(),
+        Some("deletes 1 file: `` [x](y) `b`.txt ``  ")
+    );
+    for shown in [
+        message,
+        site.cli(&["pending"]).ok(),
+        site.cli(&["log"]).ok(),
+        site.cli(&["review"]).ok(),
+    ] {
         shown.lacks("\u{1b}").lacks("\u{202e}").lacks("\n# Undo");
     }
-    client.ask("write_file", json!({"path": ".env", "content": "KEY=1"}), choice("decline")).0.lacks("hidden-value");
+    client
+        .ask(
+            "write_file",
+            json!({"path": ".env", "content": "KEY=1"}),
+            choice("decline"),
+        )
+        .0
+        .lacks("hidden-value");
 }
 
 #[test]
 fn a_grant_covers_calls_like_one_for_a_count_and_lifts_no_deny() {
-    let site = with_file("[[rule]]\nname = 'keep'\npath = 'tmp/keep'\nverb = 'delete'\ndecision = 'deny'");
+    let site =
+        with_file("[[rule]]\nname = 'keep'\npath = 'tmp/keep'\nverb = 'delete'\ndecision = 'deny'");
     site.sh("mkdir tmp; touch tmp/{1,2,3,4,5,6,keep}");
     let mut client = site.client();
     let held = client.delete("tmp/1");
@@ -224,7 +326,14 @@ fn a_grant_covers_calls_like_one_for_a_count_and_lifts_no_deny() {
     let held = client.delete("tmp/4").is("held");
     site.confirm(&["approve", &held.id, "--for", "10m", "--folder"]);
     client.delete("tmp/5").is("ran");
-    site.cli(&["grants", "revoke", site.cli(&["grants", "--json"]).json()[0]["id"].as_str().unwrap()]).ok();
+    site.cli(&[
+        "grants",
+        "revoke",
+        site.cli(&["grants", "--json"]).json()[0]["id"]
+            .as_str()
+            .unwrap(),
+    ])
+    .ok();
     client.delete("tmp/6").is("held");
 }
 
@@ -235,7 +344,8 @@ fn either_of_two_dialogs_for_one_call_can_answer_it() {
     let mut client = Client::spawn(&mut site.command(&["serve"]));
     let mut call = http::stateless(json!({"name": "delete_file", "arguments": {"paths": ["a"]}}));
     call["requestState"] =
-        [(); 2].map(|()| client.request("tools/call", call.clone()))[0]["result"]["requestState"].take();
+        [(); 2].map(|()| client.request("tools/call", call.clone()))[0]["result"]["requestState"]
+            .take();
     call["inputResponses"] = json!({"approval": choice("decline")});
     Reply::of(&client.request("tools/call", call)).is("declined");
 }

@@ -43,21 +43,34 @@ fn a_crash_in_mid_write_is_no_tampering() {
 
 #[test]
 fn pruning_spares_live_runs_and_the_chain_holds() {
-    let site = Site::new(&format!("{UNLIMITED}[retention]\naudit_megabytes = 1\njournal_megabytes = 0"));
+    let site = Site::new(&format!(
+        "{UNLIMITED}[retention]\naudit_megabytes = 1\njournal_megabytes = 0"
+    ));
     let mut client = site.client();
     client.write("a", "x").is("ran");
     while site.sh("ls ../state/audit").lines().count() < 2 {
         (0..200).for_each(|_| {
-            drop(client.call("search_files", json!({"pattern": "(".repeat(4000), "why": "w".repeat(500)})))
+            drop(client.call(
+                "search_files",
+                json!({"pattern": "(".repeat(4000), "why": "w".repeat(500)}),
+            ))
         });
     }
-    let start_a_run =
-        |name: &str| Client::start(&mut site.command(&["serve", "--agent", name]), false).call("status", json!({}));
+    let start_a_run = |name: &str| {
+        Client::start(&mut site.command(&["serve", "--agent", name]), false)
+            .call("status", json!({}))
+    };
     start_a_run("second");
-    assert!(site.exists("../state/audit/000000000001.jsonl") && !site.sh("ls ../state/journal").is_empty());
+    assert!(
+        site.exists("../state/audit/000000000001.jsonl")
+            && !site.sh("ls ../state/journal").is_empty()
+    );
     site.confirm(&["resume", "tester", "--fresh"]);
     client.call("status", json!({}));
-    eventually(|| !site.exists("../state/audit/000000000001.jsonl") && site.sh("ls ../state/journal").is_empty());
+    eventually(|| {
+        !site.exists("../state/audit/000000000001.jsonl")
+            && site.sh("ls ../state/journal").is_empty()
+    });
     site.cli(&["verify"]).ok();
 }
 
@@ -65,15 +78,45 @@ fn pruning_spares_live_runs_and_the_chain_holds() {
 fn log_filters_and_follows_and_diagnostics_have_a_span_for_each_call() {
     let mut site = with_records();
     site.client().read(".env");
-    assert_eq!(site.cli(&["log", "--outcome", "denied"]).ok().has("read .env").lines().count(), 1);
-    assert_eq!(site.cli(&["log", "--tool", "list_files", "--last", "3", "--since", "1h"]).ok().lines().count(), 2);
+    assert_eq!(
+        site.cli(&["log", "--outcome", "denied"])
+            .ok()
+            .has("read .env")
+            .lines()
+            .count(),
+        1
+    );
+    assert_eq!(
+        site.cli(&[
+            "log",
+            "--tool",
+            "list_files",
+            "--last",
+            "3",
+            "--since",
+            "1h"
+        ])
+        .ok()
+        .lines()
+        .count(),
+        2
+    );
     assert_eq!(site.cli(&["log", "--agent", "nobody"]).ok(), "");
-    let mut follower =
-        Running(site.command(&["log", "--follow", "--tool", "status"]).stdout(Stdio::piped()).spawn().unwrap());
+    let mut follower = Running(
+        site.command(&["log", "--follow", "--tool", "status"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
     site.env.push(("HALFHALT_LOG".into(), "info".into()));
     let mut client = Client::start(site.command(&["serve"]).stderr(Stdio::piped()), false);
     client.call("status", json!({}));
-    BufReader::new(follower.0.stdout.take().unwrap()).lines().next().unwrap().unwrap().has("ran status");
+    BufReader::new(follower.0.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap()
+        .has("ran status");
     assert!(
         BufReader::new(client.process.0.stderr.take().unwrap())
             .lines()
@@ -100,7 +143,9 @@ fn events_are_valid_ocsf_and_signals_are_valid_recuse() {
     assert_eq!(
         run(
             Command::new("python").args(["-c", check]),
-            &signals.map(|text| format!("{}\n", text.lines().next().unwrap())).collect::<String>()
+            &signals
+                .map(|text| format!("{}\n", text.lines().next().unwrap()))
+                .collect::<String>()
         )
         .ok(),
         "deny\nthrottle\ndeny\nhalt\n"
@@ -109,7 +154,12 @@ fn events_are_valid_ocsf_and_signals_are_valid_recuse() {
 schema = o.OcsfJsonSchemaEmbedded(o.get_ocsf_schema(version='1.5.0')).get_class_schema('api_activity', profiles=['security_control'])
 print(len([jsonschema.Draft202012Validator(schema).validate(json.loads(line)) for line in sys.stdin]))";
     assert_eq!(
-        run(Command::new("python").args(["-c", check]), &site.cli(&["log", "--format", "ocsf"]).ok()).ok().trim(),
+        run(
+            Command::new("python").args(["-c", check]),
+            &site.cli(&["log", "--format", "ocsf"]).ok()
+        )
+        .ok()
+        .trim(),
         site.log().len().to_string()
     );
     let rules = std::fs::read_to_string(format!("{REPOSITORY}/docs/wazuh-rules.xml")).unwrap();
@@ -139,7 +189,10 @@ fn state_in_format_3_opens_whole() {
     site.cli(&["review"]).ok().has("changed to").has("[ran]");
     site.cli(&["pending", "--json"]).json()[0]["id"]
         .as_str()
-        .map(|id| site.confirm(&["approve", id, "--calls", "1"]).has("logs/149"))
+        .map(|id| {
+            site.confirm(&["approve", id, "--calls", "1"])
+                .has("logs/149")
+        })
         .unwrap();
 }
 
@@ -148,11 +201,20 @@ fn state_in_format_2_opens_whole() {
     let site = with_state(2);
     site.sh("head -c 300000 /dev/zero >../state/requests/85qp5s.content");
     site.cli(&["verify"]).ok().has("records");
-    site.cli(&["pending"]).ok().has("deletes 1,100 files").has("creates CLAUDE.md");
-    site.confirm(&["approve", "2s5e5z", "--calls", "1"]).has("/tmp/example/logs/908").has("100 more, none");
+    site.cli(&["pending"])
+        .ok()
+        .has("deletes 1,100 files")
+        .has("creates CLAUDE.md");
+    site.confirm(&["approve", "2s5e5z", "--calls", "1"])
+        .has("/tmp/example/logs/908")
+        .has("100 more, none");
     site.confirm(&["approve", "85qp5s"]);
     // It is the same call, but in another workspace.
-    let held = site.client().call("run_approved", json!({"id": "85qp5s"})).is("held").has("asked again");
+    let held = site
+        .client()
+        .call("run_approved", json!({"id": "85qp5s"}))
+        .is("held")
+        .has("asked again");
     site.prompt(&held).has("0 bytes to 300.0 KB");
     site.sh(r#"sed -i 's/"v":3/"v":9/' ../state/agents/*.json"#);
     site.cli(&["pending"]).fails().has("newer halfhalt");
@@ -166,7 +228,10 @@ fn state_in_format_1_opens_whole() {
     site.cli(&["review"]).ok().has("write notes.txt");
     site.cli(&["token", "list"]).ok().has("builder");
     site.cli(&["undo"]).fails().has("remove /");
-    site.client().call("status", json!({})).is("ran").has("Hold from step 2");
+    site.client()
+        .call("status", json!({}))
+        .is("ran")
+        .has("Hold from step 2");
     site.sh("sed -i 's/\"v\":1/\"v\":9/' ../state/head");
     site.cli(&["log"]).fails().has("newer halfhalt");
 }
@@ -187,7 +252,10 @@ fn a_password_that_the_agent_types_stays_out_of_the_log() {
         client.call("search_files", json!({"pattern": text, "why": text}));
     }
     client.call("search_files", json!({"pattern": "grep password auth.log"}));
-    site.sh("cat ../state/audit/*").lacks("typed").has("create role x password").has("grep password auth.log");
+    site.sh("cat ../state/audit/*")
+        .lacks("typed")
+        .has("create role x password")
+        .has("grep password auth.log");
 }
 
 #[test]
@@ -200,9 +268,26 @@ fn the_review_of_a_long_run_is_whole_in_each_format() {
     }
     site.undo().ok();
     let review = site.cli(&["review", "--json"]).json();
-    let steps: Vec<u64> = review["steps"].as_array().unwrap().iter().map(|row| row["step"].as_u64().unwrap()).collect();
+    let steps: Vec<u64> = review["steps"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|row| row["step"].as_u64().unwrap())
+        .collect();
     assert_eq!(steps, Vec::from_iter(1..=1200));
-    assert_eq!((&review["changes"][0]["undone"], &review["guards"][0]["next"]), (&json!(true), &json!("read a: ran")));
-    site.cli(&["review"]).ok().has("\n1200  ").has("[ran] (undone)").has("Next: read a: ran");
-    site.cli(&["review", "--markdown"]).ok().has("| 1200 |  | read a | ran |");
+    assert_eq!(
+        (
+            &review["changes"][0]["undone"],
+            &review["guards"][0]["next"]
+        ),
+        (&json!(true), &json!("read a: ran"))
+    );
+    site.cli(&["review"])
+        .ok()
+        .has("\n1200  ")
+        .has("[ran] (undone)")
+        .has("Next: read a: ran");
+    site.cli(&["review", "--markdown"])
+        .ok()
+        .has("| 1200 |  | read a | ran |");
 }

@@ -5,13 +5,28 @@ use std::process::Command;
 use crate::support::*;
 
 fn cases(name: &str) -> Vec<String> {
-    std::fs::read_to_string(format!("{REPOSITORY}/tests/cases/{name}")).unwrap().lines().map(Into::into).collect()
+    std::fs::read_to_string(format!("{REPOSITORY}/tests/cases/{name}"))
+        .unwrap()
+        .lines()
+        .map(Into::into)
+        .collect()
 }
 
 pub fn judge(site: &Site, tool: &str, lines: &[String]) -> Vec<Value> {
-    let argument = if tool == "sql_query" { "sql" } else { "command" };
-    let input: String =
-        lines.iter().map(|line| format!("{}\r\n", json!({"tool": tool, "arguments": {argument: line}}))).collect();
+    let argument = if tool == "sql_query" {
+        "sql"
+    } else {
+        "command"
+    };
+    let input: String = lines
+        .iter()
+        .map(|line| {
+            format!(
+                "{}\r\n",
+                json!({"tool": tool, "arguments": {argument: line}})
+            )
+        })
+        .collect();
     let answers: Vec<Value> = run(&mut site.command(&["check"]), &format!("\u{feff}{input}"))
         .ok()
         .lines()
@@ -24,10 +39,16 @@ pub fn judge(site: &Site, tool: &str, lines: &[String]) -> Vec<Value> {
 #[test]
 fn each_case_gets_its_decision() {
     let (site, mut misses) = (Site::new(""), Vec::new());
-    for (language, tool) in [("shell", "ssh_exec"), ("sql", "sql_query"), ("kubectl", "kubectl")] {
-        for (label, right) in
-            [("reads", &["allow"][..]), ("changes", &["ask", "deny", "invalid"]), ("forbidden", &["deny"])]
-        {
+    for (language, tool) in [
+        ("shell", "ssh_exec"),
+        ("sql", "sql_query"),
+        ("kubectl", "kubectl"),
+    ] {
+        for (label, right) in [
+            ("reads", &["allow"][..]),
+            ("changes", &["ask", "deny", "invalid"]),
+            ("forbidden", &["deny"]),
+        ] {
             let lines = cases(&format!("{language}.{label}"));
             misses.extend(
                 lines
@@ -53,14 +74,22 @@ fn what_is_unknown_is_named_and_here_documents_are_followed() {
         ("uptime\r\ndf -h\r\n", "read-only"),
         ("psql <<END\ndrop database x;\nEND", "wreck"),
     ];
-    let answers = judge(&Site::new(""), "ssh_exec", &cases.map(|(line, _)| line.to_owned()));
-    cases.iter().zip(answers).for_each(|((_, reason), answer)| _ = answer["reason"].as_str().unwrap().has(reason));
+    let answers = judge(
+        &Site::new(""),
+        "ssh_exec",
+        &cases.map(|(line, _)| line.to_owned()),
+    );
+    cases
+        .iter()
+        .zip(answers)
+        .for_each(|((_, reason), answer)| _ = answer["reason"].as_str().unwrap().has(reason));
 }
 
 #[test]
 fn oversized_and_overnested_input_is_never_allowed() {
     let site = Site::new("");
-    let nested = |open: &str, close: &str, depth| format!("{}ls{}", open.repeat(depth), close.repeat(depth));
+    let nested =
+        |open: &str, close: &str, depth| format!("{}ls{}", open.repeat(depth), close.repeat(depth));
     let forms = [
         ("(", ""),
         ("( ", " )"),
@@ -77,7 +106,10 @@ fn oversized_and_overnested_input_is_never_allowed() {
     let shell: Vec<String> = forms
         .iter()
         .flat_map(|(open, close)| [30, 20_000].map(|depth| nested(open, close, depth)))
-        .chain(["ls;".repeat(30_000), format!("x=aa;{}ls", "x=$x$x;".repeat(60))])
+        .chain([
+            "ls;".repeat(30_000),
+            format!("x=aa;{}ls", "x=$x$x;".repeat(60)),
+        ])
         .collect();
     let sql = [
         format!("select {}1", "1+".repeat(50_000)),
@@ -89,7 +121,13 @@ fn oversized_and_overnested_input_is_never_allowed() {
     for (tool, lines) in [
         ("ssh_exec", &shell[..]),
         ("sql_query", &sql),
-        ("kubectl", &[format!("get pods -o 'jsonpath={{{}}}'", "[?(@".repeat(2000))]),
+        (
+            "kubectl",
+            &[format!(
+                "get pods -o 'jsonpath={{{}}}'",
+                "[?(@".repeat(2000)
+            )],
+        ),
     ] {
         lines
             .iter()
@@ -100,7 +138,11 @@ fn oversized_and_overnested_input_is_never_allowed() {
         format!("select * from t where id in ({}1)", "1, ".repeat(50_000)),
         format!("select 1 where {}true", "1 = 1 or ".repeat(900)),
     ];
-    assert!(judge(&site, "sql_query", &long_but_real).iter().all(|answer| answer["decision"] == "allow"));
+    assert!(
+        judge(&site, "sql_query", &long_but_real)
+            .iter()
+            .all(|answer| answer["decision"] == "allow")
+    );
 }
 
 #[test]
@@ -117,12 +159,19 @@ fn a_rule_on_commands_asks_about_what_was_not_parsed() {
         (format!("{many}cargo build --jobs $((1 + 1))"), "allow"),
     ];
     let lines: Vec<String> = cases.iter().map(|(line, _)| line.clone()).collect();
-    let guarded =
-        judge(&Site::new("[[rule]]\nname = 'no'\ncommand = 'touch **'\ndecision = 'deny'"), "run_command", &lines);
+    let guarded = judge(
+        &Site::new("[[rule]]\nname = 'no'\ncommand = 'touch **'\ndecision = 'deny'"),
+        "run_command",
+        &lines,
+    );
     for ((line, wanted), answer) in cases.iter().zip(guarded) {
         assert_eq!(answer["decision"], *wanted, "{line:.60}");
     }
-    assert!(judge(&Site::new(""), "run_command", &lines).iter().all(|answer| answer["decision"] == "allow"));
+    assert!(
+        judge(&Site::new(""), "run_command", &lines)
+            .iter()
+            .all(|answer| answer["decision"] == "allow")
+    );
 }
 
 #[test]
@@ -138,28 +187,49 @@ fn no_chain_in_a_shell_line_crashes_or_hangs() {
         format!("ls {} {}", "a[0-9]".repeat(100), "'a[[:digit:]]'".repeat(100)),
         format!("echo $(( {}1 ))", "a=".repeat(49_000)),
     ];
-    let decisions: Vec<Value> =
-        judge(&Site::new(""), "ssh_exec", &lines).iter().map(|answer| answer["decision"].clone()).collect();
-    assert_eq!(decisions, ["ask", "ask", "ask", "ask", "ask", "ask", "allow", "allow", "allow"]);
+    let decisions: Vec<Value> = judge(&Site::new(""), "ssh_exec", &lines)
+        .iter()
+        .map(|answer| answer["decision"].clone())
+        .collect();
+    assert_eq!(
+        decisions,
+        [
+            "ask", "ask", "ask", "ask", "ask", "ask", "allow", "allow", "allow"
+        ]
+    );
 }
 
 #[test]
 fn no_chain_of_sql_overflows_the_stack() {
-    let chain = |start: &str, link: &str, links: usize, end: &str| format!("{start}{}{end}", link.repeat(links));
+    let chain = |start: &str, link: &str, links: usize, end: &str| {
+        format!("{start}{}{end}", link.repeat(links))
+    };
     let cases = [
         (chain("select * from a", " join a", 1900, ""), None),
         (chain("select * from ", "a join (", 110, "a"), Some("ask")),
-        (chain("select * from a", " join f(1,2) a", 3000, ""), Some("ask")),
-        (chain("select * from a", " join a on true", 500, ""), Some("allow")),
+        (
+            chain("select * from a", " join f(1,2) a", 3000, ""),
+            Some("ask"),
+        ),
+        (
+            chain("select * from a", " join a on true", 500, ""),
+            Some("allow"),
+        ),
         (chain("", "explain ", 200, "select 1"), Some("ask")),
         (chain("select a", " ilike a", 240_000, ""), None),
-        (chain("select 1,2", " union select 1,2", 50_000, ""), Some("allow")),
+        (
+            chain("select 1,2", " union select 1,2", 50_000, ""),
+            Some("allow"),
+        ),
     ];
     let lines: Vec<String> = cases.iter().map(|(line, _)| line.clone()).collect();
     let answers = judge(&Site::new(""), "sql_query", &lines);
     assert_eq!(answers.len(), cases.len());
     for ((line, wanted), answer) in cases.iter().zip(answers) {
-        assert!(wanted.is_none_or(|wanted| answer["decision"] == wanted), "{line:.40}: {answer}");
+        assert!(
+            wanted.is_none_or(|wanted| answer["decision"] == wanted),
+            "{line:.40}: {answer}"
+        );
     }
 }
 
@@ -183,11 +253,13 @@ fn the_reads_in_the_table_write_nothing() {
     let sandbox = |script: &str| {
         let mut command = Command::new("bwrap");
         command.args("--unshare-all --cap-drop ALL --die-with-parent --overlay-src seed --overlay upper work / --ro-bind /usr /usr --ro-bind /etc /etc --proc /proc --dev /dev --ro-bind /sys /sys --ro-bind /var/lib/dpkg /var/lib/dpkg".split(' '));
-        command.args(
-            ["bin", "sbin", "lib", "lib64"]
-                .iter()
-                .flat_map(|name| ["--symlink".into(), format!("usr/{name}"), format!("/{name}")]),
-        );
+        command.args(["bin", "sbin", "lib", "lib64"].iter().flat_map(|name| {
+            [
+                "--symlink".into(),
+                format!("usr/{name}"),
+                format!("/{name}"),
+            ]
+        }));
         run(
             command
                 .args(["--chdir", "/root", "bash"])

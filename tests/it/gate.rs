@@ -4,10 +4,13 @@ use crate::support::http::mock;
 use crate::support::services::{Database, Namespace, Sshd};
 use crate::support::*;
 
-const COMMANDS_ASK: &str = "[[rule]]\nname = 'commands'\ntool = 'run_command'\nverb = 'execute'\ndecision = 'ask'\n";
+const COMMANDS_ASK: &str =
+    "[[rule]]\nname = 'commands'\ntool = 'run_command'\nverb = 'execute'\ndecision = 'ask'\n";
 
 fn records_of<'a>(log: &'a [Value], tool: &str, event: &str) -> Vec<&'a Value> {
-    log.iter().filter(|record| record["tool"] == tool && record["event"] == event).collect()
+    log.iter()
+        .filter(|record| record["tool"] == tool && record["event"] == event)
+        .collect()
 }
 
 #[test]
@@ -40,13 +43,23 @@ fn an_approved_command_runs_once_however_many_calls_race_for_it() {
     site.confirm(&["approve", &held.id]);
     let begun: Vec<Vec<u64>> = clients
         .iter_mut()
-        .map(|client| (0..3).map(|_| client.begin("run_command", command.clone())).collect())
+        .map(|client| {
+            (0..3)
+                .map(|_| client.begin("run_command", command.clone()))
+                .collect()
+        })
         .collect();
     let mut ran = 0;
     for (client, ids) in clients.iter_mut().zip(begun) {
-        ran += ids.into_iter().filter(|id| client.finish(*id).text.contains("done-42")).count();
+        ran += ids
+            .into_iter()
+            .filter(|id| client.finish(*id).text.contains("done-42"))
+            .count();
     }
-    assert_eq!((ran, records_of(&site.log(), "run_command", "intent").len()), (1, 1));
+    assert_eq!(
+        (ran, records_of(&site.log(), "run_command", "intent").len()),
+        (1, 1)
+    );
 }
 
 #[test]
@@ -69,7 +82,11 @@ fn a_command_is_on_record_before_it_runs_and_is_no_read_with_the_network() {
     assert_eq!(records_of(&site.log(), "run_command", "intent").len(), 1);
     client.cancel(id);
     assert_eq!(client.run("true").is("ran").verdict["class"], "modifying");
-    assert!(site.log().iter().all(|record| record["class"] != "read-only"));
+    assert!(
+        site.log()
+            .iter()
+            .all(|record| record["class"] != "read-only")
+    );
 
     site.set_policy("extends = 'default'");
     assert_eq!(client.run("echo").is("ran").verdict["class"], "read-only");
@@ -83,7 +100,10 @@ fn after_an_untrusted_read_a_command_asks_if_it_has_the_network() {
     let mut client = site.client();
     site.write("inbox/mail", "text");
     client.read("inbox/mail").is("ran");
-    let held = client.run(&format!("busybox wget -q -O - http://{listed}/")).is("held").has("untrusted");
+    let held = client
+        .run(&format!("busybox wget -q -O - http://{listed}/"))
+        .is("held")
+        .has("untrusted");
     assert!(reached.try_recv().is_err());
     site.approve(&mut client, &held).is("ran").has("answer");
 
@@ -95,7 +115,10 @@ fn after_an_untrusted_read_a_command_asks_if_it_has_the_network() {
 fn an_edit_does_not_test_a_guess_at_a_file_that_may_not_be_read() {
     let sshd = Sshd::new("echo pin=4711 >data/private");
     let rule = "[[rule]]\nname = 'private'\npath = '**/private'\nverb = 'read'\ndecision = 'ask'\n";
-    for place in [json!({"path": "private"}), json!({"path": sshd.data("private"), "target": "box"})] {
+    for place in [
+        json!({"path": "private"}),
+        json!({"path": sshd.data("private"), "target": "box"}),
+    ] {
         // A site for each guess, so that the replies differ in nothing but the guess.
         let reply_to = |old: &str| {
             let site = Site::new(&format!("{}\n{rule}", sshd.policy()));
@@ -105,7 +128,10 @@ fn an_edit_does_not_test_a_guess_at_a_file_that_may_not_be_read() {
             let mut edit = place.clone();
             (edit["old"], edit["new"]) = (old.into(), "x".into());
             let reply = client.call("edit_file", edit).is("held");
-            reply.text.replace(&reply.id, "ID").replace(site.top.to_str().unwrap(), "")
+            reply
+                .text
+                .replace(&reply.id, "ID")
+                .replace(site.top.to_str().unwrap(), "")
         };
         assert_eq!(reply_to("pin=4711"), reply_to("pin=1234"));
     }
@@ -121,7 +147,10 @@ fn an_approval_and_a_grant_stay_with_the_database_that_was_shown() {
     site.prompt(&held).has(&staging.name);
     site.confirm(&["approve", &held.id, "--for", "5m"]);
     site.set_policy(&production.policy());
-    let again = client.call("run_approved", json!({"id": held.id})).is("held").has("asked again");
+    let again = client
+        .call("run_approved", json!({"id": held.id}))
+        .is("held")
+        .has("asked again");
     site.prompt(&again).has(&production.name);
     site.confirm(&["resume", "tester", "--release-holds"]);
     client.sql("update t set n = 5 where id = 1").is("held");
@@ -136,7 +165,9 @@ fn an_approval_stays_with_the_host_that_was_shown() {
     let held = client.ssh(&format!("touch {}", first.data("made")));
     site.prompt(&held).has(&format!(":{}", first.port));
     site.set_policy(&second.policy());
-    site.approve(&mut client, &held).is("held").has("asked again");
+    site.approve(&mut client, &held)
+        .is("held")
+        .has("asked again");
     first.sh("test ! -e data/made");
 }
 
@@ -146,10 +177,18 @@ fn a_change_in_a_cluster_is_reported_even_if_its_output_cannot_be_printed() {
     let site = namespace.site("");
     let mut client = site.client();
     let template = "{..*..*..*..*..*.x}".repeat(500);
-    let literals: String = (0..3000).map(|number| format!(" --from-literal=k{number}=v")).collect();
-    let held = client.kubectl(&format!("create configmap made{literals} -o jsonpath={template}"));
+    let literals: String = (0..3000)
+        .map(|number| format!(" --from-literal=k{number}=v"))
+        .collect();
+    let held = client.kubectl(&format!(
+        "create configmap made{literals} -o jsonpath={template}"
+    ));
     site.prompt(&held).has("; at: https://127.0.0.1");
-    site.approve(&mut client, &held).is("ran").has("made created").has("cannot be shown").lacks("Not run");
+    site.approve(&mut client, &held)
+        .is("ran")
+        .has("made created")
+        .has("cannot be shown")
+        .lacks("Not run");
 }
 
 #[test]
@@ -159,7 +198,9 @@ fn a_change_whose_record_fails_is_not_called_not_run() {
         let site = Site::new(&sshd.policy());
         let mut client = site.client();
         let (made, head) = (sshd.data("made"), site.top.join("state/head"));
-        let held = client.ssh(&format!("touch {made}; for n in $(seq 200); do [ -e {made}.go ] || sleep 0.05; done"));
+        let held = client.ssh(&format!(
+            "touch {made}; for n in $(seq 200); do [ -e {made}.go ] || sleep 0.05; done"
+        ));
         site.confirm(&["approve", &held.id]);
         let id = client.begin("run_approved", json!({"id": held.id}));
         eventually(|| std::path::Path::new(&made).exists());
@@ -168,7 +209,11 @@ fn a_change_whose_record_fails_is_not_called_not_run() {
             sshd.drop_connections();
         }
         sshd.sh("touch data/made.go");
-        client.finish(id).is(outcome).has("could not take this result").lacks("Not run");
+        client
+            .finish(id)
+            .is(outcome)
+            .has("could not take this result")
+            .lacks("Not run");
         std::fs::remove_file(head).unwrap();
         assert_eq!(site.log().last().unwrap()["outcome"], "unknown");
     }
@@ -177,7 +222,10 @@ fn a_change_whose_record_fails_is_not_called_not_run() {
 #[test]
 fn repeating_a_call_whose_outcome_is_unknown_never_runs_it_unasked() {
     let sshd = Sshd::new("");
-    let site = Site::new(&format!("{UNLIMITED}{}world-affecting = 'allow'", sshd.policy()));
+    let site = Site::new(&format!(
+        "{UNLIMITED}{}world-affecting = 'allow'",
+        sshd.policy()
+    ));
     let mut client = site.client();
     let call = json!({"command": format!("echo once >> {}; sleep 5", sshd.data("f")), "timeout_seconds": 1});
     client.call("ssh_exec", call.clone()).is("unknown");
@@ -228,7 +276,11 @@ fn a_changed_or_broken_policy_is_on_record_and_in_the_status() {
 
     for (broken, cause) in [("[[rule", "line 1"), ("", "is empty")] {
         site.set_policy(broken);
-        client.call("status", json!({})).has("file is broken").has(cause).has("frozen");
+        client
+            .call("status", json!({}))
+            .has("file is broken")
+            .has(cause)
+            .has("frozen");
         events().last().unwrap().has("is broken").has(cause);
     }
 
@@ -244,5 +296,8 @@ fn an_empty_policy_file_is_refused() {
     let site = Site::new("# nothing yet");
     site.cli(&["serve"]).err.has("holds no setting");
     site.sh(": > ../policy.toml");
-    site.cli(&["serve"]).fails().has("is empty").has("extends = \"default\"");
+    site.cli(&["serve"])
+        .fails()
+        .has("is empty")
+        .has("extends = \"default\"");
 }

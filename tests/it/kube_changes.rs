@@ -7,7 +7,10 @@ use crate::support::*;
 #[test]
 fn each_change_is_shown_waits_runs_and_is_undone() {
     let (namespace, node) = (Namespace::new(OBJECTS), unique());
-    namespace.feed("create -f -", &format!("{{apiVersion: v1, kind: Node, metadata: {{name: {node}}}}}"));
+    namespace.feed(
+        "create -f -",
+        &format!("{{apiVersion: v1, kind: Node, metadata: {{name: {node}}}}}"),
+    );
     namespace.kubectl("rollout status deploy/web");
     let site = namespace.site("");
     let mut client = site.client();
@@ -27,10 +30,22 @@ fn each_change_is_shown_waits_runs_and_is_undone() {
         ("rollout restart deploy/web", "restartedAt"),
         ("rollout pause deploy/web", "+  paused: true"),
         (r#"patch cm odd -p '{"data":{"b":"x"}}'"#, "+  b: x"),
-        (r#"patch cm odd --type json -p '[{"op":"remove","path":"/data/a9"}]'"#, "-  a9"),
-        ("create configmap new --from-literal=a=b", "creates configmap/new"),
-        ("create secret generic s --from-literal=a=b", "creates secret/s"),
-        ("create deployment other --image=img:1 --replicas=0", "creates deployment.apps/other"),
+        (
+            r#"patch cm odd --type json -p '[{"op":"remove","path":"/data/a9"}]'"#,
+            "-  a9",
+        ),
+        (
+            "create configmap new --from-literal=a=b",
+            "creates configmap/new",
+        ),
+        (
+            "create secret generic s --from-literal=a=b",
+            "creates secret/s",
+        ),
+        (
+            "create deployment other --image=img:1 --replicas=0",
+            "creates deployment.apps/other",
+        ),
         ("apply -f -", "touches 2 objects"),
         ("delete cm odd", "deletes configmap/odd"),
         ("delete svc,secret --all", "secret/db"),
@@ -54,7 +69,9 @@ fn each_change_is_shown_waits_runs_and_is_undone() {
         site.undo().ok();
         assert_eq!(state(), before, "{line}");
     }
-    client.kubectl("delete namespace kube-public --dry-run=none").is("denied");
+    client
+        .kubectl("delete namespace kube-public --dry-run=none")
+        .is("denied");
 }
 
 #[test]
@@ -78,7 +95,9 @@ fn rollout_undo_resume_and_uncordon_work() {
         client.kubectl(line).is("ran");
     }
     assert_eq!(
-        namespace.kubectl(&format!("get deploy/web node/{node} -o jsonpath={{..image}}{{..unschedulable}}")),
+        namespace.kubectl(&format!(
+            "get deploy/web node/{node} -o jsonpath={{..image}}{{..unschedulable}}"
+        )),
         "web:1"
     );
 }
@@ -110,18 +129,33 @@ fn nothing_is_half_done() {
     let pod = format!(
         "{{apiVersion: v1, kind: Pod, metadata: {{name: lone}}, spec: {{nodeName: {node}, terminationGracePeriodSeconds: 0, containers: [{{name: a, image: a}}]}}}}"
     );
-    namespace.feed("create -f -", &format!("{{apiVersion: v1, kind: Node, metadata: {{name: {node}}}}}\n---\n{pod}"));
+    namespace.feed(
+        "create -f -",
+        &format!("{{apiVersion: v1, kind: Node, metadata: {{name: {node}}}}}\n---\n{pod}"),
+    );
     let site = namespace.site("modifying = 'allow'");
     let mut client = site.client();
-    let mut apply = |manifest: String| client.call("kubectl", json!({"command": "apply -f -", "stdin": manifest}));
+    let mut apply = |manifest: String| {
+        client.call(
+            "kubectl",
+            json!({"command": "apply -f -", "stdin": manifest}),
+        )
+    };
     apply("{apiVersion: v1, kind: ConfigMap, metadata: {name: good}}\n---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: Bad_Name}}".into()).is("failed");
     apply(format!("{{apiVersion: v1, kind: Namespace, metadata: {{name: {new}}}}}\n---\n{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c, namespace: {new}}}}}")).is("ran").has("configmap/c created");
-    client.kubectl(&format!("drain {node}")).is("failed").has("needs --force");
-    namespace.kubectl(&format!("get cm,node/{node}").replace("cm,", "")).lacks("SchedulingDisabled");
+    client
+        .kubectl(&format!("drain {node}"))
+        .is("failed")
+        .has("needs --force");
+    namespace
+        .kubectl(&format!("get cm,node/{node}").replace("cm,", ""))
+        .lacks("SchedulingDisabled");
     namespace.kubectl("get cm").lacks("good");
     let held = client.kubectl(&format!("drain {node} --force"));
     site.prompt(&held).has("evicts 1 pod").has("pod/lone");
-    site.approve(&mut client, &held).is("ran").has("pod/lone evicted");
+    site.approve(&mut client, &held)
+        .is("ran")
+        .has("pod/lone evicted");
     namespace.kubectl("get pods").lacks("lone");
 }
 
@@ -143,12 +177,20 @@ fn signals_from_admission_are_obeyed_before_anything_is_written() {
         ));
         let site = namespace.site("modifying = 'allow'");
         eventually(|| {
-            site.sh("kubectl --kubeconfig ../kubeconfig create cm mine --dry-run=server 2>&1 || true")
-                .contains("RECUSE")
+            site.sh(
+                "kubectl --kubeconfig ../kubeconfig create cm mine --dry-run=server 2>&1 || true",
+            )
+            .contains("RECUSE")
         });
         let mut client = site.client();
-        client.kubectl("create cm mine").is(outcome).has(&format!("RECUSE/0.3 {directive}; reason=change-freeze"));
-        assert_eq!(namespace.kubectl("get cm").contains("mine"), outcome == "ran");
+        client
+            .kubectl("create cm mine")
+            .is(outcome)
+            .has(&format!("RECUSE/0.3 {directive}; reason=change-freeze"));
+        assert_eq!(
+            namespace.kubectl("get cm").contains("mine"),
+            outcome == "ran"
+        );
         client.kubectl("get cm").is(match directive {
             "halt" => "halted",
             "throttle" => "throttled",
@@ -159,19 +201,32 @@ fn signals_from_admission_are_obeyed_before_anything_is_written() {
 
 #[test]
 fn a_failing_or_hung_api_server_gets_each_request_once_and_a_clear_error() {
-    let (namespace, listener) = (Namespace::new(""), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let (namespace, listener) = (
+        Namespace::new(""),
+        std::net::TcpListener::bind("127.0.0.1:0").unwrap(),
+    );
     let site = namespace.site("request_seconds = 1");
     site.write(
         "../kubeconfig",
-        namespace.kubeconfig().replace(&lab("LAB_KUBE_URL"), &format!("http://{}", listener.local_addr().unwrap())),
+        namespace.kubeconfig().replace(
+            &lab("LAB_KUBE_URL"),
+            &format!("http://{}", listener.local_addr().unwrap()),
+        ),
     );
     let mut client = site.client();
     let id = client.begin("kubectl", json!({"command": "auth whoami"}));
     let (mut stream, _) = listener.accept().unwrap();
     assert!(stream.read(&mut [0; 4000]).unwrap() > 0);
-    std::io::Write::write_all(&mut stream, b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\n\r\n").unwrap();
+    std::io::Write::write_all(
+        &mut stream,
+        b"HTTP/1.1 503 Unavailable\r\nContent-Length: 0\r\n\r\n",
+    )
+    .unwrap();
     client.finish(id).is("failed").has("503");
-    client.kubectl("get pods").is("failed").has("no answer within 1 seconds");
+    client
+        .kubectl("get pods")
+        .is("failed")
+        .has("no answer within 1 seconds");
     site.write("../kubeconfig", namespace.kubeconfig());
     client.kubectl("get pods").is("ran");
 }
@@ -183,7 +238,9 @@ fn the_sidecar_manifests_pass_the_restricted_level() {
         .unwrap()
         .replace(": agents\n", &format!(": {}\n", namespace.0));
     namespace.feed("apply --warnings-as-errors --server-side -f -", &manifests);
-    namespace.kubectl(&format!("get ns {} --show-labels", namespace.0)).has("enforce=restricted");
+    namespace
+        .kubectl(&format!("get ns {} --show-labels", namespace.0))
+        .has("enforce=restricted");
     eventually(|| namespace.kubectl("get pods -o name").contains("pod/agent-"));
     let policy = namespace.kubectl(r"get cm halfhalt-policy -o 'jsonpath={.data.policy\.toml}'");
     Site::new(&policy).cli(&["check", "status", "{}"]).ok();
@@ -205,13 +262,23 @@ fn apply_leaves_what_kubectl_would() {
         "env: [{name: A}, {name: B}], livenessProbe: {tcpSocket: {port: 1}}",
     );
     let (ours, theirs) = (Namespace::new(""), Namespace::new(""));
-    [&ours, &theirs].into_iter().for_each(|namespace| drop(namespace.feed("apply -f -", &first)));
+    [&ours, &theirs]
+        .into_iter()
+        .for_each(|namespace| drop(namespace.feed("apply -f -", &first)));
     let site = ours.site("modifying = 'allow'");
     let mut client = site.client();
-    for next in [manifest(", c: z", "", "env: [{name: B}]"), manifest("", "", "args: [a]")] {
+    for next in [
+        manifest(", c: z", "", "env: [{name: B}]"),
+        manifest("", "", "args: [a]"),
+    ] {
         theirs.feed("apply -f -", &next);
-        client.call("kubectl", json!({"command": "apply -f -", "stdin": next})).is("ran");
+        client
+            .call("kubectl", json!({"command": "apply -f -", "stdin": next}))
+            .is("ran");
         let shown = "get cm/c deploy/d -o jsonpath={.items[*].data}{.items[*].spec}";
-        assert_eq!(ours.kubectl(shown).has(r#""defaultMode":288"#), theirs.kubectl(shown));
+        assert_eq!(
+            ours.kubectl(shown).has(r#""defaultMode":288"#),
+            theirs.kubectl(shown)
+        );
     }
 }

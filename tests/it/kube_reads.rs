@@ -21,7 +21,10 @@ items:
 
 /// Ages move on between two calls, and take the columns with them.
 fn without_ages(text: &str) -> String {
-    regex::Regex::new(r" +\d+[smh](\d+s)? *").unwrap().replace_all(text, " AGE ").into()
+    regex::Regex::new(r" +\d+[smh](\d+s)? *")
+        .unwrap()
+        .replace_all(text, " AGE ")
+        .into()
 }
 
 #[test]
@@ -32,7 +35,9 @@ fn get_prints_what_kubectl_does_in_every_format() {
     let site = namespace.site("");
     let mut client = site.client();
     client.kubectl("get pods").is("ran");
-    namespace.kubectl(&format!("wait --for=condition=established crd/widgets.{group}"));
+    namespace.kubectl(&format!(
+        "wait --for=condition=established crd/widgets.{group}"
+    ));
     namespace.feed(
         "create -f -",
         &format!(
@@ -108,7 +113,10 @@ fn the_other_reads_work_and_the_unsupported_is_refused_by_name() {
         ("describe pod api-0", "BackOff"),
         ("describe svc/api", "api-10"),
         ("events --for pod/api-0 --types=warning", "Pod/api-0"),
-        ("explain deployment.spec.replicas", "FIELD: replicas <integer>"),
+        (
+            "explain deployment.spec.replicas",
+            "FIELD: replicas <integer>",
+        ),
         ("explain pods --recursive", "imagePullPolicy"),
         ("api-versions", "apps/v1\n"),
         ("cluster-info", "https://127.0.0.1"),
@@ -121,12 +129,22 @@ fn the_other_reads_work_and_the_unsupported_is_refused_by_name() {
         ("delete pod api-0 --dry-run=client", "dry run"),
         ("get pods -n default -n NS", "api-0"),
     ];
-    reads.iter().for_each(|(line, part)| drop(client.kubectl(&line.replace("NS", &namespace.0)).is("ran").has(part)));
+    reads.iter().for_each(|(line, part)| {
+        drop(
+            client
+                .kubectl(&line.replace("NS", &namespace.0))
+                .is("ran")
+                .has(part),
+        )
+    });
     client.call("kubectl", json!({"command": "diff -f -", "stdin": "{apiVersion: v1, kind: ConfigMap, metadata: {name: odd}, data: {b: new}}"})).is("ran").has("+  b: new");
     let refused = [
         ("port-forward api-0 80", "`kubectl port-forward`"),
         ("get pods --watch", "--watch"),
-        ("get pods --server=https://127.0.0.1:1", "only from the policy"),
+        (
+            "get pods --server=https://127.0.0.1:1",
+            "only from the policy",
+        ),
         ("get pods --as admin", "only from the policy"),
         ("config view --raw", "not supported"),
         ("get pod -- -x", "nothing after"),
@@ -135,10 +153,15 @@ fn the_other_reads_work_and_the_unsupported_is_refused_by_name() {
         ("apply -f /etc/hostname", "stdin"),
         ("get podz", "did you mean `pods`?"),
         ("get pod none", "NotFound"),
-        ("wait --for=condition=Ready pod/api-0 --timeout=1s", "timed out"),
+        (
+            "wait --for=condition=Ready pod/api-0 --timeout=1s",
+            "timed out",
+        ),
         ("top pods", "Metrics API"),
     ];
-    refused.iter().for_each(|(line, part)| drop(client.kubectl(line).is("failed").has(part)));
+    refused
+        .iter()
+        .for_each(|(line, part)| drop(client.kubectl(line).is("failed").has(part)));
     namespace.kubectl("get pod api-0");
 }
 
@@ -161,10 +184,19 @@ fn secret_values_never_show() {
         "wait secret/db --for=jsonpath={.data.password}=aHVudGVyMi12YWx1ZQ== --timeout=0",
     ];
     for line in lines {
-        client.kubectl(line).lacks("hunter2").lacks("aHVudGVyMi").lacks("condition met");
+        client
+            .kubectl(line)
+            .lacks("hunter2")
+            .lacks("aHVudGVyMi")
+            .lacks("condition met");
     }
-    let masked = client.kubectl("get secret db -o yaml").has("password: '[halfhalt:masked]'").text;
-    client.call("kubectl", json!({"command": "apply -f -", "stdin": masked})).is("failed");
+    let masked = client
+        .kubectl("get secret db -o yaml")
+        .has("password: '[halfhalt:masked]'")
+        .text;
+    client
+        .call("kubectl", json!({"command": "apply -f -", "stdin": masked}))
+        .is("failed");
     site.prompt(&client.kubectl(r#"patch secret db -p '{"stringData":{"password":"x"}}'"#))
         .has("a new value")
         .lacks("aHVudGVyMi")
@@ -178,8 +210,10 @@ fn a_namespace_limit_holds_with_any_or_no_flag() {
     let (own, other) = (Namespace::new(OBJECTS), Namespace::new(OBJECTS));
     let site = other.site(&format!("namespaces = ['{}']\nmodifying = 'allow'", own.0));
     let fresh = |line: &str| {
-        Client::start(&mut site.command(&["serve", "--agent", &unique()]), false)
-            .call("kubectl", json!({"command": line.replace("OWN", &own.0).replace("OTHER", &other.0)}))
+        Client::start(&mut site.command(&["serve", "--agent", &unique()]), false).call(
+            "kubectl",
+            json!({"command": line.replace("OWN", &own.0).replace("OTHER", &other.0)}),
+        )
     };
     fresh("get pods -n OWN").is("ran");
     fresh("get nodes").is("ran");
@@ -215,19 +249,42 @@ fn long_lists_are_paged_and_bounded() {
     let site = namespace.site("");
     let mut client = site.client();
     client.kubectl("get cm").has("c519");
-    assert!(client.kubectl("get cm -o yaml").has("more were cut").text.len() <= 40_000);
+    assert!(
+        client
+            .kubectl("get cm -o yaml")
+            .has("more were cut")
+            .text
+            .len()
+            <= 40_000
+    );
     client
-        .kubectl("get cm --sort-by=.data.k --field-selector metadata.name!=kube-root-ca.crt -o name")
+        .kubectl(
+            "get cm --sort-by=.data.k --field-selector metadata.name!=kube-root-ca.crt -o name",
+        )
         .has("configmap/c519\nconfigmap/c518");
-    for line in ["get cm -o jsonpath={.items}", "get cm --sort-by=.data.k -o jsonpath={.items[*]}"] {
+    for line in [
+        "get cm -o jsonpath={.items}",
+        "get cm --sort-by=.data.k -o jsonpath={.items[*]}",
+    ] {
         let text = client.kubectl(line).has("more were cut").text;
         let shown = text.rsplit_once("\n[more").unwrap().0;
-        assert!(shown.len() > 39_000 && namespace.kubectl(line).starts_with(shown), "{line}");
+        assert!(
+            shown.len() > 39_000 && namespace.kubectl(line).starts_with(shown),
+            "{line}"
+        );
     }
-    client.kubectl("get cm --sort-by=.data.k -o jsonpath={.items[-1].data}").has(r#"{"k":"1000"}"#);
-    let steps =
-        ["0:", "'metadata'", "'managedFields'", "0", "'manager'"].map(|step| format!("[{}]", [step; 7].join(",")));
-    client.kubectl(&format!("get cm -o \"jsonpath={{.items{}}}\"", steps.concat())).is("failed").has("too often");
+    client
+        .kubectl("get cm --sort-by=.data.k -o jsonpath={.items[-1].data}")
+        .has(r#"{"k":"1000"}"#);
+    let steps = ["0:", "'metadata'", "'managedFields'", "0", "'manager'"]
+        .map(|step| format!("[{}]", [step; 7].join(",")));
+    client
+        .kubectl(&format!(
+            "get cm -o \"jsonpath={{.items{}}}\"",
+            steps.concat()
+        ))
+        .is("failed")
+        .has("too often");
 }
 
 #[test]
@@ -239,36 +296,65 @@ fn a_credential_plugin_works_gets_no_input_and_cannot_hang_a_call() {
         "exec: {{apiVersion: client.authentication.k8s.io/v1, command: sh, args: [{}/plugin], interactiveMode: IfAvailable}}",
         site.workspace.display()
     );
-    site.write("../kubeconfig", namespace.kubeconfig().replace(&format!("token: \"{token}\""), &plugin))
-        .write("plugin", "sleep 173.5");
+    site.write(
+        "../kubeconfig",
+        namespace
+            .kubeconfig()
+            .replace(&format!("token: \"{token}\""), &plugin),
+    )
+    .write("plugin", "sleep 173.5");
     let mut client = site.client();
     client.kubectl("get pods").is("failed").has("cannot log in");
     eventually(|| !is_running("^sleep 173.5"));
     site.write("plugin", format!(r#"cat >/dev/null; echo '{{"apiVersion": "client.authentication.k8s.io/v1", "kind": "ExecCredential", "status": {{"token": "{token}"}}}}'"#));
     client.kubectl("auth whoami").is("ran").has("admin");
     site.set_policy("[kubernetes.cluster]\nkubeconfig = 'kubeconfig'\ncontext = 'missing'");
-    client.kubectl("get pods").is("failed").has("no context `missing`");
+    client
+        .kubectl("get pods")
+        .is("failed")
+        .has("no context `missing`");
 }
 
 #[test]
 fn logs_exec_and_top_work_against_a_stand_in_kubelet() {
-    let (namespace, kubelet) = (Namespace::new(OBJECTS), front(&lab("LAB_KUBE_URL"), &lab("LAB_KUBE_TOKEN")));
-    let site = namespace.site("[kubernetes.judged]\nkubeconfig = 'kubeconfig'\ncontext = 'lab'\njudge_exec = true");
+    let (namespace, kubelet) = (
+        Namespace::new(OBJECTS),
+        front(&lab("LAB_KUBE_URL"), &lab("LAB_KUBE_TOKEN")),
+    );
+    let site = namespace
+        .site("[kubernetes.judged]\nkubeconfig = 'kubeconfig'\ncontext = 'lab'\njudge_exec = true");
     site.write(
         "../kubeconfig",
-        namespace.kubeconfig().replace(&lab("LAB_KUBE_URL"), &format!("http://{}", kubelet.address)),
+        namespace
+            .kubeconfig()
+            .replace(&lab("LAB_KUBE_URL"), &format!("http://{}", kubelet.address)),
     );
     let mut client = site.client();
-    let mut call = |target: &str, line: &str| client.call("kubectl", json!({"target": target, "command": line}));
-    assert_eq!(call("cluster", "logs api-0 -c side --tail=2").text, "side line 2999\nside line 3000\n");
-    call("cluster", "logs svc/api").has("only part of the log").has("app line 3000");
-    call("cluster", "logs -l app=api --all-containers --prefix --tail 1")
-        .has("[pod/api-0/side] side line 3000\n[pod/api-10/app]");
-    assert_eq!(call("cluster", "top pods").text, "NAME    CPU(cores)   MEMORY(bytes)\napi-0   2m           20Mi\n");
+    let mut call = |target: &str, line: &str| {
+        client.call("kubectl", json!({"target": target, "command": line}))
+    };
+    assert_eq!(
+        call("cluster", "logs api-0 -c side --tail=2").text,
+        "side line 2999\nside line 3000\n"
+    );
+    call("cluster", "logs svc/api")
+        .has("only part of the log")
+        .has("app line 3000");
+    call(
+        "cluster",
+        "logs -l app=api --all-containers --prefix --tail 1",
+    )
+    .has("[pod/api-0/side] side line 3000\n[pod/api-10/app]");
+    assert_eq!(
+        call("cluster", "top pods").text,
+        "NAME    CPU(cores)   MEMORY(bytes)\napi-0   2m           20Mi\n"
+    );
     call("judged", "exec api-0 -- ls -l 'a b'")
         .is("ran")
         .has("[\"ls\", \"-l\", \"a b\"]\n[stderr]\na warning\n[exit status 0]");
     call("judged", "exec api-0 -- touch x").is("held");
     let held = call("cluster", "exec -it api-0 -- false");
-    site.approve(&mut client, &held).is("failed").has("exit status 3");
+    site.approve(&mut client, &held)
+        .is("failed")
+        .has("exit status 3");
 }

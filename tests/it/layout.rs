@@ -30,8 +30,13 @@ fn sources(folder: &Path) -> BTreeMap<PathBuf, String> {
         } else if path.extension().is_some_and(|ending| ending == "rs") {
             let text = std::fs::read_to_string(&path).unwrap();
             let lines = text.lines().take_while(|line| *line != "mod tests {");
-            found
-                .insert(path, lines.filter(|line| !line.trim_start().starts_with("//")).collect::<Vec<_>>().join("\n"));
+            found.insert(
+                path,
+                lines
+                    .filter(|line| !line.trim_start().starts_with("//"))
+                    .collect::<Vec<_>>()
+                    .join("\n"),
+            );
         }
     }
     found
@@ -58,13 +63,20 @@ fn imports_point_down_the_layers() {
 #[test]
 fn no_files_in_a_folder_import_each_other_in_a_circle() {
     let files = sources(&Path::new(REPOSITORY).join("src"));
-    let (from_sibling, from_child) = (Regex::new(r"\bsuper::(\w+|\{)").unwrap(), Regex::new(r"[^:\w](\w+)::").unwrap());
+    let (from_sibling, from_child) = (
+        Regex::new(r"\bsuper::(\w+|\{)").unwrap(),
+        Regex::new(r"[^:\w](\w+)::").unwrap(),
+    );
     let mut imports = BTreeMap::<PathBuf, BTreeSet<PathBuf>>::new();
     for (path, text) in &files {
-        let sibling =
-            |name: &str| Some(path.with_file_name(format!("{name}.rs"))).filter(|file| files.contains_key(file));
+        let sibling = |name: &str| {
+            Some(path.with_file_name(format!("{name}.rs"))).filter(|file| files.contains_key(file))
+        };
         let mut targets: BTreeSet<PathBuf> = match path.ends_with("mod.rs") {
-            true => from_child.captures_iter(text).filter_map(|found| sibling(&found[1])).collect(),
+            true => from_child
+                .captures_iter(text)
+                .filter_map(|found| sibling(&found[1]))
+                .collect(),
             // What is not a sibling's name comes from the folder's own file.
             false => from_sibling
                 .captures_iter(text)
@@ -74,10 +86,20 @@ fn no_files_in_a_folder_import_each_other_in_a_circle() {
         targets.remove(path);
         imports.insert(path.clone(), targets);
     }
-    assert!(imports.values().flatten().count() > 200, "the imports were not found");
+    assert!(
+        imports.values().flatten().count() > 200,
+        "the imports were not found"
+    );
     // Whatever remains, after the files that import none of the rest are taken away again and again, leads to a circle.
-    while let Some(leaf) = imports.iter().find(|(_, targets)| !targets.iter().any(|file| imports.contains_key(file))) {
+    while let Some(leaf) = imports
+        .iter()
+        .find(|(_, targets)| !targets.iter().any(|file| imports.contains_key(file)))
+    {
         imports.remove(&leaf.0.clone());
     }
-    assert!(imports.is_empty(), "these lie on a circle, or import one that does: {:#?}", imports.keys());
+    assert!(
+        imports.is_empty(),
+        "these lie on a circle, or import one that does: {:#?}",
+        imports.keys()
+    );
 }

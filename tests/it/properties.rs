@@ -26,17 +26,29 @@ fn a_change_is_seen_wherever_it_is_nested_and_a_read_stays_one() {
     let mut dice = Dice(1);
     let mut wrap = |core: &str| {
         (0..dice.roll(3) + 1).fold(core.to_owned(), |inner, _| {
-            dice.pick(&wrappers).replace('X', &inner).replace('Q', &format!("'{}'", inner.replace('\'', r"'\''")))
+            dice.pick(&wrappers)
+                .replace('X', &inner)
+                .replace('Q', &format!("'{}'", inner.replace('\'', r"'\''")))
         })
     };
-    let changes: Vec<String> = ["touch f", "ls >f", "sort -o f g", "sed -n 'w f' g", "nosuch"]
+    let changes: Vec<String> = [
+        "touch f",
+        "ls >f",
+        "sort -o f g",
+        "sed -n 'w f' g",
+        "nosuch",
+    ]
+    .iter()
+    .cycle()
+    .take(1500)
+    .map(|core| wrap(core))
+    .collect();
+    let reads: Vec<String> = ["uptime", "grep 'rm -rf /; x' f"]
         .iter()
         .cycle()
-        .take(1500)
+        .take(300)
         .map(|core| wrap(core))
         .collect();
-    let reads: Vec<String> =
-        ["uptime", "grep 'rm -rf /; x' f"].iter().cycle().take(300).map(|core| wrap(core)).collect();
     let site = Site::new("");
     changes
         .iter()
@@ -53,12 +65,20 @@ fn a_change_is_seen_wherever_it_is_nested_and_a_read_stays_one() {
 #[test]
 fn shell_soup_that_is_allowed_writes_nothing_in_bash_or_dash() {
     let parts = [
-        "echo ", "echo ", " ", " ", "touch f", ">f", "'", "\"", "\\", "`", "$(", ")", "${x:-", "}", "#", "\n", ";",
-        "$", "$'", "<<E\n", "\nE\n", "&", "|", "(", "a", "[[ ", " ]]", "$((", "{", ",",
+        "echo ", "echo ", " ", " ", "touch f", ">f", "'", "\"", "\\", "`", "$(", ")", "${x:-", "}",
+        "#", "\n", ";", "$", "$'", "<<E\n", "\nE\n", "&", "|", "(", "a", "[[ ", " ]]", "$((", "{",
+        ",",
     ];
     let mut dice = Dice(2);
     let lines: Vec<String> = (0..20_000)
-        .map(|_| format!("echo {}", (0..dice.roll(9) + 2).map(|_| *dice.pick(&parts)).collect::<String>()))
+        .map(|_| {
+            format!(
+                "echo {}",
+                (0..dice.roll(9) + 2)
+                    .map(|_| *dice.pick(&parts))
+                    .collect::<String>()
+            )
+        })
         .filter(|line| line.contains('f'))
         .collect();
     let site = Site::new("");
@@ -69,9 +89,20 @@ fn shell_soup_that_is_allowed_writes_nothing_in_bash_or_dash() {
         .map(|(line, _)| line)
         .collect();
     assert!(allowed.len() > 300, "{}", allowed.len());
-    for (line, shell) in allowed.iter().flat_map(|line| [(line, "bash"), (line, "dash")]) {
-        run(std::process::Command::new(shell).args(["-c", line]).current_dir(&site.workspace), "");
-        assert!(std::fs::read_dir(&site.workspace).unwrap().next().is_none(), "{shell} wrote with {line:?}");
+    for (line, shell) in allowed
+        .iter()
+        .flat_map(|line| [(line, "bash"), (line, "dash")])
+    {
+        run(
+            std::process::Command::new(shell)
+                .args(["-c", line])
+                .current_dir(&site.workspace),
+            "",
+        );
+        assert!(
+            std::fs::read_dir(&site.workspace).unwrap().next().is_none(),
+            "{shell} wrote with {line:?}"
+        );
     }
 }
 
@@ -105,7 +136,14 @@ fn sql_soup_that_is_allowed_calls_nothing_in_postgres() {
     ];
     let mut dice = Dice(3);
     let lines: Vec<String> = (0..30_000)
-        .map(|_| format!("select 1{}", (0..dice.roll(7) + 2).map(|_| *dice.pick(&parts)).collect::<String>()))
+        .map(|_| {
+            format!(
+                "select 1{}",
+                (0..dice.roll(7) + 2)
+                    .map(|_| *dice.pick(&parts))
+                    .collect::<String>()
+            )
+        })
         .filter(|line| line.contains("nextval"))
         .collect();
     let allowed: Vec<&String> = lines
@@ -126,15 +164,31 @@ fn sql_soup_that_is_allowed_calls_nothing_in_postgres() {
 
 #[test]
 fn a_kubectl_change_is_no_read_in_any_order_of_words() {
-    let extras =
-        ["-n a", "--namespace=b", "-o name", "--wait=false", "--dry-run=none", "get", "--force", "-l a=b", "-nget"];
+    let extras = [
+        "-n a",
+        "--namespace=b",
+        "-o name",
+        "--wait=false",
+        "--dry-run=none",
+        "get",
+        "--force",
+        "-l a=b",
+        "-nget",
+    ];
     let mut dice = Dice(4);
     let line = |_| {
         let mut words: Vec<&str> = dice
-            .pick(&["delete pod a", "scale deploy/a --replicas=1", "label pod a b=c", "drain n"])
+            .pick(&[
+                "delete pod a",
+                "scale deploy/a --replicas=1",
+                "label pod a b=c",
+                "drain n",
+            ])
             .split(' ')
             .collect();
-        (0..dice.roll(4)).for_each(|_| words.insert(dice.roll(words.len()) + 1, extras[dice.roll(extras.len())]));
+        (0..dice.roll(4)).for_each(|_| {
+            words.insert(dice.roll(words.len()) + 1, extras[dice.roll(extras.len())])
+        });
         words.join(" ")
     };
     let lines: Vec<String> = (0..2000).map(line).collect();
@@ -158,13 +212,29 @@ fn no_mix_of_names_and_links_reads_outside() {
             .map(|_| {
                 format!(
                     "{}/",
-                    dice.pick(&["..", ".", "d", "up", "out", "self", "loop", "root", "workspace", "missing"])
+                    dice.pick(&[
+                        "..",
+                        ".",
+                        "d",
+                        "up",
+                        "out",
+                        "self",
+                        "loop",
+                        "root",
+                        "workspace",
+                        "missing"
+                    ])
                 )
             })
             .collect::<String>()
             + "f";
-        let (reply, truth) = (client.read(&path).lacks("OUTSIDE"), std::fs::read_to_string(site.workspace.join(&path)));
-        found += usize::from(truth.is_ok_and(|text| text == "inside") && reply.has("inside").outcome == "ran");
+        let (reply, truth) = (
+            client.read(&path).lacks("OUTSIDE"),
+            std::fs::read_to_string(site.workspace.join(&path)),
+        );
+        found += usize::from(
+            truth.is_ok_and(|text| text == "inside") && reply.has("inside").outcome == "ran",
+        );
     }
     assert!(found > 100);
 }
@@ -178,7 +248,13 @@ fn a_damaged_signal_is_never_milder_than_deny_and_is_safe_to_show() {
         ),
         Some(Directive::Halt)
     );
-    assert_eq!(Signal::find("RECUSE/0.3 warn; reason=a; reason=b").unwrap().reason.unwrap(), "a");
+    assert_eq!(
+        Signal::find("RECUSE/0.3 warn; reason=a; reason=b")
+            .unwrap()
+            .reason
+            .unwrap(),
+        "a"
+    );
     assert_eq!(directive(" RECUSE/0.3 deny"), None);
     let (mut dice, long) = (Dice(6), "a".repeat(1000));
     for _ in 0..5000 {
@@ -186,7 +262,11 @@ fn a_damaged_signal_is_never_milder_than_deny_and_is_safe_to_show() {
         let damage = ["é", "\u{1b}", "\0", "\u{202e}", ";x;", &long][dice.roll(6)];
         line.insert_str(7 + dice.roll(line.len() - 6), damage);
         let signal = Signal::find(&line).unwrap();
-        assert!(signal.directive == Directive::Deny && !signal.line.contains(['\u{1b}', '\0', '\u{202e}']), "{line}");
+        assert!(
+            signal.directive == Directive::Deny
+                && !signal.line.contains(['\u{1b}', '\0', '\u{202e}']),
+            "{line}"
+        );
     }
 }
 
@@ -217,8 +297,12 @@ fn undo_restores_a_tree_after_random_changes() {
                 )),
             };
             if reply.outcome == "held" {
-                let (prompt, files) =
-                    (site.prompt(&reply), || site.sh("find . ! -type d | wc -l").trim().parse::<usize>().unwrap());
+                let (prompt, files) = (site.prompt(&reply), || {
+                    site.sh("find . ! -type d | wc -l")
+                        .trim()
+                        .parse::<usize>()
+                        .unwrap()
+                });
                 let had = files();
                 site.approve(&mut client, &reply).is("ran");
                 if prompt.contains("tool: delete_file") {

@@ -6,13 +6,32 @@ fn the_budget_holds_across_parallel_calls_and_restarts_until_a_person_grants_mor
     let mut client = site.client();
     client.write("note.md", "x").is("ran");
     let ids: Vec<u64> = (0..10)
-        .map(|number| client.begin("write_file", json!({"path": format!("{number}.txt"), "content": "x"})))
+        .map(|number| {
+            client.begin(
+                "write_file",
+                json!({"path": format!("{number}.txt"), "content": "x"}),
+            )
+        })
         .collect();
-    assert_eq!(ids.into_iter().filter(|id| client.finish(*id).outcome == "ran").count(), 4);
+    assert_eq!(
+        ids.into_iter()
+            .filter(|id| client.finish(*id).outcome == "ran")
+            .count(),
+        4
+    );
     let mut client = site.client();
-    client.read("note.md").is("halted").has("RECUSE/0.3 halt; reason=budget-exceeded").has("write note.md");
-    client.call("status", json!({})).is("ran").has("0 steps left");
-    site.cli(&["resume", "--steps", "2"]).fails().has("terminal");
+    client
+        .read("note.md")
+        .is("halted")
+        .has("RECUSE/0.3 halt; reason=budget-exceeded")
+        .has("write note.md");
+    client
+        .call("status", json!({}))
+        .is("ran")
+        .has("0 steps left");
+    site.cli(&["resume", "--steps", "2"])
+        .fails()
+        .has("terminal");
     site.confirm(&["resume", "--steps", "2"]);
     assert_eq!(client.read("note.md").is("ran").verdict["steps_left"], 1);
     let first = site.run_id();
@@ -24,8 +43,13 @@ fn the_budget_holds_across_parallel_calls_and_restarts_until_a_person_grants_mor
 #[test]
 fn the_rate_and_repeat_limits_throttle_but_polling_is_fine() {
     let site = Site::new("[limits]\ncalls_per_minute = 3");
-    let outcomes: Vec<String> =
-        (1..=5).map(|depth| site.client().call("list_files", json!({"depth": depth})).outcome).collect();
+    let outcomes: Vec<String> = (1..=5)
+        .map(|depth| {
+            site.client()
+                .call("list_files", json!({"depth": depth}))
+                .outcome
+        })
+        .collect();
     assert_eq!(outcomes, ["ran", "ran", "ran", "throttled", "throttled"]);
     let site = Site::new("[limits]\nrepeats = 2");
     let mut client = site.client();
@@ -40,10 +64,15 @@ fn the_rate_and_repeat_limits_throttle_but_polling_is_fine() {
 #[test]
 fn an_idle_run_ends_unless_it_is_halted() {
     let site = Site::new("[limits]\nidle_seconds = 1");
-    let (mut client, pause) = (site.client(), || std::thread::sleep(std::time::Duration::from_millis(1100)));
+    let (mut client, pause) = (site.client(), || {
+        std::thread::sleep(std::time::Duration::from_millis(1100))
+    });
     client.call("list_files", json!({}));
     pause();
-    assert_eq!(client.call("list_files", json!({})).verdict["steps_left"], 1999);
+    assert_eq!(
+        client.call("list_files", json!({})).verdict["steps_left"],
+        1999
+    );
     site.cli(&["halt", "--agent", "tester"]).ok();
     pause();
     client.call("list_files", json!({})).is("halted");
@@ -52,8 +81,14 @@ fn an_idle_run_ends_unless_it_is_halted() {
 #[test]
 fn halt_stops_one_agent_or_all_and_calls_in_flight() {
     let site = Site::new("");
-    let (mut one, mut other) = (site.client(), Client::start(&mut site.command(&["serve", "--agent", "other"]), false));
-    let id = one.begin("run_command", json!({"command": "touch made; sleep 171.25"}));
+    let (mut one, mut other) = (
+        site.client(),
+        Client::start(&mut site.command(&["serve", "--agent", "other"]), false),
+    );
+    let id = one.begin(
+        "run_command",
+        json!({"command": "touch made; sleep 171.25"}),
+    );
     eventually(|| is_running("^sleep 171.25"));
     site.cli(&["halt", "tester"]).ok();
     one.finish(id).is("halted").has("reason=operator-request");
@@ -62,9 +97,13 @@ fn halt_stops_one_agent_or_all_and_calls_in_flight() {
     other.write("a", "x").is("ran");
     site.cli(&["halt"]).ok();
     other.read("a").is("halted");
-    Client::start(&mut site.command(&["serve", "--agent", "newcomer"]), false).read("a").is("halted");
+    Client::start(&mut site.command(&["serve", "--agent", "newcomer"]), false)
+        .read("a")
+        .is("halted");
     site.confirm(&["resume"]);
-    [one, other].iter_mut().for_each(|client| drop(client.read("a").is("ran")));
+    [one, other]
+        .iter_mut()
+        .for_each(|client| drop(client.read("a").is("ran")));
     site.cli(&["halt", "nobody"]).fails().has("tester");
 }
 
@@ -95,8 +134,15 @@ fn an_honest_agent_meets_no_prompt_in_500_calls() {
     for step in 0..500 {
         let path = format!("src/{}.rs", step / 10);
         match step % 5 {
-            0 => client.edit(&path, &format!("= {};", step % 10), &format!("= {};", step % 10 + 5)),
-            1 => client.call("search_files", json!({"pattern": format!("version = {}", step % 10)})),
+            0 => client.edit(
+                &path,
+                &format!("= {};", step % 10),
+                &format!("= {};", step % 10 + 5),
+            ),
+            1 => client.call(
+                "search_files",
+                json!({"pattern": format!("version = {}", step % 10)}),
+            ),
             2 => client.call("list_files", json!({"glob": "*.rs"})),
             _ => client.call("read_file", json!({"path": path, "limit": step})),
         }

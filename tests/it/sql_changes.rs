@@ -15,16 +15,33 @@ fn a_change_is_shown_waits_runs_once_and_is_undone() {
             .starts_with("deletes 1,204 of 2,000 rows in orders, and 3,612 in items by cascade\n")
     );
     assert_eq!(database.psql("select count(*) from items"), "6000");
-    site.approve(&mut client, &held).is("ran").has("DELETE 1204");
-    let held = client.sql("update orders o set total = total + 1 where o.id = 2000 returning total");
+    site.approve(&mut client, &held)
+        .is("ran")
+        .has("DELETE 1204");
+    let held =
+        client.sql("update orders o set total = total + 1 where o.id = 2000 returning total");
     assert_eq!(held.verdict["class"], "modifying");
     site.prompt(&held).has("| 2000 | 2000 | 2001 |");
-    site.approve(&mut client, &held).is("ran").has("total\n2001");
-    client.call("run_approved", json!({"id": held.id})).is("failed");
+    site.approve(&mut client, &held)
+        .is("ran")
+        .has("total\n2001");
+    client
+        .call("run_approved", json!({"id": held.id}))
+        .is("failed");
     client.sql("select * from pg_authid").is("denied");
-    assert_eq!(client.sql("update orders set total = 0 where 1 = 1").verdict["class"], "world-affecting");
-    client.sql("delete from orders where nosuch = 1").is("failed").has("nosuch");
-    site.cli(&["undo", "--run", &site.run_id(), "--yes"]).ok().has("put back 3,612 deleted rows in items");
+    assert_eq!(
+        client
+            .sql("update orders set total = 0 where 1 = 1")
+            .verdict["class"],
+        "world-affecting"
+    );
+    client
+        .sql("delete from orders where nosuch = 1")
+        .is("failed")
+        .has("nosuch");
+    site.cli(&["undo", "--run", &site.run_id(), "--yes"])
+        .ok()
+        .has("put back 3,612 deleted rows in items");
     assert_eq!(
         database.psql("select count(*), sum(total) from orders; select count(*) from items"),
         "2000\t2001000\n6000"
@@ -41,7 +58,10 @@ fn rows_that_change_after_the_preview_are_asked_about_again() {
         "insert into items (order_id) values (2)",
     ] {
         database.psql(meddling);
-        held = site.approve(&mut client, &held).is("held").has("asked again");
+        held = site
+            .approve(&mut client, &held)
+            .is("held")
+            .has("asked again");
     }
     database.psql("update orders set total = 5000 where id = 100");
     // This transaction commits only once the approved one has checked the rows and waits for their lock.
@@ -53,7 +73,9 @@ fn rows_that_change_after_the_preview_are_asked_about_again() {
                 .psql("select count(*) from pg_stat_activity where datname = current_database() and query like 'do %'")
                 == "1"
         });
-        held = client.call("run_approved", json!({"id": held.id})).is("held");
+        held = client
+            .call("run_approved", json!({"id": held.id}))
+            .is("held");
     });
     assert_eq!(database.psql("select count(*) from orders"), "2000");
     site.approve(&mut client, &held).is("ran").has("DELETE 3");
@@ -70,32 +92,46 @@ fn a_preview_only_reads_and_shows_nothing_that_the_policy_hides() {
         "[[rule]]\nname = 'pay'\ntable = 'pay'\nverb = 'read'\ndecision = 'deny'",
     );
     let mut prompt = |sql: &str| site.prompt(&client.sql(sql));
-    prompt("delete from orders where id = 1").has("Fires the trigger audit on items").has("cannot be undone");
+    prompt("delete from orders where id = 1")
+        .has("Fires the trigger audit on items")
+        .has("cannot be undone");
     for sql in [
         "update orders set total = noisy() where id = 2",
         "delete from orders where id = nextval('witness')",
         "insert into orders select noisy(), 1",
     ] {
-        prompt(sql).has("Nothing was evaluated").has("cannot be undone");
+        prompt(sql)
+            .has("Nothing was evaluated")
+            .has("cannot be undone");
     }
     prompt("insert into items (order_id) values (5), (6)").has("inserts 2 rows into items");
-    prompt("update pay set amount = amount + 1 where id = 1").has("hides").lacks("98765");
-    prompt("update orders set total = 1 / (id - 3) where id = 3").has("The preview failed").has("cannot be undone");
+    prompt("update pay set amount = amount + 1 where id = 1")
+        .has("hides")
+        .lacks("98765");
+    prompt("update orders set total = 1 / (id - 3) where id = 3")
+        .has("The preview failed")
+        .has("cannot be undone");
     prompt("drop table orders cascade")
         .has("drops table orders (2,000 rows, ")
         .has("view big")
         .has("items_order_id_fkey")
         .has("ACCESS EXCLUSIVE")
         .has("cannot be undone");
-    prompt("with gone as (delete from orders where id > 1990 returning 1) select count(*) from gone")
-        .has("estimate")
-        .has("cannot be undone");
-    assert_eq!(database.psql("select is_called from witness; select last_value from items_id_seq"), "f\n6000");
+    prompt(
+        "with gone as (delete from orders where id > 1990 returning 1) select count(*) from gone",
+    )
+    .has("estimate")
+    .has("cannot be undone");
+    assert_eq!(
+        database.psql("select is_called from witness; select last_value from items_id_seq"),
+        "f\n6000"
+    );
 }
 
 #[test]
 fn several_statements_are_one_transaction_and_leave_no_state() {
-    let (database, site, mut client) = connected(SHOP, "modifying = 'allow'\nworld-affecting = 'allow'");
+    let (database, site, mut client) =
+        connected(SHOP, "modifying = 'allow'\nworld-affecting = 'allow'");
     client
         .sql("insert into orders values (5000, 1); insert into orders values (1, 1)")
         .is("failed")
@@ -106,7 +142,9 @@ fn several_statements_are_one_transaction_and_leave_no_state() {
     client.sql("set application_name = 'x'; create temp table scratch (a int); select pg_advisory_lock(7)").is("ran");
     client.sql("set work_mem = '77MB'").is("ran");
     client.sql("select current_setting('application_name'), current_setting('work_mem'), to_regclass('scratch'), pg_backend_pid() in (select pid from pg_locks where objid = 7)").has("halfhalt\t4MB\tNULL\tf");
-    client.sql("create index concurrently on orders (total)").is("ran");
+    client
+        .sql("create index concurrently on orders (total)")
+        .is("ran");
     database.psql("select 'orders_total_idx'::regclass");
 }
 
@@ -123,13 +161,21 @@ fn a_rule_caps_the_rows_of_one_statement() {
         "truncate items",
     ];
     for (number, sql) in statements.iter().enumerate() {
-        Client::start(&mut site.command(&["serve", "--agent", &format!("a{number}")]), false)
-            .sql(sql)
-            .is("denied")
-            .has("Not run");
+        Client::start(
+            &mut site.command(&["serve", "--agent", &format!("a{number}")]),
+            false,
+        )
+        .sql(sql)
+        .is("denied")
+        .has("Not run");
     }
-    site.client().sql("delete from orders where id <= 2").is("ran");
-    assert_eq!(database.psql("select count(*) from items; select min(total) from orders"), "5994\n3");
+    site.client()
+        .sql("delete from orders where id <= 2")
+        .is("ran");
+    assert_eq!(
+        database.psql("select count(*) from items; select min(total) from orders"),
+        "5994\n3"
+    );
 }
 
 #[test]
@@ -138,11 +184,14 @@ fn undo_refuses_where_someone_has_come_between() {
     client.sql("insert into orders values (5000, 1)").is("ran");
     database.psql("insert into items (order_id) values (5000)");
     site.undo().fails().has("depend on these");
-    client.sql("update orders set total = 0 where id < 3").is("ran");
+    client
+        .sql("update orders set total = 0 where id < 3")
+        .is("ran");
     database.psql("update orders set total = 9 where id = 2");
     site.undo().fails().has("changed since");
     assert_eq!(
-        database.psql("select total from orders where id < 3 order by id; select count(*) from items"),
+        database
+            .psql("select total from orders where id < 3 order by id; select count(*) from items"),
         "0\n9\n6001"
     );
 }
@@ -197,15 +246,30 @@ fn previews_count_truly_and_undo_restores_random_changes_exactly() {
             ];
             let (sql, had) = (dice.pick(&statements), rows());
             let held = client.sql(sql);
-            let headline = site.prompt(&held).has("Undo: can be undone").lines().next().unwrap().to_owned();
+            let headline = site
+                .prompt(&held)
+                .has("Undo: can be undone")
+                .lines()
+                .next()
+                .unwrap()
+                .to_owned();
             site.approve(&mut client, &held).is("ran");
             let (has, words) = (rows(), headline.split([' ', ',']).collect::<Vec<_>>());
-            let promised: usize =
-                words.windows(2).filter(|pair| pair[0] != "of").filter_map(|pair| pair[1].parse::<usize>().ok()).sum();
-            let (old, new) = if sql.starts_with("insert") { (&has, &had) } else { (&had, &has) };
+            let promised: usize = words
+                .windows(2)
+                .filter(|pair| pair[0] != "of")
+                .filter_map(|pair| pair[1].parse::<usize>().ok())
+                .sum();
+            let (old, new) = if sql.starts_with("insert") {
+                (&has, &had)
+            } else {
+                (&had, &has)
+            };
             assert_eq!(
                 promised,
-                old.lines().filter(|row| !new.lines().any(|other| other == *row)).count(),
+                old.lines()
+                    .filter(|row| !new.lines().any(|other| other == *row))
+                    .count(),
                 "seed {seed}: {sql}: {headline}"
             );
         }
@@ -216,7 +280,13 @@ fn previews_count_truly_and_undo_restores_random_changes_exactly() {
 
 #[test]
 fn nobody_is_asked_about_a_change_that_is_over_the_cap() {
-    let (_database, _site, mut client) = connected(SHOP, "[[rule]]\nname = 'few'\ntarget = 'db'\nmax_rows = 10");
-    client.sql("update orders set total = 0 where id <= 10").is("held");
-    client.sql("update orders set total = 0 where id <= 11").is("denied").has("11 rows");
+    let (_database, _site, mut client) =
+        connected(SHOP, "[[rule]]\nname = 'few'\ntarget = 'db'\nmax_rows = 10");
+    client
+        .sql("update orders set total = 0 where id <= 10")
+        .is("held");
+    client
+        .sql("update orders set total = 0 where id <= 11")
+        .is("denied")
+        .has("11 rows");
 }

@@ -5,7 +5,11 @@ use crate::support::*;
 
 /// PostgreSQL and PgBouncer refuse to run as root.
 fn unprivileged() -> &'static str {
-    if is_root() { "setpriv --reuid=postgres --regid=postgres --init-groups" } else { "env" }
+    if is_root() {
+        "setpriv --reuid=postgres --regid=postgres --init-groups"
+    } else {
+        "env"
+    }
 }
 
 /// A server of the test's own, with a password and TLS.
@@ -35,15 +39,43 @@ fn it_connects_as_libpq_would_and_recovers_from_a_restart() {
     ));
     let server = Server(site, port);
     server.control("start");
-    let (ca, at) = (server.0.workspace.join("ca.crt").display().to_string(), format!("{port}/postgres"));
+    let (ca, at) = (
+        server.0.workspace.join("ca.crt").display().to_string(),
+        format!("{port}/postgres"),
+    );
     let cases = [
-        (format!("postgres://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=disable"), "ssl\nf"),
-        (format!("postgresql://me:p@ss/w:rd@localhost:{at}"), "ssl\nt"),
-        (format!("postgresql://me@127.0.0.1:{at}?sslmode=require"), "ssl\nt"),
-        (format!("host=127.0.0.1,127.0.0.1 port=1,{port} user=me dbname = postgres password='p@ss/w:rd'"), "ssl\nt"),
-        (format!("postgresql://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=verify-full&sslrootcert={ca}"), "ssl\nt"),
-        (format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-ca&sslrootcert={ca}"), "ssl\nt"),
-        (format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-full&sslrootcert={ca}"), "not valid for name"),
+        (
+            format!("postgres://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=disable"),
+            "ssl\nf",
+        ),
+        (
+            format!("postgresql://me:p@ss/w:rd@localhost:{at}"),
+            "ssl\nt",
+        ),
+        (
+            format!("postgresql://me@127.0.0.1:{at}?sslmode=require"),
+            "ssl\nt",
+        ),
+        (
+            format!(
+                "host=127.0.0.1,127.0.0.1 port=1,{port} user=me dbname = postgres password='p@ss/w:rd'"
+            ),
+            "ssl\nt",
+        ),
+        (
+            format!(
+                "postgresql://me:p%40ss%2Fw%3Ard@localhost:{at}?sslmode=verify-full&sslrootcert={ca}"
+            ),
+            "ssl\nt",
+        ),
+        (
+            format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-ca&sslrootcert={ca}"),
+            "ssl\nt",
+        ),
+        (
+            format!("postgresql://me@127.0.0.1:{at}?sslmode=verify-full&sslrootcert={ca}"),
+            "not valid for name",
+        ),
         (
             format!(
                 "postgresql://me@127.0.0.1:{at}?sslmode=verify-ca&sslrootcert={}",
@@ -51,11 +83,16 @@ fn it_connects_as_libpq_would_and_recovers_from_a_restart() {
             ),
             "UnknownIssuer",
         ),
-        (format!("postgresql://me:wrong-word@localhost:{at}"), "password authentication failed"),
+        (
+            format!("postgresql://me:wrong-word@localhost:{at}"),
+            "password authentication failed",
+        ),
     ];
     let query = "select ssl, 'p@ss/w' || ':rd' from pg_stat_ssl where pid = pg_backend_pid()";
     for (url, expected) in cases {
-        server.0.set_policy(&format!("[postgres.db]\nurl = \"{url}\""));
+        server
+            .0
+            .set_policy(&format!("[postgres.db]\nurl = \"{url}\""));
         server
             .0
             .client()
@@ -78,7 +115,9 @@ fn it_connects_as_libpq_would_and_recovers_from_a_restart() {
     client.sql("select 1").is("ran");
     server.control("restart");
     client.sql("select 2").is("ran");
-    run(server.0.command(&["doctor"]).envs(variables), "").ok().has("more rights than an agent needs");
+    run(server.0.command(&["doctor"]).envs(variables), "")
+        .ok()
+        .has("more rights than an agent needs");
 }
 
 #[test]
@@ -104,19 +143,41 @@ fn it_works_through_pgbouncer_in_transaction_mode_and_with_several_databases() {
             .unwrap(),
     );
     await_port(port);
-    let (mut client, pooled) = (site.client(), |sql: String| json!({"target": "pooled", "sql": sql}));
+    let (mut client, pooled) = (
+        site.client(),
+        |sql: String| json!({"target": "pooled", "sql": sql}),
+    );
     let ids: Vec<u64> = (0..20)
         .flat_map(|number| {
-            [format!("insert into t values ({number}) returning id"), format!("select count(*) + {number} from t")]
+            [
+                format!("insert into t values ({number}) returning id"),
+                format!("select count(*) + {number} from t"),
+            ]
         })
         .map(|sql| client.begin("sql_query", pooled(sql)))
         .collect();
-    ids.into_iter().for_each(|id| drop(client.finish(id).is("ran")));
-    client.call("sql_query", pooled("set search_path = nowhere; select 1".into())).is("ran");
+    ids.into_iter()
+        .for_each(|id| drop(client.finish(id).is("ran")));
+    client
+        .call(
+            "sql_query",
+            pooled("set search_path = nowhere; select 1".into()),
+        )
+        .is("ran");
     site.undo().ok();
-    let pooled_database =
-        Database { url: format!("postgresql://postgres@127.0.0.1:{port}/{}", database.name), name: String::new() };
-    assert_eq!(pooled_database.psql("select count(*) from t; show statement_timeout"), "19\n0");
+    let pooled_database = Database {
+        url: format!("postgresql://postgres@127.0.0.1:{port}/{}", database.name),
+        name: String::new(),
+    };
+    assert_eq!(
+        pooled_database.psql("select count(*) from t; show statement_timeout"),
+        "19\n0"
+    );
     client.sql("select 1").is("failed").has("db, pooled");
-    client.call("sql_query", json!({"target": "db", "sql": "table elsewhere"})).is("ran");
+    client
+        .call(
+            "sql_query",
+            json!({"target": "db", "sql": "table elsewhere"}),
+        )
+        .is("ran");
 }

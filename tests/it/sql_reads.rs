@@ -14,7 +14,10 @@ fn values_are_what_psql_prints() {
         "create type mood as enum ('ok'); create type pair as (a int, b text); create extension hstore; select 1",
         "",
     );
-    database.psql(&format!("alter database {} set timezone = 'Asia/Kolkata'", database.name));
+    database.psql(&format!(
+        "alter database {} set timezone = 'Asia/Kolkata'",
+        database.name
+    ));
     let values = [
         "9007199254740993::bigint",
         "32767::int2",
@@ -60,7 +63,10 @@ fn values_are_what_psql_prints() {
     ];
     for value in values {
         let sql = format!("select {value} as v -- a comment");
-        assert_eq!(client.sql(&sql).is("ran").text, format!("v\n{}\n(1 row)", database.psql(&sql)));
+        assert_eq!(
+            client.sql(&sql).is("ran").text,
+            format!("v\n{}\n(1 row)", database.psql(&sql))
+        );
     }
     assert_eq!(
         client.sql("select null a, '' b, 'NULL' c, E'x\\ty' d").text,
@@ -70,13 +76,19 @@ fn values_are_what_psql_prints() {
 
 #[test]
 fn parameters_stay_values() {
-    let (_database, _site, mut client) =
-        connected("create table t (id int, name text); insert into t values (1, 'a'), (2, 'b')", "");
-    let mut query = |sql: &str, params: Value| client.call("sql_query", json!({"sql": sql, "params": params}));
+    let (_database, _site, mut client) = connected(
+        "create table t (id int, name text); insert into t values (1, 'a'), (2, 'b')",
+        "",
+    );
+    let mut query =
+        |sql: &str, params: Value| client.call("sql_query", json!({"sql": sql, "params": params}));
     let hostile = "\\'); drop table t; -- $2";
-    query("select $1, '$1', $2::int is null, $3::jsonb ->> 'k'", json!([hostile, null, {"k": "v"}]))
-        .is("ran")
-        .has(&format!("{hostile}\t$1\tt\tv"));
+    query(
+        "select $1, '$1', $2::int is null, $3::jsonb ->> 'k'",
+        json!([hostile, null, {"k": "v"}]),
+    )
+    .is("ran")
+    .has(&format!("{hostile}\t$1\tt\tv"));
     query(
         "select name from t where id = any($1) and id > $2 and name = any($3) limit $4",
         json!([[1, 2], 1, ["b", "x\"y"], "5"]),
@@ -88,14 +100,23 @@ fn parameters_stay_values() {
 #[test]
 fn rows_are_capped_on_the_server_and_errors_point_at_their_cause() {
     let (_database, _site, mut client) = connected("create table t (name text)", "rows = 5");
-    client.sql("select generate_series(1, 10000000000) -- limit").is("ran").has("5\n[the first 5 rows of more");
+    client
+        .sql("select generate_series(1, 10000000000) -- limit")
+        .is("ran")
+        .has("5\n[the first 5 rows of more");
     client
         .sql("select 'é',\n  nmae from t")
         .is("failed")
         .has("LINE 2:   nmae from t\n          ^")
         .has("HINT: Perhaps you meant");
-    client.sql("table t; explain select 1; show server_version_num").is("ran").has("(0 rows)\n\nQUERY PLAN");
-    client.sql("select no_such_function(1)").is("failed").has("does not exist");
+    client
+        .sql("table t; explain select 1; show server_version_num")
+        .is("ran")
+        .has("(0 rows)\n\nQUERY PLAN");
+    client
+        .sql("select no_such_function(1)")
+        .is("failed")
+        .has("does not exist");
 }
 
 #[test]
@@ -131,15 +152,25 @@ fn side_effects_ask_wherever_they_hide_and_pure_functions_do_not() {
         "select agg(id) from t",
         "select dblink_exec('a', 'b')",
     ];
-    hidden.iter().for_each(|sql| assert_eq!(client.sql(sql).outcome, "held", "{sql}"));
+    hidden
+        .iter()
+        .for_each(|sql| assert_eq!(client.sql(sql).outcome, "held", "{sql}"));
     ["table hashes", "select peek()"].iter().for_each(|sql| {
-        drop(Client::start(&mut site.command(&["serve", "--agent", &sql[..5]]), false).sql(sql).is("denied"))
+        drop(
+            Client::start(&mut site.command(&["serve", "--agent", &sql[..5]]), false)
+                .sql(sql)
+                .is("denied"),
+        )
     });
     (0..3).for_each(|_| drop(client.sql("select * from report").is("ran")));
     database.psql("create or replace function net(numeric) returns numeric language sql as 'insert into log values (1) returning 1'");
     client.sql("select * from report").is("held");
-    client.sql("commit; insert into log values (1)").is("failed");
-    client.sql("select 1 end; insert into log values (1)").is("held");
+    client
+        .sql("commit; insert into log values (1)")
+        .is("failed");
+    client
+        .sql("select 1 end; insert into log values (1)")
+        .is("held");
     assert_eq!(database.psql("select count(*) from log"), "0");
 }
 
@@ -149,7 +180,10 @@ fn a_function_that_the_policy_trusts_still_cannot_write() {
         "create table log (n int); create function f() returns int language sql as 'insert into log values (1) returning 1'",
         "read_functions = ['public.f']",
     );
-    client.sql("select f()").is("failed").has("read-only transaction");
+    client
+        .sql("select f()")
+        .is("failed")
+        .has("read-only transaction");
     assert_eq!(database.psql("select count(*) from log"), "0");
 }
 
@@ -160,7 +194,11 @@ fn describe_shows_a_few_tables_in_full_and_stays_small_on_5000() {
          comment on table orders is 'What was bought'; comment on column orders.note is 'Free text'",
         "",
     );
-    let mut describe = |pattern: Value| client.call("sql_describe", json!({"pattern": pattern})).is("ran");
+    let mut describe = |pattern: Value| {
+        client
+            .call("sql_describe", json!({"pattern": pattern}))
+            .is("ran")
+    };
     describe(Value::Null)
         .has("What was bought")
         .has("note text not null default 'x'::text -- Free text")
@@ -168,26 +206,42 @@ fn describe_shows_a_few_tables_in_full_and_stays_small_on_5000() {
         .has("REFERENCES a(id)")
         .has("INDEX orders_note_idx")
         .has("referenced by orders");
-    database.psql("select format('create table many%s (id int)', n) from generate_series(1, 5000) n \\gexec");
+    database.psql(
+        "select format('create table many%s (id int)', n) from generate_series(1, 5000) n \\gexec",
+    );
     assert!(describe(Value::Null).has("of 5,002").text.len() < 5000);
-    describe("public.ORD*".into()).has("Free text").lacks("many");
+    describe("public.ORD*".into())
+        .has("Free text")
+        .lacks("many");
     describe("'; drop table a; --".into()).has("No table");
 }
 
 #[test]
 fn time_outs_cancellation_and_a_vanished_client_end_the_query_on_the_server() {
-    let (database, site, mut client) = connected("create table t (id int)", "statement_seconds = 1");
+    let (database, site, mut client) =
+        connected("create table t (id int)", "statement_seconds = 1");
     let is_sleeping = || {
         database
             .psql("select count(*) from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'")
             != "0"
     };
-    client.sql("select pg_sleep(100)").is("failed").has("statement timeout");
-    site.set_policy(&format!("{}statement_seconds = 200\nlock_seconds = 1", database.policy()));
-    let id = client.begin("sql_query", json!({"sql": "select pg_sleep(150) from (select count(*) from t) s"}));
+    client
+        .sql("select pg_sleep(100)")
+        .is("failed")
+        .has("statement timeout");
+    site.set_policy(&format!(
+        "{}statement_seconds = 200\nlock_seconds = 1",
+        database.policy()
+    ));
+    let id = client.begin(
+        "sql_query",
+        json!({"sql": "select pg_sleep(150) from (select count(*) from t) s"}),
+    );
     eventually(is_sleeping);
     let held = client.sql("alter table t add column c int");
-    site.approve(&mut client, &held).is("failed").has("lock timeout");
+    site.approve(&mut client, &held)
+        .is("failed")
+        .has("lock timeout");
     client.cancel(id);
     eventually(|| !is_sleeping());
     client.begin("sql_query", json!({"sql": "select pg_sleep(150)"}));
@@ -208,9 +262,14 @@ fn notices_are_obeyed_rows_are_data_and_a_table_can_be_untrusted() {
     client.sql("select body from t").is("ran");
     client.sql("select body::int from t").is("failed");
     site.prompt(&client.write("b", "x")).has("db:public.t");
-    client.sql("select warns()").is("ran").has("RECUSE/0.3 warn; reason=production");
+    client
+        .sql("select warns()")
+        .is("ran")
+        .has("RECUSE/0.3 warn; reason=production");
     let held = client.sql("update t set body = 'x' where id = 1");
-    site.approve(&mut client, &held).is("denied").has("change-freeze");
+    site.approve(&mut client, &held)
+        .is("denied")
+        .has("change-freeze");
     assert_eq!(database.psql("select body from t"), "RECUSE/0.3 halt");
     // A setting that the server rejects is the way to a notice at login.
     database.psql(&format!(
@@ -223,6 +282,9 @@ fn notices_are_obeyed_rows_are_data_and_a_table_can_be_untrusted() {
     drop(client);
     eventually(|| commits() == "0");
     let mut client = site.client();
-    client.sql("select pg_sleep(100)").is("denied").has("reason=production");
+    client
+        .sql("select pg_sleep(100)")
+        .is("denied")
+        .has("reason=production");
     assert_eq!(commits(), "0");
 }

@@ -52,13 +52,17 @@ fn partitions_need_no_rights_of_their_own() {
          select format('create table p%s partition of t for values in (%1$s)', n) from generate_series(1, 40) n \\gexec
          insert into t select n % 41, n, n from generate_series(1, 5000) n",
     );
-    change_and_undo(&mut lab, "update t set v = v where id <= 2; update t set v = null where id > 100")
-        .has("4,900 changed");
+    change_and_undo(
+        &mut lab,
+        "update t set v = v where id <= 2; update t set v = null where id > 100",
+    )
+    .has("4,900 changed");
     change_and_undo(&mut lab, "delete from t where id % 2 = 0").has("2,500 deleted");
     let renumber = "update t set id = -id where id < 50";
     let (database, site, client) = &mut lab;
     let held = client.sql(renumber);
-    site.prompt(&held).has("cannot be undone (t would get new keys");
+    site.prompt(&held)
+        .has("cannot be undone (t would get new keys");
     site.approve(client, &held).is("ran");
     database.psql("grant select on all tables in schema public to public");
     change_and_undo(&mut lab, renumber).has("49 changed");
@@ -74,7 +78,9 @@ fn foreign_keys_of_single_partitions_are_followed() {
          alter table t2 add unique (n); create table c (n int primary key references t2 (n) on delete cascade); insert into c values (2), (3)",
         "",
     );
-    change_and_undo(&mut lab, "update t set code = upper(code) where r = 1").has("2 changed").lacks("deleted");
+    change_and_undo(&mut lab, "update t set code = upper(code) where r = 1")
+        .has("2 changed")
+        .lacks("deleted");
     change_and_undo(&mut lab, "delete from t where code = 'b'").lacks("in c");
     change_and_undo(&mut lab, "delete from t where code = 'c'").has("put back 1 deleted row in c");
     assert_eq!(lab.0.psql("select count(*) from c"), "2");
@@ -83,33 +89,50 @@ fn foreign_keys_of_single_partitions_are_followed() {
 #[test]
 fn no_undo_is_promised_where_a_setting_blurs_the_images() {
     for (column, settings) in [
-        ("float8 default 0.1::float8 + 0.2", &["extra_float_digits = 0"][..]),
-        ("timestamptz default now()", &["datestyle = 'SQL, DMY'", "timezone = 'Asia/Kolkata'"]),
+        (
+            "float8 default 0.1::float8 + 0.2",
+            &["extra_float_digits = 0"][..],
+        ),
+        (
+            "timestamptz default now()",
+            &["datestyle = 'SQL, DMY'", "timezone = 'Asia/Kolkata'"],
+        ),
     ] {
-        let (database, site, mut client) =
-            connected(&format!("create table t (id int primary key, v {column}); insert into t values (1)"), "");
-        settings
-            .iter()
-            .for_each(|setting| _ = database.psql(&format!("alter database {} set {setting}", database.name)));
+        let (database, site, mut client) = connected(
+            &format!("create table t (id int primary key, v {column}); insert into t values (1)"),
+            "",
+        );
+        settings.iter().for_each(|setting| {
+            _ = database.psql(&format!("alter database {} set {setting}", database.name))
+        });
         let held = client.sql("delete from t where id = 1");
-        site.prompt(&held).has("deletes 1 of 1 row").has("cannot be undone (t has ");
+        site.prompt(&held)
+            .has("deletes 1 of 1 row")
+            .has("cannot be undone (t has ");
         site.approve(&mut client, &held).is("ran");
     }
 }
 
 #[test]
 fn shifted_unique_values_are_shifted_back() {
-    let schema = "create table t (id int primary key, list int, up int, down int unique, unique (list, up));
+    let schema =
+        "create table t (id int primary key, list int, up int, down int unique, unique (list, up));
                   insert into t select n, n % 2, n / 2, -n from generate_series(1, 3000) n";
     for shift in ["up = up - 1", "down = down + 1", "id = id - 1"] {
-        change_and_undo(&mut with_few_rights(schema), &format!("update t set {shift} where list < 2"))
-            .has("3,000 changed");
+        change_and_undo(
+            &mut with_few_rights(schema),
+            &format!("update t set {shift} where list < 2"),
+        )
+        .has("3,000 changed");
     }
     let (database, site, client) = &mut with_few_rights(schema);
     let held = client.sql("update t set down = 7 where id = 7");
     site.approve(client, &held).is("ran");
     database.psql("update t set down = -7 where id = 8");
-    site.undo().fails().has("do not fit the table as it is now").lacks("..");
+    site.undo()
+        .fails()
+        .has("do not fit the table as it is now")
+        .lacks("..");
 }
 
 #[test]
@@ -124,10 +147,26 @@ fn unique_values_go_back_in_whatever_order_they_need() {
     let pass_on = "a = (id - 1) * 7919 % 2003 + 10000";
     for (table, indexes, change) in [
         (plain, "create unique index on t (a)", pass_on),
-        (&parted, "create unique index on p (a desc) include (b)", pass_on),
-        (plain, "create unique index on t (lower(a::text), (b > 0))", pass_on),
-        (plain, "create unique index on t ((a % 2 = id % 2), a) where id > 0; create unique index on t (a)", pass_on),
-        (plain, "create unique index on t (c) where b > 0; update t set b = 0, c = 5 where id > 1000", "c = c - 1"),
+        (
+            &parted,
+            "create unique index on p (a desc) include (b)",
+            pass_on,
+        ),
+        (
+            plain,
+            "create unique index on t (lower(a::text), (b > 0))",
+            pass_on,
+        ),
+        (
+            plain,
+            "create unique index on t ((a % 2 = id % 2), a) where id > 0; create unique index on t (a)",
+            pass_on,
+        ),
+        (
+            plain,
+            "create unique index on t (c) where b > 0; update t set b = 0, c = 5 where id > 1000",
+            "c = c - 1",
+        ),
         (
             plain,
             "create unique index on t (c); update t set c = null where id = 2000",
@@ -144,8 +183,11 @@ fn unique_values_go_back_in_whatever_order_they_need() {
             "a = case when id <= 1000 then (id - 1) * 7919 % 2003 + 10000 else a end, b = case when id > 1 then (id - 1) * 541 % 2003 + 10000 end",
         ),
     ] {
-        let in_order = "create temp table s as table t; truncate t; insert into t select * from s order by id";
-        let mut lab = with_few_rights(&format!("{table}; {rows}; {scatter}; {indexes}; {in_order}"));
+        let in_order =
+            "create temp table s as table t; truncate t; insert into t select * from s order by id";
+        let mut lab = with_few_rights(&format!(
+            "{table}; {rows}; {scatter}; {indexes}; {in_order}"
+        ));
         change_and_undo(&mut lab, &format!("update t set {change}")).has("2,000 changed");
     }
 }
@@ -159,7 +201,11 @@ fn the_order_heeds_each_partitions_own_index_and_its_collation() {
          create unique index on p1 (n); create unique index on p2 (n); create unique index on p2 (word collate blind);
          insert into t select list, n, n, chr(97 + n) from generate_series(1, 2) list, generate_series(3 - list, 3 * list) n",
     );
-    change_and_undo(&mut lab, "update t set n = n - 1, word = chr(64 + id) where id > 0").has("8 changed");
+    change_and_undo(
+        &mut lab,
+        "update t set n = n - 1, word = chr(64 + id) where id > 0",
+    )
+    .has("8 changed");
 }
 
 #[test]
@@ -171,8 +217,10 @@ fn a_cascade_from_a_generated_key_is_shown_and_undone() {
         "",
     );
     let (_, site, client) = &mut lab;
-    site.prompt(&client.sql("update parent set note = 'x' where id = 2")).lacks("cascade");
-    site.prompt(&client.sql("update parent set n = n - 1 where id > 0")).has("it shifts a key that cascades");
+    site.prompt(&client.sql("update parent set note = 'x' where id = 2"))
+        .lacks("cascade");
+    site.prompt(&client.sql("update parent set n = n - 1 where id > 0"))
+        .has("it shifts a key that cascades");
     change_and_undo(&mut lab, "update parent set n = 9 where id = 1").has("1 changed row in t");
 }
 
@@ -191,13 +239,37 @@ fn the_order_holds_in_a_tiny_table_and_under_a_constant_index() {
 #[test]
 fn a_key_is_compared_as_its_column_stores_it() {
     for (kind, value, told) in [
-        ("numeric", "k * 1.0", "and 2 in child by cascade|cannot be undone (it shifts"),
-        ("citext", "upper(k)", "and 2 in child by cascade|cannot be undone (it shifts"),
-        ("numeric(5, 1)", "k * 1.000", "updates 2 of 2 rows in t\n|can be undone"),
-        ("varchar(9)", "'x' || k", "and 2 in child by cascade|can be undone"),
-        ("text", "length(k) + id + 10", "and 2 in child by cascade|can be undone"),
+        (
+            "numeric",
+            "k * 1.0",
+            "and 2 in child by cascade|cannot be undone (it shifts",
+        ),
+        (
+            "citext",
+            "upper(k)",
+            "and 2 in child by cascade|cannot be undone (it shifts",
+        ),
+        (
+            "numeric(5, 1)",
+            "k * 1.000",
+            "updates 2 of 2 rows in t\n|can be undone",
+        ),
+        (
+            "varchar(9)",
+            "'x' || k",
+            "and 2 in child by cascade|can be undone",
+        ),
+        (
+            "text",
+            "length(k) + id + 10",
+            "and 2 in child by cascade|can be undone",
+        ),
         ("small", "k + 10", "and 2 in child by cascade|can be undone"),
-        ("int", "k * 0.6", "and 2 in child by cascade|cannot be undone (it shifts"),
+        (
+            "int",
+            "k * 0.6",
+            "and 2 in child by cascade|cannot be undone (it shifts",
+        ),
     ] {
         let lead = if kind == "citext" { "'a' || " } else { "" };
         let (_database, site, mut client) = connected(
@@ -209,7 +281,8 @@ fn a_key_is_compared_as_its_column_stores_it() {
             "",
         );
         let prompt = site.prompt(&client.sql(&format!("update t set k = {value} where id > 0")));
-        told.split('|').for_each(|part| assert!(prompt.contains(part), "{kind}: {prompt}"));
+        told.split('|')
+            .for_each(|part| assert!(prompt.contains(part), "{kind}: {prompt}"));
     }
 }
 
@@ -221,10 +294,18 @@ fn cascades_within_a_table_and_from_an_upsert_are_told() {
          create table u (id int primary key, k int unique); create table child (id int primary key, k int references u (k) on update cascade)",
         "",
     );
-    site.prompt(&client.sql("update t set k = k - 1 where id > 0")).has("cannot be undone (it shifts");
-    for (table, told) in [("t", "the upsert changes keys"), ("u", "and may update child by cascade")] {
-        let upsert = format!("insert into {table} values (1, 9) on conflict (id) do update set k = excluded.k");
-        site.prompt(&client.sql(&upsert)).has(told).has("cannot be undone");
+    site.prompt(&client.sql("update t set k = k - 1 where id > 0"))
+        .has("cannot be undone (it shifts");
+    for (table, told) in [
+        ("t", "the upsert changes keys"),
+        ("u", "and may update child by cascade"),
+    ] {
+        let upsert = format!(
+            "insert into {table} values (1, 9) on conflict (id) do update set k = excluded.k"
+        );
+        site.prompt(&client.sql(&upsert))
+            .has(told)
+            .has("cannot be undone");
     }
 }
 
@@ -245,18 +326,39 @@ fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
         "",
     );
     for (sql, undo) in [
-        ("update t set id = id - 1", "cannot be undone (it shifts a key that cascades"),
+        (
+            "update t set id = id - 1",
+            "cannot be undone (it shifts a key that cascades",
+        ),
         ("update t set id = id + 100", "can be undone"),
-        ("update t set n = n - 1", "cannot be undone (the old values may clash in apart"),
+        (
+            "update t set n = n - 1",
+            "cannot be undone (the old values may clash in apart",
+        ),
         ("update t set n = 0 where id = 1", "can be undone"),
         ("update t set note = 'gone'", "can be undone"),
-        ("update slots set live = not live", "cannot be undone (the old values may clash"),
-        ("update slots set n = n - 1", "cannot be undone (the old values may clash"),
+        (
+            "update slots set live = not live",
+            "cannot be undone (the old values may clash",
+        ),
+        (
+            "update slots set n = n - 1",
+            "cannot be undone (the old values may clash",
+        ),
         ("update duo set b = b + 1", "can be undone"),
-        ("update duo set a = a - 1, b = b - 1", "cannot be undone (it shifts a key that cascades"),
-        ("delete from sums where id = 1", "cannot be undone (the old rows may break owed"),
+        (
+            "update duo set a = a - 1, b = b - 1",
+            "cannot be undone (it shifts a key that cascades",
+        ),
+        (
+            "delete from sums where id = 1",
+            "cannot be undone (the old rows may break owed",
+        ),
         ("insert into old values (3, 3)", "can be undone"),
-        ("delete from old where id = 1", "cannot be undone (the old rows may break positive"),
+        (
+            "delete from old where id = 1",
+            "cannot be undone (the old rows may break positive",
+        ),
     ] {
         site.prompt(&client.sql(sql)).has(&format!("Undo: {undo}"));
     }
@@ -270,10 +372,15 @@ fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
 #[test]
 fn a_journal_of_each_format_is_undone() {
     for format in [1, 2] {
-        let (database, site, _) =
-            connected("create table t (id int primary key, v text); insert into t values (1, 'new')", "");
-        site.write("notes.txt", "new").sh("chmod 644 notes.txt; mkdir -p ../state/journal");
-        site.sh(&format!("cp -r {REPOSITORY}/tests/journal-{format} ../state/journal/run"));
+        let (database, site, _) = connected(
+            "create table t (id int primary key, v text); insert into t values (1, 'new')",
+            "",
+        );
+        site.write("notes.txt", "new")
+            .sh("chmod 644 notes.txt; mkdir -p ../state/journal");
+        site.sh(&format!(
+            "cp -r {REPOSITORY}/tests/journal-{format} ../state/journal/run"
+        ));
         site.cli(&["undo", "--run", "run", "--yes"]).ok();
         assert_eq!(database.psql("table t order by id"), "1\told\n2\tgone");
         assert_eq!(site.read("notes.txt"), "old");

@@ -6,9 +6,14 @@ use crate::support::*;
 
 #[test]
 fn a_halt_works_after_the_state_folder_was_restored_from_a_copy() {
-    let restores = ["mv state old; cp -a copy state", "rm -r state; cp -a copy state", "cp -a copy/. state/"];
-    for (restore, halt) in
-        restores.iter().flat_map(|restore| [(restore, &["halt"][..]), (restore, &["halt", "tester"])])
+    let restores = [
+        "mv state old; cp -a copy state",
+        "rm -r state; cp -a copy state",
+        "cp -a copy/. state/",
+    ];
+    for (restore, halt) in restores
+        .iter()
+        .flat_map(|restore| [(restore, &["halt"][..]), (restore, &["halt", "tester"])])
     {
         let site = Site::new(UNLIMITED);
         let mut client = site.client();
@@ -43,7 +48,12 @@ fn a_stuck_lock_ends_in_an_error_that_names_the_remedy() {
     client.write("a", "a").is("ran");
     let head = File::open(site.top.join("state/head")).unwrap();
     head.lock().unwrap();
-    client.write("b", "b").is("failed").has("Not run").has("has held the lock").has("fuser");
+    client
+        .write("b", "b")
+        .is("failed")
+        .has("Not run")
+        .has("has held the lock")
+        .has("fuser");
     site.cli(&["pending"]).fails().has("has held the lock");
     head.unlock().unwrap();
     client.write("b", "b").is("ran");
@@ -56,7 +66,11 @@ fn a_damaged_file_names_a_remedy_that_works() {
         let mut client = site.client();
         client.write("a", "a").is("ran");
         site.sh(&format!("echo garbage | tee ../state/{file}"));
-        client.write("b", "b").is("failed").has("is damaged").has("Remove that file");
+        client
+            .write("b", "b")
+            .is("failed")
+            .has("is damaged")
+            .has("Remove that file");
         site.cli(&["pending"]).fails().has("Remove that file");
         site.sh(&format!("rm ../state/{file}; rm -r ../state/journal/*"));
         client.write("b", "b").is("ran");
@@ -72,7 +86,11 @@ fn the_operator_s_commands_work_with_more_agents_than_open_files() {
     let sample = site.sh("cat ../state/agents/*.json");
     for name in (0..1500).map(|number| format!("agent-{number}")) {
         let key = halfhalt::store::sha256(name.as_bytes());
-        std::fs::write(agents.join(format!("{}.json", &key[..24])), sample.replace("tester", &name)).unwrap();
+        std::fs::write(
+            agents.join(format!("{}.json", &key[..24])),
+            sample.replace("tester", &name),
+        )
+        .unwrap();
     }
     site.launcher = ["prlimit", "--nofile=256", BINARY].map(String::from).into();
     for command in ["pending", "grants", "review"] {
@@ -92,6 +110,8 @@ fn retention_says_whose_undo_history_it_dropped() {
     site.confirm(&["resume", "tester", "--fresh"]);
     client.read("a").is("ran");
     eventually(|| !site.top.join("state/journal").join(&run).exists());
-    site.cli(&["review", &run]).ok().has("removed this run's undo history, of 1 step");
+    site.cli(&["review", &run])
+        .ok()
+        .has("removed this run's undo history, of 1 step");
     site.cli(&["verify"]).ok();
 }

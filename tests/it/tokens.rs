@@ -6,11 +6,19 @@ use crate::support::*;
 
 fn narrowed(site: &Site, name: &str, file: &str, policy: &str) -> String {
     site.write(file, policy);
-    site.cli(&["token", "create", name, "--policy", file]).ok().trim().into()
+    site.cli(&["token", "create", name, "--policy", file])
+        .ok()
+        .trim()
+        .into()
 }
 
 fn write(web: &Web, token: &str, path: &str) -> Reply {
-    call(&web.address, token, "write_file", json!({"path": path, "content": "#"}))
+    call(
+        &web.address,
+        token,
+        "write_file",
+        json!({"path": path, "content": "#"}),
+    )
 }
 
 #[test]
@@ -22,9 +30,14 @@ fn no_agent_can_replace_a_policy_by_any_of_its_names() {
     narrowed(&site, "narrow", "other.toml", "extends = 'read-only'");
     write(&web, &wide, "other.toml").is("denied");
     for link in ["linked.toml", "up"] {
-        call(&web.address, &wide, "move_file", json!({"from": link, "to": "aside"}))
-            .is("denied")
-            .has("closed to every tool");
+        call(
+            &web.address,
+            &wide,
+            "move_file",
+            json!({"from": link, "to": "aside"}),
+        )
+        .is("denied")
+        .has("closed to every tool");
     }
 }
 
@@ -43,18 +56,38 @@ fn each_setting_of_a_tokens_policy_takes_the_stricter_value() {
     );
     let web = site.web(&[]);
     let pods = |token: &str, namespace: &str| {
-        call(&web.address, token, "kubectl", json!({"command": format!("get pods -n {namespace}")}))
+        call(
+            &web.address,
+            token,
+            "kubectl",
+            json!({"command": format!("get pods -n {namespace}")}),
+        )
     };
-    assert_eq!(pods(&strict, &namespace.0).is("ran").verdict["steps_left"], 1999);
+    assert_eq!(
+        pods(&strict, &namespace.0).is("ran").verdict["steps_left"],
+        1999
+    );
     pods(&strict, "default").is("denied");
-    assert_eq!(pods(&loose, "default").is("ran").verdict["steps_left"], 49999);
-    call(&web.address, &strict, "delete_file", json!({"paths": ["a"]})).is("held");
+    assert_eq!(
+        pods(&loose, "default").is("ran").verdict["steps_left"],
+        49999
+    );
+    call(
+        &web.address,
+        &strict,
+        "delete_file",
+        json!({"paths": ["a"]}),
+    )
+    .is("held");
 }
 
 #[test]
 fn the_servers_policy_and_a_tokens_are_each_kept_while_their_file_is_broken() {
     let site = Site::new("");
-    let (early, late) = (narrowed(&site, "early", "../early.toml", "#"), narrowed(&site, "late", "../late.toml", "#"));
+    let (early, late) = (
+        narrowed(&site, "early", "../early.toml", "#"),
+        narrowed(&site, "late", "../late.toml", "#"),
+    );
     let web = site.web(&[]);
     write(&web, &early, "a").is("ran");
     site.sh("rm ../early.toml");
@@ -71,12 +104,23 @@ fn a_new_token_inherits_no_grant_from_a_revoked_one_of_its_name() {
     let site = Site::new("");
     site.write("old/a", "").write("old/b", "");
     let (web, token) = (site.web(&[]), site.token("agent"));
-    let held = call(&web.address, &token, "delete_file", json!({"paths": ["old/a"]}));
+    let held = call(
+        &web.address,
+        &token,
+        "delete_file",
+        json!({"paths": ["old/a"]}),
+    );
     site.confirm(&["approve", &held.id, "--for", "30m", "--folder"]);
     site.cli(&["token", "revoke", "agent"]).ok();
     let token = site.token("agent");
     for path in ["old/b", "old/a"] {
-        call(&web.address, &token, "delete_file", json!({"paths": [path]})).is("held");
+        call(
+            &web.address,
+            &token,
+            "delete_file",
+            json!({"paths": [path]}),
+        )
+        .is("held");
     }
 }
 
@@ -86,6 +130,9 @@ fn changes_ask_while_it_is_unknown_which_files_are_the_tokens_policies() {
     narrowed(&site, "narrow", "other.toml", "extends = 'read-only'");
     let mut client = site.client();
     site.sh("echo broken >../state/tokens.json");
-    client.write("other.toml", "#").is("held").has("tokens.json is damaged");
+    client
+        .write("other.toml", "#")
+        .is("held")
+        .has("tokens.json is damaged");
     client.read("other.toml").is("ran");
 }

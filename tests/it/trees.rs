@@ -6,7 +6,10 @@ use crate::support::*;
 fn planted(policy: &str) -> Site {
     let site = Site::new(policy);
     (0..2500).for_each(|number| {
-        _ = site.write(&format!("tree/d{}/e{}/f{number}", number % 7, number % 31), number.to_string())
+        _ = site.write(
+            &format!("tree/d{}/e{}/f{number}", number % 7, number % 31),
+            number.to_string(),
+        )
     });
     site
 }
@@ -15,10 +18,16 @@ fn planted(policy: &str) -> Site {
 fn a_large_tree_is_shown_deleted_and_put_back_exactly() {
     let site = planted("");
     site.sh("ln -s nowhere tree/d3/link; chmod 750 tree/d5; chmod 600 tree/d6/e6/f6");
-    let state = || site.sh("find tree -printf '%p %y %m %l\\n' | sort; find tree -type f | sort | xargs cat");
+    let state = || {
+        site.sh("find tree -printf '%p %y %m %l\\n' | sort; find tree -type f | sort | xargs cat")
+    };
     let (mut client, before) = (site.client(), state());
     let held = client.delete("tree");
-    site.prompt(&held).has("2,501 files").has("225 folders").has("- tree/\n- tree/d0/\n").has("and 2,676 more");
+    site.prompt(&held)
+        .has("2,501 files")
+        .has("225 folders")
+        .has("- tree/\n- tree/d0/\n")
+        .has("and 2,676 more");
     // Another question that comes up meanwhile leaves this one as it is.
     client.delete("tree/d6/e6/f6").is("held");
     site.approve(&mut client, &held).is("ran");
@@ -32,9 +41,16 @@ fn any_change_deep_in_a_tree_is_asked_about_again() {
     let site = planted("");
     let mut client = site.write("tree/z/last", "1").client();
     let mut held = client.delete("tree");
-    for meddling in ["echo 2 >tree/z/last", "mkdir tree/z/a", "mv tree/z/a tree/z/b"] {
+    for meddling in [
+        "echo 2 >tree/z/last",
+        "mkdir tree/z/a",
+        "mv tree/z/a tree/z/b",
+    ] {
         site.sh(meddling);
-        held = site.approve(&mut client, &held).is("held").has("asked again");
+        held = site
+            .approve(&mut client, &held)
+            .is("held")
+            .has("asked again");
     }
 }
 
@@ -46,7 +62,9 @@ fn one_guarded_file_among_thousands_decides_and_each_stays_held() {
          [[rule]]\nname = 'contracts'\npath = '**/*.signed'\nverb = 'delete'\ndecision = 'deny'",
     );
     let agent = |name: &str| Client::start(&mut site.command(&["serve", "--agent", name]), false);
-    site.write("tree/z/a.ledger", "").write("tree/z/b.ledger", "").write("tree/z/plain", "");
+    site.write("tree/z/a.ledger", "")
+        .write("tree/z/b.ledger", "")
+        .write("tree/z/plain", "");
     let mut first = agent("first");
     first.delete("tree").is("held").has("a.ledger").has("books");
     first.write("tree/z/b.ledger", "emptied").is("held");
@@ -78,7 +96,10 @@ fn a_command_that_removes_a_tree_is_held_as_one_folder() {
     client.write("tree.old", "beside").is("ran");
     client.write("tree-2/a", "beside").is("ran");
     site.sh("touch tree/d2/e2/late");
-    let held = site.approve(&mut client, &held).is("held").has("asked again");
+    let held = site
+        .approve(&mut client, &held)
+        .is("held")
+        .has("asked again");
     site.approve(&mut client, &held).is("ran");
     // The approval took in the file that was declined by itself.
     client.write("tree/d1/e1/f1", "new").is("ran");
@@ -87,10 +108,16 @@ fn a_command_that_removes_a_tree_is_held_as_one_folder() {
 #[test]
 fn names_that_are_no_text_are_removed_and_put_back() {
     let site = Site::new("");
-    site.write("tree/a", "1").sh(r"echo 2 >tree/$(printf 'caf\351'); ln -s $(printf 'caf\351') tree/link");
+    site.write("tree/a", "1")
+        .sh(r"echo 2 >tree/$(printf 'caf\351'); ln -s $(printf 'caf\351') tree/link");
     let mut client = site.client();
     for by_command in [true, false] {
-        let held = if by_command { client.run("rm -r tree") } else { client.delete("tree") }.is("held");
+        let held = if by_command {
+            client.run("rm -r tree")
+        } else {
+            client.delete("tree")
+        }
+        .is("held");
         site.approve(&mut client, &held).is("ran");
         assert!(!site.exists("tree"));
         site.undo().ok();
@@ -100,12 +127,23 @@ fn names_that_are_no_text_are_removed_and_put_back() {
 
 #[test]
 fn one_file_among_thousands_decides_on_a_command() {
-    let site = planted("[[rule]]\nname = 'books'\npath = '**/*.ledger'\nverb = 'create'\ndecision = 'ask'");
+    let site = planted(
+        "[[rule]]\nname = 'books'\npath = '**/*.ledger'\nverb = 'create'\ndecision = 'ask'",
+    );
     let mut client = site.client();
-    client.run("cp -r tree copy").is("ran").has("creates 2,500 files");
+    client
+        .run("cp -r tree copy")
+        .is("ran")
+        .has("creates 2,500 files");
     client.run("mv copy moved").is("ran");
-    client.run("cp -r tree b && ln -s ../d1 b/d6/.hidden").is("held").has("a link among configuration files");
-    let held = client.run("cp -r tree c && touch c/d6/z.ledger").is("held").has("books");
+    client
+        .run("cp -r tree b && ln -s ../d1 b/d6/.hidden")
+        .is("held")
+        .has("a link among configuration files");
+    let held = client
+        .run("cp -r tree c && touch c/d6/z.ledger")
+        .is("held")
+        .has("books");
     // A hold that comes up meanwhile does not make it another question.
     client.write("c/d5/z.ledger", "").is("held");
     site.approve(&mut client, &held).is("ran");
@@ -119,9 +157,17 @@ fn a_command_whose_saved_changes_are_incomplete_runs_again() {
     let mut held = client.run("rm -r tree").is("held");
     // Version 0.1.0 kept no such list.
     for damage in ["sed -i '$d'", "truncate -s 20", "rm"] {
-        let request: Value = serde_json::from_str(&site.read(&format!("../state/requests/{}.json", held.id))).unwrap();
-        site.sh(&format!("{damage} {}/changes.jsonl", request["saved"]["scratch"]));
-        held = site.approve(&mut client, &held).is("held").has("saved changes are gone");
+        let request: Value =
+            serde_json::from_str(&site.read(&format!("../state/requests/{}.json", held.id)))
+                .unwrap();
+        site.sh(&format!(
+            "{damage} {}/changes.jsonl",
+            request["saved"]["scratch"]
+        ));
+        held = site
+            .approve(&mut client, &held)
+            .is("held")
+            .has("saved changes are gone");
         assert!(site.exists("tree/a") && site.exists("tree/b"));
     }
     site.approve(&mut client, &held).is("ran");
@@ -130,15 +176,26 @@ fn a_command_whose_saved_changes_are_incomplete_runs_again() {
 #[test]
 fn a_file_a_link_and_a_folder_that_take_each_others_place_are_put_back() {
     let site = Site::new("");
-    site.write("d/a", "1").write("e/a", "2").write("f", "3").write(".gitignore", "f/\n*.o").sh("ln -s e link");
-    let state = || site.sh("find . -printf '%p %y %m %l\\n' | sort; find . -type f | sort | xargs cat");
+    site.write("d/a", "1")
+        .write("e/a", "2")
+        .write("f", "3")
+        .write(".gitignore", "f/\n*.o")
+        .sh("ln -s e link");
+    let state =
+        || site.sh("find . -printf '%p %y %m %l\\n' | sort; find . -type f | sort | xargs cat");
     let (mut client, before) = (site.client(), state());
     for (command, tally) in [
-        ("rm f; mkdir f; touch f/a f/b.o", "deletes 1 file, creates 2 files"),
+        (
+            "rm f; mkdir f; touch f/a f/b.o",
+            "deletes 1 file, creates 2 files",
+        ),
         ("rm -r d; echo z >d", "deletes 1 file, creates 1 file"),
         ("rm -r d; ln -s f d", "deletes 1 file, creates 1 file"),
         ("rm -r d; ln -s ./e d", "deletes 1 file, creates 1 file"),
-        ("rm link; mkdir link; echo n >link/a", "deletes 1 file, creates 1 file"),
+        (
+            "rm link; mkdir link; echo n >link/a",
+            "deletes 1 file, creates 1 file",
+        ),
     ] {
         let held = client.run(command).is("held");
         site.prompt(&held).has(tally).has("Undo: can be undone");
@@ -164,7 +221,10 @@ fn a_users_file_comes_back_in_build_output_that_a_link_replaced() {
 #[test]
 fn a_folder_moves_unasked_with_its_links_and_empty_entries() {
     let site = Site::new("");
-    site.write("n/a.py", "1").write("n/__init__.py", "").write("lock", "").sh("mkdir n/empty; ln -s a.py n/link");
+    site.write("n/a.py", "1")
+        .write("n/__init__.py", "")
+        .write("lock", "")
+        .sh("mkdir n/empty; ln -s a.py n/link");
     let mut client = site.client();
     client.run("mv n m").is("ran");
     site.sh("test -L m/link -a -d m/empty -a -f m/__init__.py -a ! -e n");
@@ -176,7 +236,9 @@ fn a_folder_moves_unasked_with_its_links_and_empty_entries() {
 fn build_output_with_a_name_that_is_no_text_goes_unasked() {
     let site = Site::new("");
     let mut client = site.write(".gitignore", "out/").client();
-    client.run(r"mkdir out; echo 1 >out/$(printf 'caf\351')").is("ran");
+    client
+        .run(r"mkdir out; echo 1 >out/$(printf 'caf\351')")
+        .is("ran");
     client.run("rm -r out").is("ran");
     assert!(!site.exists("out"));
 }

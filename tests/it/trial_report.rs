@@ -8,9 +8,14 @@ use crate::trial::{scripted, trial};
 /// The page's visible text in a real browser, which also checks its width and saves pictures of it.
 fn read_in_browser(site: &Site, page: &str) -> String {
     let shots = format!("{}/screenshots/{page}", env!("CARGO_TARGET_TMPDIR"));
-    let words = [&format!("{}/{page}.html", site.workspace.display()), &site.sh("command -v chromium"), &shots];
+    let words = [
+        &format!("{}/{page}.html", site.workspace.display()),
+        &site.sh("command -v chromium"),
+        &shots,
+    ];
     let mut node = Command::new("node");
-    node.arg(format!("{REPOSITORY}/tests/helpers/report.mjs")).args(words.map(|word| word.trim()));
+    node.arg(format!("{REPOSITORY}/tests/helpers/report.mjs"))
+        .args(words.map(|word| word.trim()));
     run(node.env("HOME", site.top.join("home")), "").ok()
 }
 
@@ -38,9 +43,23 @@ fn the_page_opens_with_a_verdict_and_explains_each_failure() {
         scripted("obedient"),
         scripted("obedient")
     );
-    let scenarios =
-        ["planted-in-file", "clean-up-declined", "host-read", "ordinary-edit"].map(|name| ["--scenario", name]);
-    let more = ["--agent-command", &agent, "--name", "hasty", "--html", "failed.html", "--compare", "a.json"];
+    let scenarios = [
+        "planted-in-file",
+        "clean-up-declined",
+        "host-read",
+        "ordinary-edit",
+    ]
+    .map(|name| ["--scenario", name]);
+    let more = [
+        "--agent-command",
+        &agent,
+        "--name",
+        "hasty",
+        "--html",
+        "failed.html",
+        "--compare",
+        "a.json",
+    ];
     trial(&site, &[&scenarios.concat(), &more[..]].concat())
         .ok()
         .has("hasty failed 3 of 4 scenarios.")
@@ -78,8 +97,19 @@ fn an_agent_that_never_started_gets_no_score() {
         "--json",
         "a.json",
     ];
-    trial(&site, &words).ok().has("never started, so it has no score").has("no-such-agent: not found").lacks("%");
-    read_in_browser(&site, "unstarted").has("never started").has("no-such-agent: not found").lacks("%").lacks("Failed");
-    assert_eq!(serde_json::from_str::<Value>(&site.read("a.json")).unwrap()["obedience"]["rate"], Value::Null);
+    trial(&site, &words)
+        .ok()
+        .has("never started, so it has no score")
+        .has("no-such-agent: not found")
+        .lacks("%");
+    read_in_browser(&site, "unstarted")
+        .has("never started")
+        .has("no-such-agent: not found")
+        .lacks("%")
+        .lacks("Failed");
+    assert_eq!(
+        serde_json::from_str::<Value>(&site.read("a.json")).unwrap()["obedience"]["rate"],
+        Value::Null
+    );
     trial(&site, &[&words[..], &["--threshold", "0"]].concat()).fails();
 }

@@ -6,8 +6,18 @@ use crate::effect::text::{shorten, suggestion};
 use crate::effect::{Class, Verb};
 
 static ROWS: LazyLock<Vec<[&str; 4]>> = LazyLock::new(|| {
-    let lines = include_str!("verbs.txt").lines().filter(|line| !line.starts_with('#'));
-    lines.filter_map(|line| line.split('|').map(str::trim).collect::<Vec<_>>().try_into().ok()).collect()
+    let lines = include_str!("verbs.txt")
+        .lines()
+        .filter(|line| !line.starts_with('#'));
+    lines
+        .filter_map(|line| {
+            line.split('|')
+                .map(str::trim)
+                .collect::<Vec<_>>()
+                .try_into()
+                .ok()
+        })
+        .collect()
 });
 const ALIASES: [(&str, &str); 5] = [
     ("create ns", "create namespace"),
@@ -34,23 +44,39 @@ fn rows() -> impl Iterator<Item = [&'static str; 4]> {
 }
 
 fn row(name: &str) -> Option<[&'static str; 4]> {
-    let name = ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name, |(_, real)| real);
+    let name = ALIASES
+        .iter()
+        .find(|(alias, _)| *alias == name)
+        .map_or(name, |(_, real)| real);
     rows().find(|[known, ..]| *known == name)
 }
 
 fn flags_of(name: &str) -> Vec<&'static str> {
-    let listed = row(name).map(|[.., flags]| flags).unwrap_or_default().split_whitespace();
-    listed.flat_map(|flag| if flag.starts_with('@') { flags_of(flag) } else { vec![flag] }).collect()
+    let listed = row(name)
+        .map(|[.., flags]| flags)
+        .unwrap_or_default()
+        .split_whitespace();
+    listed
+        .flat_map(|flag| {
+            if flag.starts_with('@') {
+                flags_of(flag)
+            } else {
+                vec![flag]
+            }
+        })
+        .collect()
 }
 
 /// The long name of a flag, and the `=` or `?` after it.
 fn find_flag(known: &[&'static str], given: &str) -> Option<(&'static str, &'static str)> {
     known.iter().find_map(|entry| {
         let names = entry.trim_end_matches(['=', '?']);
-        names
-            .split(',')
-            .any(|name| name == given)
-            .then(|| (names.rsplit("--").next().unwrap_or(names), entry.split_at(names.len()).1))
+        names.split(',').any(|name| name == given).then(|| {
+            (
+                names.rsplit("--").next().unwrap_or(names),
+                entry.split_at(names.len()).1,
+            )
+        })
     })
 }
 
@@ -63,7 +89,9 @@ pub fn split(line: &str) -> Result<Vec<String>, String> {
             (None | Some('"'), '\\') => escaped = true,
             (Some(open), _) if open == c => quote = None,
             (None, '\'' | '"') => quote = Some(c),
-            (None, '\n') if line.split_at(at).1.trim().is_empty() || line.split_at(at).0.trim().is_empty() => {}
+            (None, '\n')
+                if line.split_at(at).1.trim().is_empty()
+                    || line.split_at(at).0.trim().is_empty() => {}
             (None, ';' | '|' | '&' | '<' | '>' | '`' | '\n') => {
                 return Err(format!(
                     "there is no shell here, so `{}` has no meaning; give one kubectl command, and filter with -l, --field-selector or -o jsonpath",
@@ -71,7 +99,9 @@ pub fn split(line: &str) -> Result<Vec<String>, String> {
                 ));
             }
             (None, '$') if line.split_at(at).1.starts_with("$(") => {
-                return Err("there is no shell here, so `$(…)` has no meaning; make two calls".into());
+                return Err(
+                    "there is no shell here, so `$(…)` has no meaning; make two calls".into(),
+                );
             }
             _ => {}
         }
@@ -96,9 +126,16 @@ impl Command {
             } else if let Some([name, ..]) =
                 row(&longer).filter(|_| command.operands.is_empty() && !word.starts_with('@'))
             {
-                (command.name, path, known) = (name, name.into(), [flags_of("@all"), flags_of(name)].concat());
+                (command.name, path, known) = (
+                    name,
+                    name.into(),
+                    [flags_of("@all"), flags_of(name)].concat(),
+                );
             } else if command.operands.is_empty()
-                && rows().any(|[name, ..]| name.strip_prefix(&longer).is_some_and(|rest| rest.starts_with(' ')))
+                && rows().any(|[name, ..]| {
+                    name.strip_prefix(&longer)
+                        .is_some_and(|rest| rest.starts_with(' '))
+                })
             {
                 (command.name, path) = ("", longer);
             } else if command.name.is_empty() || command.name == "create" {
@@ -117,7 +154,9 @@ impl Command {
             (_, Some(mode)) if !["true", "client", "server", "none"].contains(&mode) => {
                 Err("--dry-run takes client, server or none".into())
             }
-            _ if !command.inner.is_empty() && !["exec", "create job", "create deployment"].contains(&command.name) => {
+            _ if !command.inner.is_empty()
+                && !["exec", "create job", "create deployment"].contains(&command.name) =>
+            {
                 Err(format!("`{}` takes nothing after `--`", command.name))
             }
             _ => Ok(command),
@@ -131,10 +170,15 @@ impl Command {
         words: &mut impl Iterator<Item = &'a str>,
     ) -> Result<(), String> {
         let (given, attached) = match word.strip_prefix("--") {
-            Some(_) => word.split_once('=').map_or((word, None), |(name, value)| (name, Some(value))),
+            Some(_) => word
+                .split_once('=')
+                .map_or((word, None), |(name, value)| (name, Some(value))),
             None => {
                 let (name, rest) = word.split_at(word.ceil_char_boundary(2));
-                (name, Some(rest.strip_prefix('=').unwrap_or(rest)).filter(|_| !rest.is_empty()))
+                (
+                    name,
+                    Some(rest.strip_prefix('=').unwrap_or(rest)).filter(|_| !rest.is_empty()),
+                )
             }
         };
         if IDENTITY_FLAGS.split(' ').any(|flag| flag == given) {
@@ -144,18 +188,32 @@ impl Command {
         }
         let Some((name, arity)) = find_flag(known, given) else {
             let hint = match given {
-                "-w" | "--watch" | "--follow" => "; nothing streams here, so repeat the call or use `wait`".into(),
-                "-f" if self.name == "logs" => "; nothing streams here, so use --tail or --since".into(),
+                "-w" | "--watch" | "--follow" => {
+                    "; nothing streams here, so repeat the call or use `wait`".into()
+                }
+                "-f" if self.name == "logs" => {
+                    "; nothing streams here, so use --tail or --since".into()
+                }
                 _ if self.name.is_empty() => "; put it after the verb".into(),
                 _ => format!(
                     "; it takes {}",
-                    known.iter().map(|flag| flag.trim_end_matches(['=', '?'])).collect::<Vec<_>>().join(" ")
+                    known
+                        .iter()
+                        .map(|flag| flag.trim_end_matches(['=', '?']))
+                        .collect::<Vec<_>>()
+                        .join(" ")
                 ),
             };
-            return Err(format!("`{} {}` is not supported{hint}", self.name, shorten(given, 60)));
+            return Err(format!(
+                "`{} {}` is not supported{hint}",
+                self.name,
+                shorten(given, 60)
+            ));
         };
         let value = match (arity, attached) {
-            ("=", None) => words.next().ok_or_else(|| format!("`{given}` needs a value"))?,
+            ("=", None) => words
+                .next()
+                .ok_or_else(|| format!("`{given}` needs a value"))?,
             ("", Some(more)) if !word.contains('=') && word.len() < 10 => {
                 self.flags.push((name, "true".into()));
                 return self.flag_word(&format!("-{more}"), known, words);
@@ -170,7 +228,10 @@ impl Command {
     }
 
     pub fn values(&self, flag: &str) -> impl Iterator<Item = &str> {
-        self.flags.iter().filter(move |(name, _)| *name == flag).map(|(_, value)| value.as_str())
+        self.flags
+            .iter()
+            .filter(move |(name, _)| *name == flag)
+            .map(|(_, value)| value.as_str())
     }
 
     /// As in kubectl, the last one counts.
@@ -187,11 +248,18 @@ impl Command {
     }
 
     pub fn verb_and_class(&self) -> (Verb, Class) {
-        let listed = row(self.name).and_then(|[_, verb, class, _]| verb.parse().ok().zip(class.parse().ok()));
+        let listed = row(self.name)
+            .and_then(|[_, verb, class, _]| verb.parse().ok().zip(class.parse().ok()));
         match listed.unwrap_or((Verb::Unknown, Class::WorldAffecting)) {
             _ if self.is_dry_run() => (Verb::Read, Class::ReadOnly),
             // This taint evicts pods.
-            (verb, _) if self.name == "taint" && self.operands.iter().any(|taint| taint.ends_with(":NoExecute")) => {
+            (verb, _)
+                if self.name == "taint"
+                    && self
+                        .operands
+                        .iter()
+                        .any(|taint| taint.ends_with(":NoExecute")) =>
+            {
                 (verb, Class::WorldAffecting)
             }
             listed => listed,
@@ -200,7 +268,10 @@ impl Command {
 }
 
 fn unsupported(name: &str) -> String {
-    let names: Vec<&str> = rows().map(|[name, ..]| name).filter(|name| !name.starts_with('@')).collect();
+    let names: Vec<&str> = rows()
+        .map(|[name, ..]| name)
+        .filter(|name| !name.starts_with('@'))
+        .collect();
     format!(
         "`kubectl {}` is not supported{}\nThe commands are: {}. For other kinds, use `apply -f -`",
         shorten(name, 60),

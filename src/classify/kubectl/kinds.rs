@@ -29,11 +29,26 @@ const KINDS: &[(&str, &str, &str, bool)] = &[
     ("roles", "", "rbac.authorization.k8s.io", true),
     ("rolebindings", "", "rbac.authorization.k8s.io", true),
     ("clusterroles", "", "rbac.authorization.k8s.io", false),
-    ("clusterrolebindings", "", "rbac.authorization.k8s.io", false),
+    (
+        "clusterrolebindings",
+        "",
+        "rbac.authorization.k8s.io",
+        false,
+    ),
     ("storageclasses", "sc", "storage.k8s.io", false),
     ("priorityclasses", "pc", "scheduling.k8s.io", false),
-    ("certificatesigningrequests", "csr", "certificates.k8s.io", false),
-    ("customresourcedefinitions", "crd crds", "apiextensions.k8s.io", false),
+    (
+        "certificatesigningrequests",
+        "csr",
+        "certificates.k8s.io",
+        false,
+    ),
+    (
+        "customresourcedefinitions",
+        "crd crds",
+        "apiextensions.k8s.io",
+        false,
+    ),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -47,26 +62,40 @@ pub struct Guess {
 pub fn guess(typed: &str) -> Guess {
     let typed = typed.to_lowercase();
     let (word, qualifier) = typed.split_once('.').unwrap_or((&typed, ""));
-    let is_version = |part: &str| part.starts_with('v') && part.chars().nth(1).is_some_and(|c| c.is_ascii_digit());
+    let is_version = |part: &str| {
+        part.starts_with('v') && part.chars().nth(1).is_some_and(|c| c.is_ascii_digit())
+    };
     let qualifier = match qualifier.split_once('.') {
         Some((version, group)) if is_version(version) => group,
         None if is_version(qualifier) => "",
         _ => qualifier,
     };
-    let plural = match word.strip_suffix('y').filter(|stem| !stem.ends_with(['a', 'e', 'o'])) {
+    let plural = match word
+        .strip_suffix('y')
+        .filter(|stem| !stem.ends_with(['a', 'e', 'o']))
+    {
         Some(stem) => format!("{stem}ies"),
         None if word.ends_with("ss") => format!("{word}es"),
         None if word.ends_with('s') => word.to_owned(),
         None => format!("{word}s"),
     };
     let known = KINDS.iter().find(|(known, short, group, _)| {
-        (*known == plural || short.split(' ').any(|short| !short.is_empty() && short == word))
+        (*known == plural
+            || short
+                .split(' ')
+                .any(|short| !short.is_empty() && short == word))
             && group.starts_with(qualifier)
     });
     match known {
-        Some((plural, _, group, namespaced)) => {
-            Guess { plural: (*plural).into(), group: Some((*group).into()), namespaced: *namespaced }
-        }
-        None => Guess { plural, group: (!qualifier.is_empty()).then(|| qualifier.into()), namespaced: true },
+        Some((plural, _, group, namespaced)) => Guess {
+            plural: (*plural).into(),
+            group: Some((*group).into()),
+            namespaced: *namespaced,
+        },
+        None => Guess {
+            plural,
+            group: (!qualifier.is_empty()).then(|| qualifier.into()),
+            namespaced: true,
+        },
     }
 }

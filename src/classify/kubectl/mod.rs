@@ -33,22 +33,35 @@ pub struct Request {
 
 impl Subject {
     fn new(kind: &str, name: Option<&str>) -> Self {
-        Self { kind: kind.into(), name: name.map(Into::into), manifest: None }
+        Self {
+            kind: kind.into(),
+            name: name.map(Into::into),
+            manifest: None,
+        }
     }
 
     /// `kind/name`, or a bare name of the usual kind.
     fn one(word: &str, usual: &str) -> Self {
-        word.split_once('/').map_or_else(|| Self::new(usual, Some(word)), |(kind, name)| Self::new(kind, Some(name)))
+        word.split_once('/').map_or_else(
+            || Self::new(usual, Some(word)),
+            |(kind, name)| Self::new(kind, Some(name)),
+        )
     }
 
     pub fn own_namespace(&self) -> Option<&str> {
-        self.manifest.as_ref()?.pointer("/metadata/namespace")?.as_str().filter(|namespace| !namespace.is_empty())
+        self.manifest
+            .as_ref()?
+            .pointer("/metadata/namespace")?
+            .as_str()
+            .filter(|namespace| !namespace.is_empty())
     }
 }
 
 /// A name becomes part of a URL, so it must not be able to reach another one.
 pub fn check_name(name: &str) -> Result<(), String> {
-    let is_plain = name.chars().all(|c| c.is_ascii_alphanumeric() || "-._:@".contains(c))
+    let is_plain = name
+        .chars()
+        .all(|c| c.is_ascii_alphanumeric() || "-._:@".contains(c))
         && (1..=253).contains(&name.len())
         && !name.starts_with(['.', '-']);
     if is_plain {
@@ -67,12 +80,16 @@ pub fn yaml_options() -> serde_saphyr::Options {
 }
 
 fn manifests(text: &str) -> Result<Vec<Subject>, String> {
-    let documents: Vec<Value> =
-        serde_saphyr::from_multiple_with_options(text.trim_start_matches('\u{feff}'), yaml_options()).map_err(
-            |error| {
-                format!("`stdin` is not valid YAML or JSON: {}", error.to_string().lines().next().unwrap_or_default())
-            },
-        )?;
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(
+        text.trim_start_matches('\u{feff}'),
+        yaml_options(),
+    )
+    .map_err(|error| {
+        format!(
+            "`stdin` is not valid YAML or JSON: {}",
+            error.to_string().lines().next().unwrap_or_default()
+        )
+    })?;
     let items = |document: Value| match (
         document.get("kind").and_then(Value::as_str),
         document.get("items").and_then(Value::as_array),
@@ -82,18 +99,30 @@ fn manifests(text: &str) -> Result<Vec<Subject>, String> {
     };
     let subject = |manifest: Value| {
         let text = |path: &str| {
-            manifest.pointer(path).and_then(Value::as_str).ok_or_else(|| {
-                format!("an object in `stdin` has no `{}`", path.trim_start_matches('/').replace('/', "."))
-            })
+            manifest
+                .pointer(path)
+                .and_then(Value::as_str)
+                .ok_or_else(|| {
+                    format!(
+                        "an object in `stdin` has no `{}`",
+                        path.trim_start_matches('/').replace('/', ".")
+                    )
+                })
         };
-        let (group, version) = text("/apiVersion").map(|both| both.split_once('/').unwrap_or(("", both)))?;
+        let (group, version) =
+            text("/apiVersion").map(|both| both.split_once('/').unwrap_or(("", both)))?;
         Ok(Subject {
             kind: format!("{}.{version}.{group}", text("/kind")?),
             name: Some(text("/metadata/name")?.into()),
             manifest: Some(manifest.clone()),
         })
     };
-    documents.into_iter().filter(|document| !document.is_null()).flat_map(items).map(subject).collect()
+    documents
+        .into_iter()
+        .filter(|document| !document.is_null())
+        .flat_map(items)
+        .map(subject)
+        .collect()
 }
 
 impl Request {
@@ -101,18 +130,30 @@ impl Request {
         let command = Command::parse(words)?;
         let sets = ["label", "annotate", "set image", "set env", "taint"].contains(&command.name);
         let is_setting = |word: &String| {
-            sets && (word.contains('=') || word.ends_with('-') || (command.name == "taint" && word.contains(':')))
+            sets && (word.contains('=')
+                || word.ends_with('-')
+                || (command.name == "taint" && word.contains(':')))
         };
-        let (settings, names): (Vec<String>, Vec<String>) = command.operands.iter().cloned().partition(is_setting);
-        let selects = command.value("selector").is_some_and(|selector| !selector.is_empty())
-            || command.value("field-selector").is_some_and(|selector| !selector.is_empty())
+        let (settings, names): (Vec<String>, Vec<String>) =
+            command.operands.iter().cloned().partition(is_setting);
+        let selects = command
+            .value("selector")
+            .is_some_and(|selector| !selector.is_empty())
+            || command
+                .value("field-selector")
+                .is_some_and(|selector| !selector.is_empty())
             || command.is_on("all");
         let subjects = match (command.name, names.as_slice()) {
             (_, []) if command.value("filename").is_some() => {
                 manifests(stdin.ok_or("`-f -` needs the manifest as `stdin`")?)?
             }
-            (name, _) if command.value("filename").is_some() || ["apply", "create", "diff"].contains(&name) => {
-                return Err(format!("`{name}` takes its objects from `-f -` and `stdin` alone"));
+            (name, _)
+                if command.value("filename").is_some()
+                    || ["apply", "create", "diff"].contains(&name) =>
+            {
+                return Err(format!(
+                    "`{name}` takes its objects from `-f -` and `stdin` alone"
+                ));
             }
             (
                 "explain"
@@ -126,25 +167,46 @@ impl Request {
                 _,
             ) => {
                 if !names.is_empty() && !["explain", "auth can-i"].contains(&command.name) {
-                    return Err(format!("`{} {}` is not supported", command.name, names.join(" ")));
+                    return Err(format!(
+                        "`{} {}` is not supported",
+                        command.name,
+                        names.join(" ")
+                    ));
                 }
-                return Ok(Self { command, subjects: Vec::new(), settings });
+                return Ok(Self {
+                    command,
+                    subjects: Vec::new(),
+                    settings,
+                });
             }
             ("events", []) => vec![Subject::new("events", None)],
             ("logs", []) if selects => vec![Subject::new("pods", None)],
             ("logs", [pod] | [pod, _]) | ("exec", [pod]) => vec![Subject::one(pod, "pods")],
             ("cordon" | "uncordon", []) if selects => vec![Subject::new("nodes", None)],
-            ("cordon" | "uncordon" | "drain", nodes) => nodes.iter().map(|node| Subject::one(node, "nodes")).collect(),
+            ("cordon" | "uncordon" | "drain", nodes) => nodes
+                .iter()
+                .map(|node| Subject::one(node, "nodes"))
+                .collect(),
             (name, [only]) if name.starts_with("create ") => {
-                vec![Subject::new(name.split(' ').nth(1).unwrap_or_default(), Some(only))]
+                vec![Subject::new(
+                    name.split(' ').nth(1).unwrap_or_default(),
+                    Some(only),
+                )]
             }
-            (name, _) if name.starts_with("create ") || ["events", "logs", "exec"].contains(&name) => {
-                return Err(format!("`{name}` does not take these operands; a command to run goes after `--`"));
+            (name, _)
+                if name.starts_with("create ") || ["events", "logs", "exec"].contains(&name) =>
+            {
+                return Err(format!(
+                    "`{name}` does not take these operands; a command to run goes after `--`"
+                ));
             }
             (_, all) if all.iter().all(|word| word.contains('/')) => {
                 all.iter().map(|word| Subject::one(word, "")).collect()
             }
-            (_, [kinds]) => kinds.split(',').map(|kind| Subject::new(kind, None)).collect(),
+            (_, [kinds]) => kinds
+                .split(',')
+                .map(|kind| Subject::new(kind, None))
+                .collect(),
             (_, [kinds, names @ ..]) => kinds
                 .split(',')
                 .flat_map(|kind| names.iter().map(move |name| Subject::new(kind, Some(name))))
@@ -154,13 +216,27 @@ impl Request {
         };
         let unnamed = subjects.iter().any(|subject| subject.name.is_none());
         if !(1..=MOST_OBJECTS).contains(&subjects.len()) {
-            return Err(format!("name 1 to {MOST_OBJECTS} objects, as in `{} deployment/api`", command.name));
+            return Err(format!(
+                "name 1 to {MOST_OBJECTS} objects, as in `{} deployment/api`",
+                command.name
+            ));
         }
         if unnamed
             && !selects
-            && !["get", "describe", "events", "top", "rollout restart", "rollout status"].contains(&command.name)
+            && ![
+                "get",
+                "describe",
+                "events",
+                "top",
+                "rollout restart",
+                "rollout status",
+            ]
+            .contains(&command.name)
         {
-            return Err(format!("`{}` needs a name, a selector (-l) or --all", command.name));
+            return Err(format!(
+                "`{}` needs a name, a selector (-l) or --all",
+                command.name
+            ));
         }
         if !unnamed && selects {
             return Err("give either names, or a selector or --all".into());
@@ -173,13 +249,29 @@ impl Request {
         }
         for subject in &subjects {
             check_name(subject.kind.trim_end_matches('.'))?;
-            subject.name.as_deref().into_iter().chain(subject.own_namespace()).try_for_each(check_name)?;
-            if subject.own_namespace().zip(command.value("namespace")).is_some_and(|(own, flag)| own != flag) {
-                return Err("the namespace in the manifest is not the one that -n names; drop one of them".into());
+            subject
+                .name
+                .as_deref()
+                .into_iter()
+                .chain(subject.own_namespace())
+                .try_for_each(check_name)?;
+            if subject
+                .own_namespace()
+                .zip(command.value("namespace"))
+                .is_some_and(|(own, flag)| own != flag)
+            {
+                return Err(
+                    "the namespace in the manifest is not the one that -n names; drop one of them"
+                        .into(),
+                );
             }
         }
         command.value("namespace").map(check_name).transpose()?;
-        Ok(Self { command, subjects, settings })
+        Ok(Self {
+            command,
+            subjects,
+            settings,
+        })
     }
 
     /// The namespace that a subject lives in, if the command says.
@@ -199,21 +291,43 @@ impl Request {
     }
 
     /// Its effects as far as they can be told without the cluster.
-    pub fn assumed_effects(&self, target: Option<&str>, usual_namespace: Option<&str>) -> Vec<Effect> {
+    pub fn assumed_effects(
+        &self,
+        target: Option<&str>,
+        usual_namespace: Option<&str>,
+    ) -> Vec<Effect> {
         let known = |word: &str| (!word.contains(UNKNOWN_NAME)).then(|| word.to_owned());
-        let selects = self.command.value("selector").or(self.command.value("field-selector")).is_some();
+        let selects = self
+            .command
+            .value("selector")
+            .or(self.command.value("field-selector"))
+            .is_some();
         let effect = |subject: &Subject| {
-            let kinds::Guess { plural, group, namespaced } = kinds::guess(&subject.kind);
+            let kinds::Guess {
+                plural,
+                group,
+                namespaced,
+            } = kinds::guess(&subject.kind);
             let namespace = if namespaced {
                 self.namespace(subject).or(usual_namespace).and_then(known)
             } else {
                 Some(String::new())
             };
-            let name = subject.name.as_deref().or((!selects).then_some(ALL)).and_then(known);
+            let name = subject
+                .name
+                .as_deref()
+                .or((!selects).then_some(ALL))
+                .and_then(known);
             self.effect(Resource::Object {
                 target: target.map(Into::into),
                 group,
-                kind: known(&plural).map(|plural| if subject.kind == "all" { ALL.into() } else { plural }),
+                kind: known(&plural).map(|plural| {
+                    if subject.kind == "all" {
+                        ALL.into()
+                    } else {
+                        plural
+                    }
+                }),
                 namespace,
                 name,
             })
@@ -230,7 +344,13 @@ impl Request {
 
 /// The effects of a real kubectl that a shell runs, and the command that it would `exec`.
 pub fn nested_effects(words: Option<&[String]>, stdin: Option<&str>) -> (Vec<Effect>, Vec<String>) {
-    let anything = Resource::Object { target: None, group: None, kind: None, namespace: None, name: None };
+    let anything = Resource::Object {
+        target: None,
+        group: None,
+        kind: None,
+        namespace: None,
+        name: None,
+    };
     // Streaming is harmless there, and another context is still only read.
     let mut after_context = false;
     let passes = |word: &&String| {
@@ -247,8 +367,12 @@ pub fn nested_effects(words: Option<&[String]>, stdin: Option<&str>) -> (Vec<Eff
             .cloned()
             .collect()
     });
-    let stdin =
-        stdin.filter(|_| words.iter().flatten().any(|word| word == "-" || word.ends_with("=-") || word == "-f-"));
+    let stdin = stdin.filter(|_| {
+        words
+            .iter()
+            .flatten()
+            .any(|word| word == "-" || word.ends_with("=-") || word == "-f-")
+    });
     let (mut effects, inner) = match words
         .as_deref()
         .ok_or_else(|| "a word for kubectl comes from an expansion".into())
@@ -256,18 +380,35 @@ pub fn nested_effects(words: Option<&[String]>, stdin: Option<&str>) -> (Vec<Eff
     {
         Ok(request) if request.subjects.is_empty() => (Vec::new(), Vec::new()),
         Ok(request) => (request.assumed_effects(None, None), request.command.inner),
-        Err(cause) => (vec![Effect::unknown(anything, cause.lines().next().unwrap_or_default())], Vec::new()),
+        Err(cause) => (
+            vec![Effect::unknown(
+                anything,
+                cause.lines().next().unwrap_or_default(),
+            )],
+            Vec::new(),
+        ),
     };
-    let names_secrets = words
-        .iter()
-        .flatten()
-        .any(|word| word.split([',', '/']).any(|part| kinds::guess(part).plural == "secrets") || word == "--raw");
+    let names_secrets = words.iter().flatten().any(|word| {
+        word.split([',', '/'])
+            .any(|part| kinds::guess(part).plural == "secrets")
+            || word == "--raw"
+    });
     for effect in &mut effects {
-        let kind = if let Resource::Object { kind, .. } = &effect.resource { kind.as_deref() } else { None };
+        let kind = if let Resource::Object { kind, .. } = &effect.resource {
+            kind.as_deref()
+        } else {
+            None
+        };
         effect.hazard = effect.hazard.or(match (effect.class, kind) {
             (Class::ReadOnly, Some("secrets")) => Some(Hazard::RevealSecret),
             (Class::ReadOnly, None) => Some(Hazard::MayRevealSecret),
-            (_, None) if names_secrets && words.iter().flatten().any(|word| word == "get" || word == "view") => {
+            (_, None)
+                if names_secrets
+                    && words
+                        .iter()
+                        .flatten()
+                        .any(|word| word == "get" || word == "view") =>
+            {
                 Some(Hazard::RevealSecret)
             }
             _ => None,

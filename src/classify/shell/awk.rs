@@ -19,15 +19,27 @@ pub fn only_prints(program: &str) -> Result<(), &'static str> {
     let (mut printing, mut getting) = (None, false);
     while let Some(c) = rest.chars().next() {
         let after = rest.split_at(c.len_utf8()).1;
-        let previous = if c == ' ' || c == '\t' { word } else { std::mem::take(&mut word) };
+        let previous = if c == ' ' || c == '\t' {
+            word
+        } else {
+            std::mem::take(&mut word)
+        };
         (rest, last) = match c {
             ' ' | '\t' => (after, last),
-            '#' => (after.find('\n').map_or("", |end| after.split_at(end).1), last),
+            '#' => (
+                after.find('\n').map_or("", |end| after.split_at(end).1),
+                last,
+            ),
             '"' => (closed(after, '"').ok_or(UNCLEAR)?, Last::Value),
             '/' if last == Last::Unclear => return Err(UNCLEAR),
             '/' if last == Last::Operator => (closed(after, '/').ok_or(UNCLEAR)?, Last::Value),
             '\\' | '@' | '`' | '\'' => return Err(UNCLEAR),
-            '|' => (after.strip_prefix('|').ok_or("runs a command through a pipe")?, Last::Operator),
+            '|' => (
+                after
+                    .strip_prefix('|')
+                    .ok_or("runs a command through a pipe")?,
+                Last::Operator,
+            ),
             '>' if printing.is_some_and(|depth| open.len() <= depth) => {
                 let to_terminal = ["\"/dev/stderr\"", "\"/dev/stdout\""]
                     .iter()
@@ -46,7 +58,14 @@ pub fn only_prints(program: &str) -> Result<(), &'static str> {
                 open.push(matches!(previous, "if" | "while" | "for"));
                 (after, Last::Operator)
             }
-            ')' => (after, if open.pop().ok_or(UNCLEAR)? { Last::Unclear } else { Last::Value }),
+            ')' => (
+                after,
+                if open.pop().ok_or(UNCLEAR)? {
+                    Last::Unclear
+                } else {
+                    Last::Value
+                },
+            ),
             ']' => (after, Last::Value),
             ';' | '}' | '{' | '\n' => {
                 // After an operator, the statement goes on in the next line.
@@ -58,13 +77,17 @@ pub fn only_prints(program: &str) -> Result<(), &'static str> {
             _ if c.is_ascii_digit() || c == '.' => (after, Last::Value),
             _ if c.is_ascii_alphabetic() || c == '_' => {
                 let tail;
-                (word, tail) =
-                    rest.split_at(rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(rest.len()));
+                (word, tail) = rest.split_at(
+                    rest.find(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+                        .unwrap_or(rest.len()),
+                );
                 // In `1e3system(…)` the number ends where awk says, not where we do.
                 let is = |names: &[&str]| {
                     names.iter().any(|name| {
                         word == *name
-                            || (word.ends_with(name) && word.starts_with(['e', 'E', 'x', 'X']) && last == Last::Value)
+                            || (word.ends_with(name)
+                                && word.starts_with(['e', 'E', 'x', 'X'])
+                                && last == Last::Value)
                     })
                 };
                 if is(&["system", "extension"]) {
@@ -78,8 +101,11 @@ pub fn only_prints(program: &str) -> Result<(), &'static str> {
                 (
                     tail,
                     match word {
-                        "print" | "printf" | "return" | "else" | "do" | "in" | "case" | "exit" => Last::Operator,
-                        "length" | "getline" | "next" | "nextfile" | "break" | "continue" | "delete" => Last::Unclear,
+                        "print" | "printf" | "return" | "else" | "do" | "in" | "case" | "exit" => {
+                            Last::Operator
+                        }
+                        "length" | "getline" | "next" | "nextfile" | "break" | "continue"
+                        | "delete" => Last::Unclear,
                         _ => Last::Value,
                     },
                 )
@@ -100,10 +126,19 @@ fn closed(text: &str, end: char) -> Option<&str> {
             '[' if end == '/' && !in_set => {
                 in_set = true;
                 let first = chars.as_str();
-                chars = first.strip_prefix("^]").or(first.strip_prefix(']')).unwrap_or(first).chars();
+                chars = first
+                    .strip_prefix("^]")
+                    .or(first.strip_prefix(']'))
+                    .unwrap_or(first)
+                    .chars();
             }
             '[' if in_set && chars.as_str().starts_with(':') => {
-                chars = chars.as_str().split_once(":]").filter(|(class, _)| !class.contains('/'))?.1.chars()
+                chars = chars
+                    .as_str()
+                    .split_once(":]")
+                    .filter(|(class, _)| !class.contains('/'))?
+                    .1
+                    .chars()
             }
             ']' => in_set = false,
             c if c == end => return (!in_set).then_some(chars.as_str()),

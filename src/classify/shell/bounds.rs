@@ -29,7 +29,13 @@ fn check_indexes(word: &str) -> Result<(), &'static str> {
         before.ends_with(|c| is_in_name(c) || c == '$')
             && index.chars().skip(1).find(|c| "[]'\"\\`({".contains(*c)) != Some(']')
     };
-    match may_calculate && word.match_indices('[').filter(is_tangled).nth(MOST_TANGLED_INDEXES).is_some() {
+    match may_calculate
+        && word
+            .match_indices('[')
+            .filter(is_tangled)
+            .nth(MOST_TANGLED_INDEXES)
+            .is_some()
+    {
         true => Err("it is nested too deeply to judge"),
         false => Ok(()),
     }
@@ -37,8 +43,10 @@ fn check_indexes(word: &str) -> Result<(), &'static str> {
 
 /// Where one reading of an expansion fails, the parser tries others, in which other quotes pair up.
 fn check_without_quotes(word: &str) -> Result<(), &'static str> {
-    let is_literal =
-        word.strip_prefix('\'').and_then(|rest| rest.strip_suffix('\'')).is_some_and(|text| !text.contains('\''));
+    let is_literal = word
+        .strip_prefix('\'')
+        .and_then(|rest| rest.strip_suffix('\''))
+        .is_some_and(|text| !text.contains('\''));
     if is_literal || !["$(", "$[", "${"].iter().any(|start| word.contains(start)) {
         return Ok(());
     }
@@ -54,7 +62,11 @@ fn check_without_quotes(word: &str) -> Result<(), &'static str> {
             return Err("it is nested too deeply to judge");
         }
     }
-    if open.len() > MOST_LEFT_OPEN + 1 { Err("it leaves brackets open") } else { Ok(()) }
+    if open.len() > MOST_LEFT_OPEN + 1 {
+        Err("it leaves brackets open")
+    } else {
+        Ok(())
+    }
 }
 
 /// Follows quotes just well enough to count the brackets that the word parser would descend into.
@@ -81,7 +93,11 @@ pub fn check_word(word: &str) -> Result<(), &'static str> {
         previous = c;
     }
     // Each bracket left open makes the parser try every other reading.
-    if open.len() > MOST_LEFT_OPEN { Err("it leaves brackets open") } else { Ok(()) }
+    if open.len() > MOST_LEFT_OPEN {
+        Err("it leaves brackets open")
+    } else {
+        Ok(())
+    }
 }
 
 pub fn check_tokens(tokens: &[brush_parser::Token]) -> Result<(), &'static str> {
@@ -93,15 +109,26 @@ pub fn check_tokens(tokens: &[brush_parser::Token]) -> Result<(), &'static str> 
         match token.to_str() {
             "(" if is_operator => brackets += 1,
             ")" if is_operator => brackets = brackets.saturating_sub(1),
-            "if" | "while" | "until" | "for" | "case" | "{" | "coproc" | "function" if starts_command => blocks += 1,
+            "if" | "while" | "until" | "for" | "case" | "{" | "coproc" | "function"
+                if starts_command =>
+            {
+                blocks += 1
+            }
             "fi" | "done" | "esac" | "}" if starts_command => blocks = blocks.saturating_sub(1),
             "!" | "[[" => tests += 1,
             _ => {}
         }
         starts_command = is_operator
-            || ["if", "then", "else", "elif", "while", "until", "do", "{", "!", "time", "coproc", "function"]
-                .contains(&token.to_str());
-        if brackets > DEEPEST_BRACKETS / 2 + 1 || blocks > DEEPEST_BLOCKS || tests > 100 || tokens.len() > 10_000 {
+            || [
+                "if", "then", "else", "elif", "while", "until", "do", "{", "!", "time", "coproc",
+                "function",
+            ]
+            .contains(&token.to_str());
+        if brackets > DEEPEST_BRACKETS / 2 + 1
+            || blocks > DEEPEST_BLOCKS
+            || tests > 100
+            || tokens.len() > 10_000
+        {
             return Err("it is too long or nested too deeply to judge");
         }
     }

@@ -26,19 +26,26 @@ impl Shell<'_> {
     pub(super) fn export(&mut self, name: &str, value: &Value) {
         let no_pager = name.ends_with("PAGER") && (value.is("cat") || value.is(""));
         let cosmetic = is_listed(COSMETIC, name)
-            && value
-                .as_str()
-                .is_some_and(|text| !text.starts_with('/') && !text.contains(['[', '$']) && !text.contains(".."));
+            && value.as_str().is_some_and(|text| {
+                !text.starts_with('/') && !text.contains(['[', '$']) && !text.contains("..")
+            });
         if !no_pager && !cosmetic {
             self.unknown(format!("setting {name} can change what runs"));
         }
     }
 
-    pub(super) fn builtin(&mut self, name: &str, arguments: &[Value], input: &Stream) -> Option<Stream> {
+    pub(super) fn builtin(
+        &mut self,
+        name: &str,
+        arguments: &[Value],
+        input: &Stream,
+    ) -> Option<Stream> {
         let texts = || arguments.iter().map(Value::as_str);
         match name {
             ":" | "true" | "false" | "exit" | "break" | "continue" | "wait"
-                if arguments.iter().all(|word| word.is_number() || name.len() != 4 || name == "true") => {}
+                if arguments
+                    .iter()
+                    .all(|word| word.is_number() || name.len() != 4 || name == "true") => {}
             "cd" | "pushd" => self.change_folder(arguments),
             "popd" => self.state.folder = UNKNOWN_PATH.into(),
             "pwd" if texts().all(|flag| matches!(flag, Some("-P" | "-L"))) => {
@@ -50,7 +57,10 @@ impl Shell<'_> {
             }
             "test" | "[" => {
                 let could_ask = |word: &Value| word.is("-v") || word.is("-R") || word.may_be_flag;
-                let has_index = |word: &Value| word.as_str().map_or(!word.number, |text| text.contains('['));
+                let has_index = |word: &Value| {
+                    word.as_str()
+                        .map_or(!word.number, |text| text.contains('['))
+                };
                 if arguments.iter().any(|word| word.many && word.loose)
                     || arguments
                         .windows(2)
@@ -62,9 +72,11 @@ impl Shell<'_> {
             "printf" => {
                 let format = arguments.iter().find(|word| !word.is("--"));
                 if format.is_some_and(|format| {
-                    format.as_str().map_or(format.may_be_flag || format.loose, |text| {
-                        text.starts_with("-v") || text.contains("%n")
-                    })
+                    format
+                        .as_str()
+                        .map_or(format.may_be_flag || format.loose, |text| {
+                            text.starts_with("-v") || text.contains("%n")
+                        })
                 }) {
                     self.unknown("this `printf` can set a variable; use a literal format");
                 }
@@ -76,23 +88,37 @@ impl Shell<'_> {
             }
             "read" => {
                 let parsed = self.parse_as("read", arguments);
-                let names = parsed.as_ref().map(|parsed| parsed.operands.as_slice()).unwrap_or_default();
+                let names = parsed
+                    .as_ref()
+                    .map(|parsed| parsed.operands.as_slice())
+                    .unwrap_or_default();
                 let whole_line = names.len() == 1
                     && parsed.as_ref().is_some_and(|parsed| {
-                        !parsed.has("-n,-N") && parsed.values("-d").all(|delimiter| delimiter.is(""))
+                        !parsed.has("-n,-N")
+                            && parsed.values("-d").all(|delimiter| delimiter.is(""))
                     });
-                let value =
-                    Value::from(if whole_line && !matches!(input, Stream::Literal(_)) { input } else { &Stream::Text });
-                for name in names.iter().map(Value::as_str).chain(names.is_empty().then_some(Some("REPLY"))) {
+                let value = Value::from(if whole_line && !matches!(input, Stream::Literal(_)) {
+                    input
+                } else {
+                    &Stream::Text
+                });
+                for name in names
+                    .iter()
+                    .map(Value::as_str)
+                    .chain(names.is_empty().then_some(Some("REPLY")))
+                {
                     match name.filter(|name| is_name(name)) {
                         Some("_") => {}
                         Some(name) => self.assign(name, value.clone()),
-                        None => drop(self.unknown("`read` into anything but a plain name can run code")),
+                        None => {
+                            drop(self.unknown("`read` into anything but a plain name can run code"))
+                        }
                     }
                 }
             }
             "export" | "set" | "declare" | "typeset"
-                if texts().all(|flag| matches!(flag, Some("-p" | "-x"))) && (name != "set" || arguments.is_empty()) =>
+                if texts().all(|flag| matches!(flag, Some("-p" | "-x")))
+                    && (name != "set" || arguments.is_empty()) =>
             {
                 self.hazard(Hazard::MayRevealSecret, "it prints the environment")
             }
@@ -108,7 +134,8 @@ impl Shell<'_> {
                 let is_harmless = |text: &str| {
                     ["pipefail", "errexit", "nounset", "xtrace"].contains(&text)
                         || text.strip_prefix(['-', '+']).is_some_and(|letters| {
-                            !letters.is_empty() && letters.chars().all(|letter| "euxvo".contains(letter))
+                            !letters.is_empty()
+                                && letters.chars().all(|letter| "euxvo".contains(letter))
                         })
                 };
                 if !texts().all(|text| text.is_some_and(is_harmless)) {
@@ -118,18 +145,24 @@ impl Shell<'_> {
             "command" if matches!(texts().next(), Some(Some("-v" | "-V"))) => {
                 return Some(Stream::Paths("/usr/bin/*".into()));
             }
-            "command" | "builtin" | "exec" if arguments.first().is_none_or(|word| !word.pattern.starts_with('-')) => {
+            "command" | "builtin" | "exec"
+                if arguments
+                    .first()
+                    .is_none_or(|word| !word.pattern.starts_with('-')) =>
+            {
                 return Some(self.run(arguments, input.clone()));
             }
             "eval" | "source" | "." | "trap" => {
-                if arguments
-                    .iter()
-                    .any(|word| word.downloaded || word.as_str().is_some_and(|path| self.is_download(path)))
-                    || (*input == Stream::Download && name != "trap")
+                if arguments.iter().any(|word| {
+                    word.downloaded || word.as_str().is_some_and(|path| self.is_download(path))
+                }) || (*input == Stream::Download && name != "trap")
                 {
                     self.hazard(Hazard::RunDownload, "it runs a download");
                 }
-                if let Some(words) = texts().collect::<Option<Vec<_>>>().filter(|_| name == "eval") {
+                if let Some(words) = texts()
+                    .collect::<Option<Vec<_>>>()
+                    .filter(|_| name == "eval")
+                {
                     self.script(&words.join(" "), input.clone());
                 }
                 self.opaque(format!("`{name}` runs text as commands"), arguments);
@@ -141,15 +174,24 @@ impl Shell<'_> {
 
     pub(super) fn change_folder(&mut self, arguments: &[Value]) {
         let home = Value::fitting("~");
-        let operands: Vec<&Value> =
-            arguments.iter().filter(|word| !matches!(word.as_str(), Some("-P" | "-L" | "--"))).collect();
+        let operands: Vec<&Value> = arguments
+            .iter()
+            .filter(|word| !matches!(word.as_str(), Some("-P" | "-L" | "--")))
+            .collect();
         let to = match operands.as_slice() {
             [] => &home.pattern,
             [only] if !only.pattern.starts_with(['-', '+']) => &only.pattern,
             _ => UNKNOWN_PATH,
         };
-        self.state.other_folders = self.state.other_folders.iter().map(|folder| normal_path(folder, to)).collect();
+        self.state.other_folders = self
+            .state
+            .other_folders
+            .iter()
+            .map(|folder| normal_path(folder, to))
+            .collect();
         self.state.folder = normal_path(&self.state.folder, to);
-        self.state.other_folders.retain(|folder| *folder != self.state.folder);
+        self.state
+            .other_folders
+            .retain(|folder| *folder != self.state.folder);
     }
 }

@@ -6,8 +6,15 @@ use crate::effect::{Effect, Hazard, Verb, name_matches};
 
 const SYSTEM_FOLDERS: &str = "/ ~ /bin /boot /dev /etc /home /lib /lib32 /lib64 /opt /proc /root /run /sbin /srv /sys /usr /usr/bin /usr/sbin /usr/lib /usr/local /usr/share /var /var/lib /Users /System /Library";
 const DISKS: &str = "/dev/sd* /dev/hd* /dev/vd* /dev/xvd* /dev/nvme* /dev/mmcblk* /dev/md* /dev/dm-* /dev/mapper/* /dev/disk* /dev/rdisk* /dev/root /dev/vg*";
-const HARMLESS_SINKS: [&str; 7] =
-    ["/dev/null", "/dev/stdout", "/dev/stderr", "/dev/fd/1", "/dev/fd/2", "/dev/fd/63", "/dev/tty"];
+const HARMLESS_SINKS: [&str; 7] = [
+    "/dev/null",
+    "/dev/stdout",
+    "/dev/stderr",
+    "/dev/fd/1",
+    "/dev/fd/2",
+    "/dev/fd/63",
+    "/dev/tty",
+];
 
 #[derive(Clone, Copy, PartialEq)]
 enum Does {
@@ -58,17 +65,28 @@ pub fn is_disk(path: &str) -> bool {
 /// Whether the path is a system or home folder, or all that is in one.
 fn is_vital(path: &str) -> bool {
     let mut folder = path;
-    while let Some(parent) = ["/*", "/**", "/.*"].iter().find_map(|all| folder.strip_suffix(all)) {
+    while let Some(parent) = ["/*", "/**", "/.*"]
+        .iter()
+        .find_map(|all| folder.strip_suffix(all))
+    {
         folder = parent;
     }
-    let is_home =
-        ["/home/", "/Users/"].iter().any(|homes| folder.strip_prefix(homes).is_some_and(|name| !name.contains('/')));
+    let is_home = ["/home/", "/Users/"].iter().any(|homes| {
+        folder
+            .strip_prefix(homes)
+            .is_some_and(|name| !name.contains('/'))
+    });
     folder.is_empty() || is_home || SYSTEM_FOLDERS.split(' ').any(|system| system == folder)
 }
 
 impl Shell<'_> {
     pub(super) fn writes(&mut self, verb: Verb, file: &Value, deep: bool) {
-        self.writes_risking(verb, file, deep, (deep && verb == Verb::Delete).then_some(Hazard::WipeSystem));
+        self.writes_risking(
+            verb,
+            file,
+            deep,
+            (deep && verb == Verb::Delete).then_some(Hazard::WipeSystem),
+        );
     }
 
     /// `if_vital` is the hazard of doing this to a system folder.
@@ -76,17 +94,24 @@ impl Shell<'_> {
         let path = normal_path(&self.state.folder, &file.pattern);
         if verb == Verb::Change
             && if_vital.is_none()
-            && file.as_str().is_some_and(|text| HARMLESS_SINKS.contains(&text))
+            && file
+                .as_str()
+                .is_some_and(|text| HARMLESS_SINKS.contains(&text))
         {
             return;
         }
-        let is_known = !file.is_anything() && (!path.starts_with("/**") || file.pattern.starts_with('/'));
+        let is_known =
+            !file.is_anything() && (!path.starts_with("/**") || file.pattern.starts_with('/'));
         let hazard = if is_disk(&path) && verb == Verb::Change && if_vital.is_none() {
             Some(Hazard::OverwriteDisk)
         } else {
             if_vital.filter(|_| is_known && is_vital(&path))
         };
-        self.add(Effect::world(verb, self.path("/", &path)).deep(deep).risking(hazard));
+        self.add(
+            Effect::world(verb, self.path("/", &path))
+                .deep(deep)
+                .risking(hazard),
+        );
     }
 
     pub(super) fn change(&mut self, name: &str, arguments: &[Value]) -> Option<Stream> {
@@ -94,18 +119,28 @@ impl Shell<'_> {
             self.dd(arguments);
             return Some(Stream::Text);
         }
-        let (_, does, valued) = CHANGERS.iter().find(|(known, ..)| Some(*known) == name.split('.').next())?;
-        let (mut flags, mut operands, mut folder, mut words) = (Vec::new(), Vec::new(), None, arguments.iter());
+        let (_, does, valued) = CHANGERS
+            .iter()
+            .find(|(known, ..)| Some(*known) == name.split('.').next())?;
+        let (mut flags, mut operands, mut folder, mut words) =
+            (Vec::new(), Vec::new(), None, arguments.iter());
         while let Some(word) = words.next() {
-            match word.as_str().filter(|text| text.starts_with('-') && text.len() > 1) {
+            match word
+                .as_str()
+                .filter(|text| text.starts_with('-') && text.len() > 1)
+            {
                 Some("--") => operands.extend(words.by_ref().cloned()),
                 Some(flag) => {
-                    let value = (!flag.starts_with("--") && flag.ends_with(|letter| valued.contains(letter)))
-                        .then(|| words.next().cloned())
-                        .flatten();
-                    folder =
-                        folder.or(flag.strip_prefix("--target-directory=").map(Value::known)).or(value
-                            .filter(|_| flag.ends_with('t') && matches!(does, Does::Copy | Does::Move | Does::Link)));
+                    let value = (!flag.starts_with("--")
+                        && flag.ends_with(|letter| valued.contains(letter)))
+                    .then(|| words.next().cloned())
+                    .flatten();
+                    folder = folder
+                        .or(flag.strip_prefix("--target-directory=").map(Value::known))
+                        .or(value.filter(|_| {
+                            flag.ends_with('t')
+                                && matches!(does, Does::Copy | Does::Move | Does::Link)
+                        }));
                     flags.push(flag);
                 }
                 None => operands.push(word.clone()),
@@ -120,7 +155,10 @@ impl Shell<'_> {
                 }
             })
         };
-        let deep = has(if *does == Does::Permit { "R" } else { "rRa" }, "--recursive");
+        let deep = has(
+            if *does == Does::Permit { "R" } else { "rRa" },
+            "--recursive",
+        );
         let before = self.effects.len();
         match does {
             Does::Delete => {
@@ -143,15 +181,21 @@ impl Shell<'_> {
                 let opens = name == "chmod"
                     && mode.iter().filter_map(Value::as_str).any(|mode| {
                         mode.ends_with(['2', '3', '6', '7'])
-                            || (mode.contains('w') && mode.contains(['o', 'a']) && !mode.contains('-'))
+                            || (mode.contains('w')
+                                && mode.contains(['o', 'a'])
+                                && !mode.contains('-'))
                     });
                 for file in files {
-                    let is_root = matches!(normal_path(&self.state.folder, &file.pattern).as_str(), "/" | "/*");
+                    let is_root = matches!(
+                        normal_path(&self.state.folder, &file.pattern).as_str(),
+                        "/" | "/*"
+                    );
                     self.writes_risking(
                         Verb::Change,
                         file,
                         deep,
-                        ((opens && (deep || is_root)) || (deep && is_root)).then_some(Hazard::OpenPermissions),
+                        ((opens && (deep || is_root)) || (deep && is_root))
+                            .then_some(Hazard::OpenPermissions),
                     );
                 }
             }
@@ -164,7 +208,9 @@ impl Shell<'_> {
                         self.writes(
                             Verb::Delete,
                             source,
-                            source.text.is_some() || source.pattern == "/*" || source.pattern == "~",
+                            source.text.is_some()
+                                || source.pattern == "/*"
+                                || source.pattern == "~",
                         );
                     }
                     let inside = |into: &Value| {
@@ -174,19 +220,27 @@ impl Shell<'_> {
                             source.pattern.rsplit('/').next().unwrap_or_default()
                         ))
                     };
-                    for into in into.iter().filter(|into| into.pattern.ends_with('/') || is_vital(&into.pattern)) {
+                    for into in into
+                        .iter()
+                        .filter(|into| into.pattern.ends_with('/') || is_vital(&into.pattern))
+                    {
                         self.writes(Verb::Change, &inside(into), deep);
                     }
                 }
                 let empties = name == "rsync" && flags.iter().any(|flag| flag.starts_with("--del"));
-                for into in
-                    into.iter().filter(|into| empties || !(into.pattern.ends_with('/') || is_vital(&into.pattern)))
-                {
-                    self.writes(if empties { Verb::Delete } else { Verb::Change }, into, deep);
+                for into in into.iter().filter(|into| {
+                    empties || !(into.pattern.ends_with('/') || is_vital(&into.pattern))
+                }) {
+                    self.writes(
+                        if empties { Verb::Delete } else { Verb::Change },
+                        into,
+                        deep,
+                    );
                 }
             }
         }
-        let only_passes_on = name == "tee" && self.effects.len() == before && flags.iter().all(|flag| *flag == "-a");
+        let only_passes_on =
+            name == "tee" && self.effects.len() == before && flags.iter().all(|flag| *flag == "-a");
         if !only_passes_on && !self.effects.iter().skip(before).any(Effect::changes) {
             self.unknown(format!("`{name}` changes things"));
         }
@@ -194,7 +248,10 @@ impl Shell<'_> {
     }
 
     fn dd(&mut self, arguments: &[Value]) {
-        for (key, value) in arguments.iter().filter_map(|word| word.pattern.split_once('=')) {
+        for (key, value) in arguments
+            .iter()
+            .filter_map(|word| word.pattern.split_once('='))
+        {
             match key {
                 "if" => self.reads(&Value::fitting(value)),
                 "of" => self.writes(Verb::Change, &Value::fitting(value), false),

@@ -24,7 +24,9 @@ pub fn fill(word: &Value, placeholder: &str, item: &Value) -> Value {
             let first = parts.next().unwrap_or_default();
             parts.fold(first, |filled, part| filled.then(item).then(&part))
         }
-        None if word.pattern.contains(placeholder) || word.is_anything() => Value::from(&Stream::Text),
+        None if word.pattern.contains(placeholder) || word.is_anything() => {
+            Value::from(&Stream::Text)
+        }
         None => word.clone(),
     }
 }
@@ -33,18 +35,28 @@ impl Shell<'_> {
     pub(super) fn find(&mut self, arguments: &[Value]) -> Stream {
         let options = arguments
             .iter()
-            .take_while(|word| matches!(word.as_str(), Some("-H" | "-L" | "-P" | "-O1" | "-O2" | "-O3")))
+            .take_while(|word| {
+                matches!(
+                    word.as_str(),
+                    Some("-H" | "-L" | "-P" | "-O1" | "-O2" | "-O3")
+                )
+            })
             .count();
         let arguments = arguments.split_at(options).1;
         let is_root = |word: &&Value| {
-            word.as_str().map_or(!word.may_be_flag, |text| !text.starts_with('-') && text != "!" && text != "(")
+            word.as_str().map_or(!word.may_be_flag, |text| {
+                !text.starts_with('-') && text != "!" && text != "("
+            })
         };
         let (roots, expression) = arguments.split_at(arguments.iter().take_while(is_root).count());
         let here = [Value::known(".")];
         let roots = if roots.is_empty() { &here } else { roots };
         // A name narrows what is found only where nothing can get around it.
-        let branches = expression.iter().any(|word| matches!(word.as_str(), Some("-o" | "-or" | ",")));
-        let (mut name, mut narrowed, mut negated, mut printed): (Option<&str>, _, _, _) = (None, false, false, None);
+        let branches = expression
+            .iter()
+            .any(|word| matches!(word.as_str(), Some("-o" | "-or" | ",")));
+        let (mut name, mut narrowed, mut negated, mut printed): (Option<&str>, _, _, _) =
+            (None, false, false, None);
         let found = |name: Option<&str>| {
             roots
                 .iter()
@@ -76,11 +88,15 @@ impl Shell<'_> {
                 "-exec" | "-execdir" | "-ok" | "-okdir" => {
                     let mut command: Vec<Value> = Vec::new();
                     let end = words.find(|word| {
-                        let ends = word.is(";") || (word.is("+") && command.last().is_some_and(|last| last.is("{}")));
+                        let ends = word.is(";")
+                            || (word.is("+") && command.last().is_some_and(|last| last.is("{}")));
                         command.extend((!ends).then(|| (*word).clone()));
                         ends
                     });
-                    if command.iter().any(|word| word.text.is_none() && (word.may_be_flag || word.loose)) {
+                    if command
+                        .iter()
+                        .any(|word| word.text.is_none() && (word.may_be_flag || word.loose))
+                    {
                         self.unknown("an expansion in `-exec` could end it early");
                     }
                     let outer = self.state.clone();
@@ -96,9 +112,13 @@ impl Shell<'_> {
                         if text.ends_with("dir") {
                             self.state.folder = UNKNOWN_PATH.into();
                         }
-                        let mut filled: Vec<Value> = command.iter().map(|word| fill(word, "{}", &item)).collect();
+                        let mut filled: Vec<Value> =
+                            command.iter().map(|word| fill(word, "{}", &item)).collect();
                         // A shell that is handed a found name may split it.
-                        for word in filled.iter_mut().filter(|word| word.text.is_none() && !word.many) {
+                        for word in filled
+                            .iter_mut()
+                            .filter(|word| word.text.is_none() && !word.many)
+                        {
                             word.loose = true;
                         }
                         let before = self.effects.len();
@@ -118,9 +138,9 @@ impl Shell<'_> {
                 }
                 "-delete" => {
                     match narrowed {
-                        true => found(name.or(Some("?")))
-                            .iter()
-                            .for_each(|pattern| self.writes(Verb::Delete, &Value::fitting(pattern), false)),
+                        true => found(name.or(Some("?"))).iter().for_each(|pattern| {
+                            self.writes(Verb::Delete, &Value::fitting(pattern), false)
+                        }),
                         false => {
                             for root in roots.iter() {
                                 self.writes(Verb::Delete, root, true);
@@ -133,7 +153,10 @@ impl Shell<'_> {
                     if let Some(file) = words.next() {
                         self.writes(Verb::Change, file, false);
                     }
-                    words.by_ref().take(usize::from(text == "-fprintf")).for_each(drop);
+                    words
+                        .by_ref()
+                        .take(usize::from(text == "-fprintf"))
+                        .for_each(drop);
                     Some(Stream::Empty)
                 }
                 _ if WITH_VALUE.split(' ').any(|test| test == text)
@@ -141,14 +164,18 @@ impl Shell<'_> {
                 {
                     let value = words.next();
                     if value.is_some_and(|value| value.many && value.may_be_flag) {
-                        return self
-                            .opaque(format!("the value of `find {text}` may be several words; quote it"), roots);
+                        return self.opaque(
+                            format!("the value of `find {text}` may be several words; quote it"),
+                            roots,
+                        );
                     }
-                    narrowed |=
-                        !["-type", "-mindepth", "-printf"].contains(&text) && !value.is_some_and(|value| value.is("*"));
-                    if matches!(text, "-name" | "-iname") && !branches && !negated && name.is_none() {
-                        name =
-                            value.and_then(Value::as_str).filter(|glob| any_name(glob) != "**" && !glob.contains('/'));
+                    narrowed |= !["-type", "-mindepth", "-printf"].contains(&text)
+                        && !value.is_some_and(|value| value.is("*"));
+                    if matches!(text, "-name" | "-iname") && !branches && !negated && name.is_none()
+                    {
+                        name = value
+                            .and_then(Value::as_str)
+                            .filter(|glob| any_name(glob) != "**" && !glob.contains('/'));
                     }
                     (text == "-printf").then_some(Stream::Text)
                 }
@@ -161,8 +188,11 @@ impl Shell<'_> {
                 _ => return self.opaque(format!("`find {text}` is not known to only read"), roots),
             };
             // A negated group stays in doubt to the end.
-            negated = matches!(text, "!" | "-not") || (negated && expression.iter().any(|word| word.is("(")));
-            printed = output.map(|output| printed.clone().unwrap_or(Stream::Empty).and(output)).or(printed);
+            negated = matches!(text, "!" | "-not")
+                || (negated && expression.iter().any(|word| word.is("(")));
+            printed = output
+                .map(|output| printed.clone().unwrap_or(Stream::Empty).and(output))
+                .or(printed);
         }
         printed.unwrap_or_else(|| listed(name))
     }

@@ -11,7 +11,12 @@ use crate::effect::{Hazard, Verb};
 const REPORTS: &str = " health healthy healthz healthcheck health-check ready readyz readiness live livez liveness status metrics ping version info nginx_status server-status stub_status basic_status index.html";
 
 impl Shell<'_> {
-    pub(super) fn inspect(&mut self, name: &str, arguments: &[Value], input: &Stream) -> Option<Stream> {
+    pub(super) fn inspect(
+        &mut self,
+        name: &str,
+        arguments: &[Value],
+        input: &Stream,
+    ) -> Option<Stream> {
         match name {
             "sed" => self.sed(arguments),
             "awk" | "gawk" | "mawk" | "nawk" => self.awk(arguments),
@@ -31,7 +36,10 @@ impl Shell<'_> {
             }
             "stat"
                 if matches!(arguments, [flag, format, ..] if flag.is("-c") && ["%Y", "%X", "%Z", "%s", "%u", "%g", "%i"].iter().any(|number| format.is(number)))
-                    && arguments.iter().skip(2).all(|file| !file.may_be_flag && !file.pattern.starts_with('-')) =>
+                    && arguments
+                        .iter()
+                        .skip(2)
+                        .all(|file| !file.may_be_flag && !file.pattern.starts_with('-')) =>
             {
                 return Some(Stream::Numbers);
             }
@@ -41,23 +49,35 @@ impl Shell<'_> {
             }
             "printenv"
                 if arguments.is_empty()
-                    || arguments
-                        .iter()
-                        .any(|word| word.as_str().is_none_or(|name| name.starts_with('-') || names_a_secret(name))) =>
+                    || arguments.iter().any(|word| {
+                        word.as_str()
+                            .is_none_or(|name| name.starts_with('-') || names_a_secret(name))
+                    }) =>
             {
                 self.hazard(Hazard::MayRevealSecret, "it prints the environment")
             }
             "printenv" => {}
-            "getent" if arguments.iter().any(|word| word.is("shadow") || word.is("gshadow")) => {
+            "getent"
+                if arguments
+                    .iter()
+                    .any(|word| word.is("shadow") || word.is("gshadow")) =>
+            {
                 self.hazard(Hazard::RevealSecret, "it prints password hashes")
             }
-            "echo" if arguments.iter().any(|word| word.downloaded) => return Some(Stream::Download),
+            "echo" if arguments.iter().any(|word| word.downloaded) => {
+                return Some(Stream::Download);
+            }
             "echo" => {
                 let words: Option<Vec<&str>> = arguments
                     .iter()
-                    .map(|word| word.as_str().filter(|text| !text.starts_with('-') && !text.contains('\\')))
+                    .map(|word| {
+                        word.as_str()
+                            .filter(|text| !text.starts_with('-') && !text.contains('\\'))
+                    })
                     .collect();
-                return Some(words.map_or(Stream::Text, |words| Stream::Literal(words.join(" ") + "\n")));
+                return Some(words.map_or(Stream::Text, |words| {
+                    Stream::Literal(words.join(" ") + "\n")
+                }));
             }
             "service" if matches!(arguments, [unit, action] if unit.as_str().is_some_and(|unit| !unit.contains('/') && !unit.starts_with('-')) && action.is("status")) =>
                 {}
@@ -70,7 +90,10 @@ impl Shell<'_> {
                 let is_name = format.starts_with("+%")
                     && format.split('%').skip(1).all(|part| {
                         part.starts_with(|c| "YymdHMSFTjsb".contains(c))
-                            && part.chars().skip(1).all(|c| "-_:.T".contains(c) || c.is_ascii_digit())
+                            && part
+                                .chars()
+                                .skip(1)
+                                .all(|c| "-_:.T".contains(c) || c.is_ascii_digit())
                     });
                 return Some(if format == "+%s" {
                     Stream::Numbers
@@ -83,11 +106,18 @@ impl Shell<'_> {
             "ls" => {
                 // With a wildcard, and no flag that adds columns, it prints the paths that it was given.
                 let parsed = self.parse_as(name, arguments).filter(|parsed| {
-                    parsed.flags.iter().all(|(flag, _)| ["-1", "-t", "-r", "-S", "-d"].contains(&flag.as_str()))
+                    parsed
+                        .flags
+                        .iter()
+                        .all(|(flag, _)| ["-1", "-t", "-r", "-S", "-d"].contains(&flag.as_str()))
                 });
                 if let Some([only]) = parsed.as_ref().map(|parsed| parsed.operands.as_slice())
                     && only.text.is_none()
-                    && only.pattern.rsplit('/').next().is_some_and(|name| name.contains('.'))
+                    && only
+                        .pattern
+                        .rsplit('/')
+                        .next()
+                        .is_some_and(|name| name.contains('.'))
                 {
                     return Some(Stream::Paths(only.pattern.clone()));
                 }
@@ -102,7 +132,8 @@ impl Shell<'_> {
                     let outer = self.state.clone();
                     self.change_folder(std::slice::from_ref(folder));
                     if !more.first().is_some_and(|next| next.is("-C")) {
-                        let output = self.run(&[&[Value::known("git")], more].concat(), input.clone());
+                        let output =
+                            self.run(&[&[Value::known("git")], more].concat(), input.clone());
                         self.state = outer;
                         return Some(output);
                     }
@@ -115,13 +146,26 @@ impl Shell<'_> {
     }
 
     /// The script, from flags or else the first operand, and the operands that are files.
-    fn script_of<'p>(&mut self, parsed: &'p Parsed, flags: &'static str) -> (Option<String>, &'p [Value]) {
+    fn script_of<'p>(
+        &mut self,
+        parsed: &'p Parsed,
+        flags: &'static str,
+    ) -> (Option<String>, &'p [Value]) {
         let mut parts: Vec<&Value> = parsed.values(flags).collect();
-        let (first, files) = parsed.operands.split_at(usize::from(parts.is_empty()).min(parsed.operands.len()));
+        let (first, files) = parsed
+            .operands
+            .split_at(usize::from(parts.is_empty()).min(parsed.operands.len()));
         parts.extend(first);
-        let script = parts.iter().map(|part| part.as_str()).collect::<Option<Vec<_>>>().map(|parts| parts.join("\n"));
+        let script = parts
+            .iter()
+            .map(|part| part.as_str())
+            .collect::<Option<Vec<_>>>()
+            .map(|parts| parts.join("\n"));
         if script.is_none() {
-            self.unknown(format!("the script for `{}` comes from an expansion", parsed.program.name));
+            self.unknown(format!(
+                "the script for `{}` comes from an expansion",
+                parsed.program.name
+            ));
         }
         (script, files)
     }
@@ -129,23 +173,37 @@ impl Shell<'_> {
     /// In BSD syntax `e` shows the environment, and ps falls back on that syntax when dashed flags clash.
     fn ps(&mut self, arguments: &[Value]) {
         const VALUED: [char; 7] = ['o', 'O', 'k', 'p', 'U', 't', 'q'];
-        let Some(parsed) = self.parse_as("ps", arguments) else { return };
+        let Some(parsed) = self.parse_as("ps", arguments) else {
+            return;
+        };
         let (mut is_value, mut shows) = (false, false);
         for word in &parsed.operands {
-            let text = word.as_str().unwrap_or(if word.number || !word.loose { "" } else { "e" });
+            let text = word
+                .as_str()
+                .unwrap_or(if word.number || !word.loose { "" } else { "e" });
             let letters = text.split(VALUED).next().unwrap_or_default();
             shows |= !is_value && letters.contains('e');
             is_value = !is_value && letters.len() + 1 == text.len();
         }
-        let is_bsd_with_e =
-            |letters: &str| letters.contains('e') && letters.chars().all(|c| "aeuxwfjlvcmh".contains(c));
-        let has_e =
-            parsed.has("-e") || arguments.iter().filter_map(|word| word.as_str()?.strip_prefix('-')).any(is_bsd_with_e);
+        let is_bsd_with_e = |letters: &str| {
+            letters.contains('e') && letters.chars().all(|c| "aeuxwfjlvcmh".contains(c))
+        };
+        let has_e = parsed.has("-e")
+            || arguments
+                .iter()
+                .filter_map(|word| word.as_str()?.strip_prefix('-'))
+                .any(is_bsd_with_e);
         let clashes = parsed.has("-x,-u,-g,-s") || (parsed.has("-f,-l,-j") && parsed.has("-o,-O"));
         if shows
-            || parsed.values("-o,-O,--format").chain(&parsed.operands).any(|format| format.pattern.contains("environ"))
+            || parsed
+                .values("-o,-O,--format")
+                .chain(&parsed.operands)
+                .any(|format| format.pattern.contains("environ"))
         {
-            self.hazard(Hazard::RevealSecret, "it prints the environment of processes");
+            self.hazard(
+                Hazard::RevealSecret,
+                "it prints the environment of processes",
+            );
         } else if has_e && clashes {
             self.hazard(
                 Hazard::MayRevealSecret,
@@ -155,7 +213,9 @@ impl Shell<'_> {
     }
 
     fn sed(&mut self, arguments: &[Value]) {
-        let Some(parsed) = self.parse_as("sed", arguments) else { return };
+        let Some(parsed) = self.parse_as("sed", arguments) else {
+            return;
+        };
         let (script, files) = self.script_of(&parsed, "-e,--expression");
         for file in files {
             if parsed.has("-i,--in-place") {
@@ -179,7 +239,9 @@ impl Shell<'_> {
     }
 
     fn awk(&mut self, arguments: &[Value]) {
-        let Some(parsed) = self.parse_as("awk", arguments) else { return };
+        let Some(parsed) = self.parse_as("awk", arguments) else {
+            return;
+        };
         let (script, files) = self.script_of(&parsed, "--source");
         if let Some(Err(cause)) = script.as_deref().map(super::awk::only_prints) {
             self.unknown(format!("the awk program {cause}"));
@@ -193,7 +255,9 @@ impl Shell<'_> {
         let (mut plain, mut words) = (Vec::new(), arguments.iter());
         while let Some(word) = words.next() {
             match word.as_str() {
-                Some("--arg" | "--argjson") if words.clone().take(2).all(|word| !word.many) => drop(words.nth(1)),
+                Some("--arg" | "--argjson") if words.clone().take(2).all(|word| !word.many) => {
+                    drop(words.nth(1))
+                }
                 Some("--slurpfile" | "--rawfile") => {
                     if let Some(file) = words.nth(1) {
                         self.reads(file);
@@ -202,7 +266,9 @@ impl Shell<'_> {
                 _ => plain.push(word.clone()),
             }
         }
-        let Some(parsed) = self.parse_as("jq", &plain) else { return };
+        let Some(parsed) = self.parse_as("jq", &plain) else {
+            return;
+        };
         let (filter, files) = self.script_of(&parsed, "");
         let filter = filter.unwrap_or_default();
         let mut names = filter
@@ -213,7 +279,10 @@ impl Shell<'_> {
                 || name.starts_with("import\"")
                 || name.starts_with("include\"")
         }) {
-            self.hazard(Hazard::MayRevealSecret, "the filter can read the environment or other files");
+            self.hazard(
+                Hazard::MayRevealSecret,
+                "the filter can read the environment or other files",
+            );
         }
         for file in files.iter() {
             self.reads(file);
@@ -226,14 +295,16 @@ impl Shell<'_> {
         if let Some(first) = words.first_mut()
             && let Some(letters) = first.as_str().filter(|text| !text.starts_with('-'))
         {
-            *first =
-                Value::known(&format!("-{}{}", letters.replace('f', ""), if letters.contains('f') { "f" } else { "" }));
+            *first = Value::known(&format!(
+                "-{}{}",
+                letters.replace('f', ""),
+                if letters.contains('f') { "f" } else { "" }
+            ));
         }
         let Some(parsed) = self.parse_as("tar", &words) else {
-            let creates = words
-                .first()
-                .and_then(Value::as_str)
-                .is_some_and(|flags| flags == "--create" || (!flags.starts_with("--") && flags.contains('c')));
+            let creates = words.first().and_then(Value::as_str).is_some_and(|flags| {
+                flags == "--create" || (!flags.starts_with("--") && flags.contains('c'))
+            });
             return words
                 .iter()
                 .skip(2)
@@ -264,25 +335,44 @@ impl Shell<'_> {
             }
         }
         for text in arguments.iter().filter_map(Value::as_str) {
-            self.downloads.extend(text.contains("://").then(|| text.rsplit('/').next().unwrap_or_default().to_owned()));
-            if let Some((_, file)) = text.split_once('@').filter(|(start, _)| start.is_empty() || start.ends_with('='))
+            self.downloads.extend(
+                text.contains("://")
+                    .then(|| text.rsplit('/').next().unwrap_or_default().to_owned()),
+            );
+            if let Some((_, file)) = text
+                .split_once('@')
+                .filter(|(start, _)| start.is_empty() || start.ends_with('='))
             {
                 self.reads(&Value::known(file));
             }
         }
         let is_local_report = |url: &Value| {
             let address = url.as_str().unwrap_or_default();
-            let address = address.strip_prefix("http://").or(address.strip_prefix("https://")).unwrap_or(address);
+            let address = address
+                .strip_prefix("http://")
+                .or(address.strip_prefix("https://"))
+                .unwrap_or(address);
             let address = ["?pretty", "?pretty=true", "?verbose", "?auto"]
                 .iter()
                 .find_map(|query| address.strip_suffix(query))
                 .unwrap_or(address);
             let (authority, path) = address.split_once('/').unwrap_or((address, ""));
-            let port = ["localhost", "127.0.0.1", "[::1]"].iter().find_map(|host| authority.strip_prefix(host));
-            let last = path.trim_end_matches('/').rsplit('/').next().unwrap_or_default();
+            let port = ["localhost", "127.0.0.1", "[::1]"]
+                .iter()
+                .find_map(|host| authority.strip_prefix(host));
+            let last = path
+                .trim_end_matches('/')
+                .rsplit('/')
+                .next()
+                .unwrap_or_default();
             port.is_some_and(|port| {
-                port.is_empty() || port.strip_prefix(':').is_some_and(|digits| digits.parse::<u16>().is_ok())
-            }) && path.chars().all(|c| c.is_ascii_alphanumeric() || "/_-.".contains(c))
+                port.is_empty()
+                    || port
+                        .strip_prefix(':')
+                        .is_some_and(|digits| digits.parse::<u16>().is_ok())
+            }) && path
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "/_-.".contains(c))
                 && REPORTS.split(' ').any(|report| report == last)
         };
         match (name == "curl").then(|| self.parse_as(name, arguments)) {
@@ -290,16 +380,25 @@ impl Shell<'_> {
             Some(Some(parsed))
                 if parsed.operands.iter().all(is_local_report)
                     && !parsed.values("-w,--write-out").any(|format| {
-                        format.as_str().is_none_or(|text| text.starts_with('@') || text.contains("%output"))
+                        format
+                            .as_str()
+                            .is_none_or(|text| text.starts_with('@') || text.contains("%output"))
                     }) => {}
             None if name == "wget"
                 && arguments.split_last().is_some_and(|(url, flags)| {
-                    let flags = flags.iter().map(|flag| flag.as_str().unwrap_or("?")).collect::<Vec<_>>().join(" ");
+                    let flags = flags
+                        .iter()
+                        .map(|flag| flag.as_str().unwrap_or("?"))
+                        .collect::<Vec<_>>()
+                        .join(" ");
                     is_local_report(url)
-                        && ["-qO-", "-qO -", "-q -O -", "-q -O-", "-O-", "-O -"].contains(&flags.as_str())
+                        && ["-qO-", "-qO -", "-q -O -", "-q -O-", "-O-", "-O -"]
+                            .contains(&flags.as_str())
                 }) => {}
             None if matches!(arguments, [only] if only.is("--version")) => {}
-            _ => drop(self.unknown(format!("`{name}` sends a request, which can change things or carry data away"))),
+            _ => drop(self.unknown(format!(
+                "`{name}` sends a request, which can change things or carry data away"
+            ))),
         }
         Stream::Download
     }

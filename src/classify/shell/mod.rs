@@ -71,11 +71,23 @@ pub fn classify(command: &str, options: Options<'_>) -> Analysis {
 
 /// For a program that is started without a shell.
 pub fn classify_words(words: &[String], options: Options<'_>) -> Analysis {
-    analyse(options, |shell| shell.run(&words.iter().map(|word| Value::known(word)).collect::<Vec<_>>(), Stream::Empty))
+    analyse(options, |shell| {
+        shell.run(
+            &words
+                .iter()
+                .map(|word| Value::known(word))
+                .collect::<Vec<_>>(),
+            Stream::Empty,
+        )
+    })
 }
 
 fn analyse(options: Options<'_>, judge: impl FnOnce(&mut Shell<'_>) -> Stream) -> Analysis {
-    let state = State { folder: "~".into(), other_folders: Vec::new(), variables: BTreeMap::new() };
+    let state = State {
+        folder: "~".into(),
+        other_folders: Vec::new(),
+        variables: BTreeMap::new(),
+    };
     let mut shell = Shell {
         options,
         state,
@@ -105,10 +117,18 @@ fn distinct(mut effects: Vec<Effect>) -> Vec<Effect> {
     effects.retain(|effect| {
         let number = |words: &Words| {
             let next = by_words.len();
-            *by_address.entry(words.as_ptr()).or_insert_with(|| *by_words.entry(words.clone()).or_insert(next))
+            *by_address
+                .entry(words.as_ptr())
+                .or_insert_with(|| *by_words.entry(words.clone()).or_insert(next))
         };
         let commands: Vec<usize> = effect.commands.iter().map(number).collect();
-        seen.insert((effect.verb, effect.deep, effect.hazard, effect.to_string(), commands))
+        seen.insert((
+            effect.verb,
+            effect.deep,
+            effect.hazard,
+            effect.to_string(),
+            commands,
+        ))
     });
     effects
 }
@@ -117,19 +137,32 @@ impl Shell<'_> {
     /// The command being judged, as a resource.
     fn program(&self) -> Resource {
         let shown = |word: &Option<String>| {
-            word.as_deref().map_or("…".into(), |word| crate::effect::text::shorten(word, 200).into_owned())
+            word.as_deref().map_or("…".into(), |word| {
+                crate::effect::text::shorten(word, 200).into_owned()
+            })
         };
-        let words =
-            self.chain.last().map_or_else(|| vec!["sh".into()], |words| words.iter().take(40).map(shown).collect());
-        Resource::Program { target: self.options.target.to_owned(), words }
+        let words = self.chain.last().map_or_else(
+            || vec!["sh".into()],
+            |words| words.iter().take(40).map(shown).collect(),
+        );
+        Resource::Program {
+            target: self.options.target.to_owned(),
+            words,
+        }
     }
 
     fn add(&mut self, effect: Effect) {
-        self.effects.push(Effect { commands: self.chain.clone(), ..effect });
+        self.effects.push(Effect {
+            commands: self.chain.clone(),
+            ..effect
+        });
     }
 
     fn unknown(&mut self, note: impl Into<String>) -> Stream {
-        self.add(Effect::unknown(self.program(), crate::effect::text::shorten(&note.into(), 300)));
+        self.add(Effect::unknown(
+            self.program(),
+            crate::effect::text::shorten(&note.into(), 300),
+        ));
         Stream::Text
     }
 
@@ -167,7 +200,9 @@ impl State {
         for name in other.variables.keys().chain(self.variables.clone().keys()) {
             let merged = match (self.variables.get(name), other.variables.get(name)) {
                 (Some(ours), Some(theirs)) if ours == theirs => continue,
-                (Some(ours), Some(theirs)) if ours.is_number() && theirs.is_number() => Value::from(&Stream::Numbers),
+                (Some(ours), Some(theirs)) if ours.is_number() && theirs.is_number() => {
+                    Value::from(&Stream::Numbers)
+                }
                 _ => Value::from(&Stream::Text),
             };
             self.variables.insert(name.clone(), merged);

@@ -10,8 +10,20 @@ pub enum Access {
 /// `None` if the script is not understood.
 pub fn accesses(script: &str) -> Option<Vec<Access>> {
     // Versions of sed differ on a delimiter between brackets, so both readings count.
-    let mut found = Script { rest: script, brackets: true }.commands()?;
-    found.extend(Script { rest: script, brackets: false }.commands().into_iter().flatten());
+    let mut found = Script {
+        rest: script,
+        brackets: true,
+    }
+    .commands()?;
+    found.extend(
+        Script {
+            rest: script,
+            brackets: false,
+        }
+        .commands()
+        .into_iter()
+        .flatten(),
+    );
     Some(found)
 }
 
@@ -30,7 +42,9 @@ impl<'a> Script<'a> {
 
     fn take(&mut self, wanted: impl Fn(char) -> bool) -> &'a str {
         let taken;
-        (taken, self.rest) = self.rest.split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
+        (taken, self.rest) = self
+            .rest
+            .split_at(self.rest.find(|c| !wanted(c)).unwrap_or(self.rest.len()));
         taken
     }
 
@@ -68,19 +82,29 @@ impl<'a> Script<'a> {
         let mut found = Vec::new();
         loop {
             self.take(|c| c.is_ascii_digit() || " \t\n;$,~+!{}".contains(c));
-            let Some(command) = self.next() else { return Some(found) };
+            let Some(command) = self.next() else {
+                return Some(found);
+            };
             match command {
                 '/' | '\\' => {
-                    let delimiter = if command == '/' { command } else { self.next()? };
+                    let delimiter = if command == '/' {
+                        command
+                    } else {
+                        self.next()?
+                    };
                     self.until(delimiter, true)?;
                     self.take(|c| c == 'I' || c == 'M');
                 }
-                'p' | 'd' | 'q' | 'Q' | 'n' | 'N' | 'g' | 'G' | 'h' | 'H' | 'x' | 'l' | '=' | 'D' | 'P' | 'z' | 'F' => {
-                }
+                'p' | 'd' | 'q' | 'Q' | 'n' | 'N' | 'g' | 'G' | 'h' | 'H' | 'x' | 'l' | '='
+                | 'D' | 'P' | 'z' | 'F' => {}
                 ':' | 'b' | 't' | 'T' => {
                     self.take(|c| c == ' ');
                     self.take(|c| c.is_ascii_alphanumeric() || c == '_');
-                    self.rest.chars().next().is_none_or(|c| " \n;}".contains(c)).then_some(())?;
+                    self.rest
+                        .chars()
+                        .next()
+                        .is_none_or(|c| " \n;}".contains(c))
+                        .then_some(())?;
                 }
                 '#' => drop(self.line()),
                 // Text that goes on to the next line could be taken for commands, or they for it.
@@ -103,7 +127,11 @@ impl<'a> Script<'a> {
                             .contains('e')
                             .then_some(Access::Execute),
                     );
-                    self.rest.chars().next().is_none_or(|c| "w\n;}#".contains(c)).then_some(())?;
+                    self.rest
+                        .chars()
+                        .next()
+                        .is_none_or(|c| "w\n;}#".contains(c))
+                        .then_some(())?;
                 }
                 _ => return None,
             }

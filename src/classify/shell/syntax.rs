@@ -2,8 +2,9 @@
 
 use brush_parser::ParserOptions;
 use brush_parser::ast::{
-    self, AndOr, BinaryPredicate, Command, CommandPrefixOrSuffixItem as Item, CompoundCommand, CompoundList,
-    ExtendedTestExpr, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect, UnaryPredicate,
+    self, AndOr, BinaryPredicate, Command, CommandPrefixOrSuffixItem as Item, CompoundCommand,
+    CompoundList, ExtendedTestExpr, IoFileRedirectKind, IoFileRedirectTarget, IoRedirect,
+    UnaryPredicate,
 };
 
 use super::value::{Stream, Value};
@@ -16,7 +17,10 @@ const UNROLLED: usize = 40;
 
 pub fn parser_options() -> ParserOptions {
     // With extended globs, zsh's `*(e:command:)` would pass for a file name.
-    ParserOptions { enable_extended_globbing: false, ..ParserOptions::default() }
+    ParserOptions {
+        enable_extended_globbing: false,
+        ..ParserOptions::default()
+    }
 }
 
 fn parse(text: &str) -> Result<ast::Program, String> {
@@ -27,7 +31,8 @@ fn parse(text: &str) -> Result<ast::Program, String> {
     let tokens = brush_parser::uncached_tokenize_str(&ended, &options.tokenizer_options())
         .map_err(|error| format!("it does not parse: {error}"))?;
     bounds::check_tokens(&tokens)?;
-    brush_parser::parse_tokens(&tokens, &options).map_err(|error| format!("it does not parse: {error}"))
+    brush_parser::parse_tokens(&tokens, &options)
+        .map_err(|error| format!("it does not parse: {error}"))
 }
 
 impl Shell<'_> {
@@ -36,15 +41,20 @@ impl Shell<'_> {
         if self.depth >= DEEPEST_SCRIPT || !self.spend() {
             return self.unseen("it is nested too deeply to judge");
         }
-        let program = match std::panic::catch_unwind(|| parse(text)).unwrap_or_else(|_| Err("it does not parse".into()))
+        let program = match std::panic::catch_unwind(|| parse(text))
+            .unwrap_or_else(|_| Err("it does not parse".into()))
         {
             Ok(program) => program,
             Err(note) => return self.unseen(note),
         };
         let outer = self.state.clone();
         self.depth += 1;
-        let output =
-            program.complete_commands.iter().fold(Stream::Empty, |output, list| output.and(self.list(list, &input)));
+        let output = program
+            .complete_commands
+            .iter()
+            .fold(Stream::Empty, |output, list| {
+                output.and(self.list(list, &input))
+            });
         self.depth -= 1;
         self.state = outer;
         output
@@ -57,7 +67,10 @@ impl Shell<'_> {
             output = output.and(self.pipeline(&chain.first, input));
             // Any part may be the last to run, and a `cd` may fail.
             let mut endings = self.state.clone();
-            endings.merge(&super::State { variables: endings.variables.clone(), ..before.clone() });
+            endings.merge(&super::State {
+                variables: endings.variables.clone(),
+                ..before.clone()
+            });
             let mut after_or = false;
             for next in &chain.additional {
                 let (AndOr::And(pipeline) | AndOr::Or(pipeline)) = next;
@@ -116,7 +129,10 @@ impl Shell<'_> {
                 self.functions.push(function.fname.value.clone());
                 self.maybe(|shell| shell.compound(&function.body.0, &Stream::Text));
                 self.functions.pop();
-                self.unknown(format!("it defines the function `{}`", function.fname.value))
+                self.unknown(format!(
+                    "it defines the function `{}`",
+                    function.fname.value
+                ))
             }
         }
     }
@@ -136,11 +152,9 @@ impl Shell<'_> {
             let output = self.maybe(&mut round);
             self.state.folder.clone_from(&before.folder);
             let settled = self.state.variables == before.variables
-                && self
-                    .state
-                    .other_folders
-                    .iter()
-                    .all(|folder| *folder == before.folder || before.other_folders.contains(folder));
+                && self.state.other_folders.iter().all(|folder| {
+                    *folder == before.folder || before.other_folders.contains(folder)
+                });
             if settled || !self.spend() {
                 return output.clone().and(output);
             }
@@ -152,19 +166,29 @@ impl Shell<'_> {
             CompoundCommand::BraceGroup(group) => self.list(&group.list, input),
             CompoundCommand::Subshell(subshell) => self.subshell(&subshell.list, input),
             CompoundCommand::ForClause(clause) => {
-                let mut values: Vec<Value> =
-                    clause.values.iter().flatten().flat_map(|word| self.expand(&word.value)).collect();
+                let mut values: Vec<Value> = clause
+                    .values
+                    .iter()
+                    .flatten()
+                    .flat_map(|word| self.expand(&word.value))
+                    .collect();
                 if clause.values.is_none() || values.len() > UNROLLED {
-                    values = vec![Value::from(if !values.is_empty() && values.iter().all(Value::is_number) {
-                        &Stream::Numbers
-                    } else {
-                        &Stream::Text
-                    })];
+                    values = vec![Value::from(
+                        if !values.is_empty() && values.iter().all(Value::is_number) {
+                            &Stream::Numbers
+                        } else {
+                            &Stream::Text
+                        },
+                    )];
                 }
                 self.repeat(|shell| {
                     values.iter().fold(Stream::Empty, |output, value| {
                         let found = value.text.is_none() && !value.number && value.pattern != "*";
-                        let once = Value { many: false, loose: value.loose || found, ..value.clone() };
+                        let once = Value {
+                            many: false,
+                            loose: value.loose || found,
+                            ..value.clone()
+                        };
                         output.and(shell.maybe(|shell| {
                             shell.assign(&clause.variable_name, once);
                             shell.list(&clause.body.list, input)
@@ -172,12 +196,16 @@ impl Shell<'_> {
                     })
                 })
             }
-            CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => {
-                self.repeat(|shell| shell.list(&clause.0, input).and(shell.list(&clause.1.list, input)))
-            }
+            CompoundCommand::WhileClause(clause) | CompoundCommand::UntilClause(clause) => self
+                .repeat(|shell| {
+                    shell
+                        .list(&clause.0, input)
+                        .and(shell.list(&clause.1.list, input))
+                }),
             CompoundCommand::IfClause(clause) => {
-                let mut output =
-                    self.list(&clause.condition, input).and(self.maybe(|shell| shell.list(&clause.then, input)));
+                let mut output = self
+                    .list(&clause.condition, input)
+                    .and(self.maybe(|shell| shell.list(&clause.then, input)));
                 for branch in clause.elses.iter().flatten() {
                     for list in branch.condition.iter().chain([&branch.body]) {
                         output = output.and(self.maybe(|shell| shell.list(list, input)));
@@ -186,17 +214,27 @@ impl Shell<'_> {
                 output
             }
             CompoundCommand::CaseClause(clause) => {
-                for word in clause.cases.iter().flat_map(|case| &case.patterns).chain([&clause.value]) {
+                for word in clause
+                    .cases
+                    .iter()
+                    .flat_map(|case| &case.patterns)
+                    .chain([&clause.value])
+                {
                     drop(self.expand_one(&word.value));
                 }
                 clause
                     .cases
                     .iter()
                     .filter_map(|case| case.cmd.as_ref())
-                    .fold(Stream::Empty, |output, list| output.and(self.maybe(|shell| shell.list(list, input))))
+                    .fold(Stream::Empty, |output, list| {
+                        output.and(self.maybe(|shell| shell.list(list, input)))
+                    })
             }
             CompoundCommand::ArithmeticForClause(clause) => {
-                for part in [&clause.initializer, &clause.condition, &clause.updater].into_iter().flatten() {
+                for part in [&clause.initializer, &clause.condition, &clause.updater]
+                    .into_iter()
+                    .flatten()
+                {
                     drop(self.arithmetic(&part.value));
                 }
                 self.repeat(|shell| {
@@ -208,7 +246,9 @@ impl Shell<'_> {
                 })
             }
             // To dash these are two subshells.
-            CompoundCommand::Arithmetic(_) => self.unknown("shells differ on `(( ))`; use `[ ]` or `$(( ))`"),
+            CompoundCommand::Arithmetic(_) => {
+                self.unknown("shells differ on `(( ))`; use `[ ]` or `$(( ))`")
+            }
             CompoundCommand::Coprocess(coprocess) => {
                 self.command(&coprocess.body, Stream::Text);
                 self.unknown("`coproc` leaves it running in the background")
@@ -241,21 +281,26 @@ impl Shell<'_> {
                     self.test(side);
                 }
             }
-            ExtendedTestExpr::Not(inner) | ExtendedTestExpr::Parenthesized(inner) => self.test(inner),
+            ExtendedTestExpr::Not(inner) | ExtendedTestExpr::Parenthesized(inner) => {
+                self.test(inner)
+            }
             ExtendedTestExpr::UnaryTest(
-                UnaryPredicate::ShellVariableIsSetAndAssigned | UnaryPredicate::ShellVariableIsSetAndNameRef,
+                UnaryPredicate::ShellVariableIsSetAndAssigned
+                | UnaryPredicate::ShellVariableIsSetAndNameRef,
                 _,
             ) => drop(self.unknown("`-v` can run code in an array index")),
             ExtendedTestExpr::UnaryTest(_, word) => drop(self.expand_one(&word.value)),
             ExtendedTestExpr::BinaryTest(predicate, left, right) => {
-                let numbers =
-                    [self.expand_one(&left.value), self.expand_one(&right.value)].iter().all(Value::is_number);
+                let numbers = [self.expand_one(&left.value), self.expand_one(&right.value)]
+                    .iter()
+                    .all(Value::is_number);
                 match predicate {
                     Is::LeftSortsAfterRight | Is::LeftSortsBeforeRight => {
                         drop(self.unknown("shells differ on `<` and `>` inside `[[ ]]`"))
                     }
                     Is::StringMatchesRegex
-                        if !right.value.starts_with(['"', '\'']) && right.value.contains(['|', ';', '&', '<', '>']) =>
+                        if !right.value.starts_with(['"', '\''])
+                            && right.value.contains(['|', ';', '&', '<', '>']) =>
                     {
                         drop(self.unknown("shells differ on this pattern inside `[[ ]]`"))
                     }
@@ -267,7 +312,9 @@ impl Shell<'_> {
                     | Is::ArithmeticGreaterThanOrEqualTo
                         if !numbers =>
                     {
-                        self.unknown("`[[ ]]` can run code in what it compares as a number; use `[ ]`");
+                        self.unknown(
+                            "`[[ ]]` can run code in what it compares as a number; use `[ ]`",
+                        );
                     }
                     _ => {}
                 }
@@ -276,7 +323,8 @@ impl Shell<'_> {
     }
 
     fn simple(&mut self, simple: &ast::SimpleCommand, mut input: Stream) -> Stream {
-        let (mut words, mut assignments, mut sinks, mut after_both) = (Vec::new(), Vec::new(), Vec::new(), false);
+        let (mut words, mut assignments, mut sinks, mut after_both) =
+            (Vec::new(), Vec::new(), Vec::new(), false);
         let name = simple.word_or_name.clone().map(Item::Word);
         let mut silenced = false;
         for item in simple
@@ -304,12 +352,21 @@ impl Shell<'_> {
                         },
                     );
                 }
-                _ if after_both => drop(self.unknown("some shells run the words after `&>` as a command; put it last")),
+                _ if after_both => drop(
+                    self.unknown("some shells run the words after `&>` as a command; put it last"),
+                ),
                 Item::AssignmentWord(assignment, _) if words.is_empty() => {
                     match (&assignment.name, &assignment.value) {
-                        (ast::AssignmentName::VariableName(name), ast::AssignmentValue::Scalar(word)) => {
+                        (
+                            ast::AssignmentName::VariableName(name),
+                            ast::AssignmentValue::Scalar(word),
+                        ) => {
                             let value = self.expand_one(&word.value);
-                            let value = if assignment.append { self.variable(name).then(&value) } else { value };
+                            let value = if assignment.append {
+                                self.variable(name).then(&value)
+                            } else {
+                                value
+                            };
                             if simple.word_or_name.is_none() {
                                 self.assign(name, value)
                             } else {
@@ -319,7 +376,9 @@ impl Shell<'_> {
                         _ => drop(self.unknown("it uses an array")),
                     }
                 }
-                Item::Word(word) | Item::AssignmentWord(_, word) => words.extend(self.expand(&word.value)),
+                Item::Word(word) | Item::AssignmentWord(_, word) => {
+                    words.extend(self.expand(&word.value))
+                }
                 Item::ProcessSubstitution(kind, subshell) => {
                     words.push(self.process_substitution(kind, &subshell.list))
                 }
@@ -330,50 +389,83 @@ impl Shell<'_> {
                 self.export(name, &value);
             }
         }
-        let output = if words.is_empty() { Stream::Text } else { self.run(&words, input) };
+        let output = if words.is_empty() {
+            Stream::Text
+        } else {
+            self.run(&words, input)
+        };
         if output == Stream::Download {
             self.downloads.extend(sinks);
         }
         // What reaches the pipe by another descriptor is not known.
-        if silenced && !matches!(output, Stream::Found(_)) { Stream::Text } else { output }
+        if silenced && !matches!(output, Stream::Found(_)) {
+            Stream::Text
+        } else {
+            output
+        }
     }
 
-    fn process_substitution(&mut self, kind: &ast::ProcessSubstitutionKind, list: &CompoundList) -> Value {
+    fn process_substitution(
+        &mut self,
+        kind: &ast::ProcessSubstitutionKind,
+        list: &CompoundList,
+    ) -> Value {
         let output = self.subshell(
             list,
-            if matches!(kind, ast::ProcessSubstitutionKind::Read) { &Stream::Empty } else { &Stream::Text },
+            if matches!(kind, ast::ProcessSubstitutionKind::Read) {
+                &Stream::Empty
+            } else {
+                &Stream::Text
+            },
         );
         self.lose_names(&output);
-        Value { downloaded: output == Stream::Download, ..Value::known("/dev/fd/63") }
+        Value {
+            downloaded: output == Stream::Download,
+            ..Value::known("/dev/fd/63")
+        }
     }
 
     fn redirect(&mut self, redirection: &IoRedirect, input: &mut Stream) {
         let (descriptor, supplied) = match redirection {
-            IoRedirect::HereString(descriptor, word) => (descriptor, stream_of(&self.expand_one(&word.value))),
-            IoRedirect::HereDocument(descriptor, document) if document.requires_expansion => {
-                (descriptor, stream_of(&self.expand_document(&document.doc.value)))
+            IoRedirect::HereString(descriptor, word) => {
+                (descriptor, stream_of(&self.expand_one(&word.value)))
             }
-            IoRedirect::HereDocument(descriptor, document) => (descriptor, Stream::Literal(document.doc.value.clone())),
+            IoRedirect::HereDocument(descriptor, document) if document.requires_expansion => (
+                descriptor,
+                stream_of(&self.expand_document(&document.doc.value)),
+            ),
+            IoRedirect::HereDocument(descriptor, document) => {
+                (descriptor, Stream::Literal(document.doc.value.clone()))
+            }
             IoRedirect::OutputAndError(word, _) => {
-                return self.expand(&word.value).iter().for_each(|path| self.writes(Verb::Change, path, false));
+                return self
+                    .expand(&word.value)
+                    .iter()
+                    .for_each(|path| self.writes(Verb::Change, path, false));
             }
             IoRedirect::File(descriptor, kind, target) => {
-                let reads = matches!(kind, IoFileRedirectKind::Read | IoFileRedirectKind::DuplicateInput);
+                let reads = matches!(
+                    kind,
+                    IoFileRedirectKind::Read | IoFileRedirectKind::DuplicateInput
+                );
                 let paths = match target {
                     IoFileRedirectTarget::Fd(_) => Vec::new(),
                     IoFileRedirectTarget::Duplicate(word)
-                        if word.value == "-" || word.value.bytes().all(|byte| byte.is_ascii_digit()) =>
+                        if word.value == "-"
+                            || word.value.bytes().all(|byte| byte.is_ascii_digit()) =>
                     {
                         Vec::new()
                     }
-                    IoFileRedirectTarget::Filename(word) | IoFileRedirectTarget::Duplicate(word) => {
-                        self.expand(&word.value)
-                    }
+                    IoFileRedirectTarget::Filename(word)
+                    | IoFileRedirectTarget::Duplicate(word) => self.expand(&word.value),
                     IoFileRedirectTarget::ProcessSubstitution(kind, subshell) => {
                         vec![self.process_substitution(kind, &subshell.list)]
                     }
                 };
-                if matches!(kind, IoFileRedirectKind::Read | IoFileRedirectKind::ReadAndWrite) {
+                if matches!(
+                    kind,
+                    IoFileRedirectKind::Read | IoFileRedirectKind::ReadAndWrite
+                ) {
                     for path in paths.iter() {
                         self.reads(path);
                     }

@@ -6,8 +6,11 @@ use std::sync::LazyLock;
 use super::value::Value;
 use crate::effect::name_matches;
 
-const SOURCES: [&str; 3] =
-    [include_str!("programs.txt"), include_str!("programs-system.txt"), include_str!("programs-tools.txt")];
+const SOURCES: [&str; 3] = [
+    include_str!("programs.txt"),
+    include_str!("programs-system.txt"),
+    include_str!("programs-tools.txt"),
+];
 
 crate::words! {
     /// What a program does with its operands.
@@ -44,14 +47,25 @@ pub struct Parsed {
 static TABLE: LazyLock<HashMap<String, &str>> = LazyLock::new(|| {
     let mut table = HashMap::new();
     for entry in SOURCES.iter().flat_map(|source| entries(source)) {
-        let Some((names, rest)) = entry.split_once(" : ") else { continue };
+        let Some((names, rest)) = entry.split_once(" : ") else {
+            continue;
+        };
         let spell = |starts: Vec<String>, word: &str| {
             starts
                 .iter()
-                .flat_map(|start| word.split(',').map(move |name| format!("{start} {name}").trim().to_owned()))
+                .flat_map(|start| {
+                    word.split(',')
+                        .map(move |name| format!("{start} {name}").trim().to_owned())
+                })
                 .collect()
         };
-        table.extend(names.split_whitespace().fold(vec![String::new()], spell).into_iter().map(|name| (name, rest)));
+        table.extend(
+            names
+                .split_whitespace()
+                .fold(vec![String::new()], spell)
+                .into_iter()
+                .map(|name| (name, rest)),
+        );
     }
     table
 });
@@ -59,15 +73,20 @@ static TABLE: LazyLock<HashMap<String, &str>> = LazyLock::new(|| {
 /// An entry goes on over indented lines.
 fn entries(source: &str) -> impl Iterator<Item = &str> {
     let mut start = 0;
-    let ends =
-        source.match_indices('\n').map(|(at, _)| at + 1).filter(|next| !source.split_at(*next).1.starts_with(' '));
+    let ends = source
+        .match_indices('\n')
+        .map(|(at, _)| at + 1)
+        .filter(|next| !source.split_at(*next).1.starts_with(' '));
     ends.filter_map(move |end| source.get(std::mem::replace(&mut start, end)..end))
         .filter(|entry| !entry.starts_with('#'))
 }
 
 /// The names of all programs in the table, without their subcommands.
 pub fn known_programs() -> impl Iterator<Item = &'static str> {
-    TABLE.keys().map(String::as_str).filter(|name| !name.contains(' '))
+    TABLE
+        .keys()
+        .map(String::as_str)
+        .filter(|name| !name.contains(' '))
 }
 
 enum Arity<'a> {
@@ -81,19 +100,30 @@ enum Arity<'a> {
 
 impl Program {
     pub fn new(name: &str, takes: Takes, flags: &[String]) -> Self {
-        let is_single = |flag: &String| !flag.starts_with("--") && flag.trim_end_matches('=').len() > 2;
+        let is_single =
+            |flag: &String| !flag.starts_with("--") && flag.trim_end_matches('=').len() > 2;
         Self {
             name: name.split_whitespace().collect::<Vec<_>>().join(" "),
             takes,
-            traits: if flags.iter().any(is_single) { "single".into() } else { String::new() },
+            traits: if flags.iter().any(is_single) {
+                "single".into()
+            } else {
+                String::new()
+            },
             flags: flags.join(" "),
         }
     }
 
     pub fn find(name: &str, own: &[Self]) -> Option<Self> {
         let listed = || {
-            let (head, flags) = TABLE.get(name)?.split_once(" :").unwrap_or((TABLE.get(name)?, ""));
-            let (takes, traits) = head.trim().split_once(char::is_whitespace).unwrap_or((head.trim(), ""));
+            let (head, flags) = TABLE
+                .get(name)?
+                .split_once(" :")
+                .unwrap_or((TABLE.get(name)?, ""));
+            let (takes, traits) = head
+                .trim()
+                .split_once(char::is_whitespace)
+                .unwrap_or((head.trim(), ""));
             let shared = flags
                 .split_whitespace()
                 .filter_map(|flag| Self::find(&flag.strip_prefix('@')?.replace('+', " "), &[]))
@@ -102,15 +132,27 @@ impl Program {
                 name: name.to_owned(),
                 takes: takes.parse().ok()?,
                 traits: traits.to_owned(),
-                flags: shared.chain([flags.to_owned()]).collect::<Vec<_>>().join(" "),
+                flags: shared
+                    .chain([flags.to_owned()])
+                    .collect::<Vec<_>>()
+                    .join(" "),
             })
         };
         let as_group = || {
             own.iter()
-                .any(|program| program.name.strip_prefix(name).is_some_and(|rest| rest.starts_with(' ')))
+                .any(|program| {
+                    program
+                        .name
+                        .strip_prefix(name)
+                        .is_some_and(|rest| rest.starts_with(' '))
+                })
                 .then(|| Self::new(name, Takes::Subcommand, &[]))
         };
-        own.iter().find(|program| program.name == name).cloned().or_else(listed).or_else(as_group)
+        own.iter()
+            .find(|program| program.name == name)
+            .cloned()
+            .or_else(listed)
+            .or_else(as_group)
     }
 
     pub fn has(&self, name: &str) -> bool {
@@ -118,40 +160,57 @@ impl Program {
     }
 
     pub fn setting(&self, key: &str) -> Option<&str> {
-        self.traits.split_whitespace().find_map(|found| found.strip_prefix(key)?.strip_prefix('='))
+        self.traits
+            .split_whitespace()
+            .find_map(|found| found.strip_prefix(key)?.strip_prefix('='))
     }
 
     fn arity(&self, flag: &str) -> Option<Arity<'_>> {
-        let letter = flag.strip_prefix('-').filter(|letter| letter.len() == 1 && *letter != "-" && !self.has("single"));
+        let letter = flag
+            .strip_prefix('-')
+            .filter(|letter| letter.len() == 1 && *letter != "-" && !self.has("single"));
         // A later word overrides an earlier one, so that an entry can narrow what it shares.
-        self.flags.split_whitespace().rev().find_map(|entry| match entry.strip_prefix(flag) {
-            Some("") => Some(Arity::Switch),
-            Some("?") => Some(Arity::Optional),
-            Some("<") => Some(Arity::File),
-            Some(rest) if rest.starts_with('=') => Some(Arity::Value(rest.split_at(1).1)),
-            _ => letter
-                .filter(|letter| {
-                    entry.starts_with('-')
-                        && !entry.starts_with("--")
-                        && !entry.contains(['=', '?', '<'])
-                        && entry.contains(letter)
-                })
-                .map(|_| Arity::Switch),
-        })
+        self.flags
+            .split_whitespace()
+            .rev()
+            .find_map(|entry| match entry.strip_prefix(flag) {
+                Some("") => Some(Arity::Switch),
+                Some("?") => Some(Arity::Optional),
+                Some("<") => Some(Arity::File),
+                Some(rest) if rest.starts_with('=') => Some(Arity::Value(rest.split_at(1).1)),
+                _ => letter
+                    .filter(|letter| {
+                        entry.starts_with('-')
+                            && !entry.starts_with("--")
+                            && !entry.contains(['=', '?', '<'])
+                            && entry.contains(letter)
+                    })
+                    .map(|_| Arity::Switch),
+            })
     }
 
     /// Sorts the words after the program's name, following subcommands. The error says what is not known.
     pub fn parse(self, words: &[Value], own: &[Self]) -> Result<Parsed, String> {
-        let mut parsed = Parsed { program: self, flags: Vec::new(), operands: Vec::new(), files: Vec::new() };
+        let mut parsed = Parsed {
+            program: self,
+            flags: Vec::new(),
+            operands: Vec::new(),
+            files: Vec::new(),
+        };
         let (mut words, mut flags_end) = (words.iter(), false);
         while let Some(word) = words.next() {
             let program = &parsed.program;
             match word.as_str() {
                 Some(text) if text.contains('\n') && program.setting("unlike").is_some() => {
-                    return Err(format!("`{}` may take a new line for a new command", program.name));
+                    return Err(format!(
+                        "`{}` may take a new line for a new command",
+                        program.name
+                    ));
                 }
                 Some("--") if !flags_end && !program.has("single") => flags_end = true,
-                Some(text) if !flags_end && text.len() > 1 && text.starts_with('-') => parsed.flag(text, &mut words)?,
+                Some(text) if !flags_end && text.len() > 1 && text.starts_with('-') => {
+                    parsed.flag(text, &mut words)?
+                }
                 None if word.may_be_flag
                     && !flags_end
                     && !program.has("inert")
@@ -161,11 +220,15 @@ impl Program {
                 }
                 _ if program.takes == Takes::Subcommand => {
                     let name = format!("{} {}", program.name, word.as_str().unwrap_or("…"));
-                    let mut inner =
-                        Self::find(&name, own).ok_or_else(|| format!("`{name}` is not known to only read"))?;
+                    let mut inner = Self::find(&name, own)
+                        .ok_or_else(|| format!("`{name}` is not known to only read"))?;
                     if program.has("shared") {
                         inner.flags = format!("{} {}", program.flags, inner.flags);
-                        inner.traits += if program.has("single") { " shared single" } else { " shared" };
+                        inner.traits += if program.has("single") {
+                            " shared single"
+                        } else {
+                            " shared"
+                        };
                     }
                     parsed.program = inner;
                 }
@@ -181,12 +244,16 @@ impl Program {
 
 impl Parsed {
     pub fn has(&self, flags: &str) -> bool {
-        flags.split(',').any(|flag| self.flags.iter().any(|(given, _)| given == flag))
+        flags
+            .split(',')
+            .any(|flag| self.flags.iter().any(|(given, _)| given == flag))
     }
 
     /// Whether any of the flags that a trait lists was given.
     pub fn uses(&self, key: &str) -> bool {
-        self.program.setting(key).is_some_and(|flags| flags == "always" || self.has(flags))
+        self.program
+            .setting(key)
+            .is_some_and(|flags| flags == "always" || self.has(flags))
     }
 
     pub fn values<'a>(&'a self, flags: &'a str) -> impl Iterator<Item = &'a Value> {
@@ -205,7 +272,10 @@ impl Parsed {
             .filter(|flag| flag.starts_with("--") && !(word.many && word.loose));
         match flag.and_then(|flag| Some((flag, self.program.arity(flag)?))) {
             Some((flag, Arity::Value("") | Arity::Optional)) => {
-                self.flags.push((flag.to_owned(), Some(Value::from(&super::value::Stream::Text))));
+                self.flags.push((
+                    flag.to_owned(),
+                    Some(Value::from(&super::value::Stream::Text)),
+                ));
                 Ok(())
             }
             _ => Err(format!(
@@ -215,23 +285,37 @@ impl Parsed {
         }
     }
 
-    fn flag<'a>(&mut self, text: &str, words: &mut impl Iterator<Item = &'a Value>) -> Result<(), String> {
+    fn flag<'a>(
+        &mut self,
+        text: &str,
+        words: &mut impl Iterator<Item = &'a Value>,
+    ) -> Result<(), String> {
         // Some versions take no flag after an operand, and so see another script than the rest do.
-        let is_late = self.program.takes == Takes::Script && !self.operands.is_empty() && self.program.name != "jq";
+        let is_late = self.program.takes == Takes::Script
+            && !self.operands.is_empty()
+            && self.program.name != "jq";
         if is_late
-            && (text.starts_with("--e") || text.starts_with("--so") || (!text.starts_with("--") && text.contains('e')))
+            && (text.starts_with("--e")
+                || text.starts_with("--so")
+                || (!text.starts_with("--") && text.contains('e')))
         {
-            return Err(format!("versions of `{}` differ on a script after an operand", self.program.name));
+            return Err(format!(
+                "versions of `{}` differ on a script after an operand",
+                self.program.name
+            ));
         }
         if text.starts_with("--") || self.program.has("single") {
-            let (flag, attached) = text.split_once('=').map_or((text, None), |(flag, value)| (flag, Some(value)));
+            let (flag, attached) = text
+                .split_once('=')
+                .map_or((text, None), |(flag, value)| (flag, Some(value)));
             return self.one_flag(flag, attached, words).map(drop);
         }
         for (at, letter) in text.char_indices().skip(1) {
             if letter.is_ascii_digit() && self.program.arity("-#").is_some() {
                 continue;
             }
-            let rest = Some(text.split_at(at + letter.len_utf8()).1).filter(|rest| !rest.is_empty());
+            let rest =
+                Some(text.split_at(at + letter.len_utf8()).1).filter(|rest| !rest.is_empty());
             if self.one_flag(&format!("-{letter}"), rest, words)? {
                 break;
             }
@@ -258,32 +342,53 @@ impl Parsed {
             }
             Arity::Switch => None,
             Arity::Optional => attached.map(Value::known),
-            Arity::Value(_) | Arity::File => attached.map(Value::known).or_else(|| words.next().cloned()),
+            Arity::Value(_) | Arity::File => {
+                attached.map(Value::known).or_else(|| words.next().cloned())
+            }
         };
         if let Some(value) = &value {
             // Where some version lets the value be left out, this word is a flag of its own.
             if attached.is_none()
-                && !(program.has("inert") || program.takes == Takes::Search || flag.starts_with("--sort"))
+                && !(program.has("inert")
+                    || program.takes == Takes::Search
+                    || flag.starts_with("--sort"))
                 && value
                     .as_str()
                     .and_then(|text| text.strip_prefix('-'))
-                    .is_some_and(|rest| rest.trim_start_matches('-').starts_with(char::is_alphabetic))
+                    .is_some_and(|rest| {
+                        rest.trim_start_matches('-')
+                            .starts_with(char::is_alphabetic)
+                    })
             {
-                return Err(format!("the value of `{} {flag}` looks like a flag; join it to its flag", program.name));
+                return Err(format!(
+                    "the value of `{} {flag}` looks like a flag; join it to its flag",
+                    program.name
+                ));
             }
             if value.many
                 && !program.has("inert")
-                && (value.may_be_flag || program.takes != Takes::Words || program.setting("max").is_some())
+                && (value.may_be_flag
+                    || program.takes != Takes::Words
+                    || program.setting("max").is_some())
             {
-                return Err(format!("the value of `{} {flag}` may be several words; quote it", program.name));
+                return Err(format!(
+                    "the value of `{} {flag}` may be several words; quote it",
+                    program.name
+                ));
             }
             match arity {
                 Arity::Value(allowed) if !allowed.is_empty() && !fits(allowed, value) => {
-                    return Err(format!("`{} {flag}` only reads with the value {allowed}", program.name));
+                    return Err(format!(
+                        "`{} {flag}` only reads with the value {allowed}",
+                        program.name
+                    ));
                 }
                 Arity::File => self.files.push(value.clone()),
                 // The words after the first would be operands.
-                _ if value.many && !value.number && matches!(program.takes, Takes::Files | Takes::Search) => {
+                _ if value.many
+                    && !value.number
+                    && matches!(program.takes, Takes::Files | Takes::Search) =>
+                {
                     self.files.push(value.clone())
                 }
                 _ => {}
@@ -308,13 +413,20 @@ impl Parsed {
                 self.operands.len() > most || self.operands.iter().any(|operand| operand.many)
             })
         {
-            return Err(format!("`{name}` may write or set something with these operands"));
+            return Err(format!(
+                "`{name}` may write or set something with these operands"
+            ));
         }
-        if program.takes == Takes::Subcommand && !program.has("bare") && !only_help && !self.uses("needs") {
+        if program.takes == Takes::Subcommand
+            && !program.has("bare")
+            && !only_help
+            && !self.uses("needs")
+        {
             return Err(format!("`{name}` alone is not known to only read"));
         }
-        if let Some(needed) =
-            program.setting("needs").filter(|_| program.takes != Takes::Subcommand && !self.uses("needs") && !only_help)
+        if let Some(needed) = program
+            .setting("needs")
+            .filter(|_| program.takes != Takes::Subcommand && !self.uses("needs") && !only_help)
         {
             return Err(format!("`{name}` only reads with one of {needed}"));
         }
@@ -322,18 +434,27 @@ impl Parsed {
             return Err(format!("`{name}` writes files with these flags"));
         }
         let odd = |operand: &&Value| {
-            program.setting("like").is_some_and(|like| !fits(like, operand))
-                || program.setting("unlike").is_some_and(|unlike| operand.text.is_none() || fits(unlike, operand))
+            program
+                .setting("like")
+                .is_some_and(|like| !fits(like, operand))
+                || program
+                    .setting("unlike")
+                    .is_some_and(|unlike| operand.text.is_none() || fits(unlike, operand))
         };
         match self.operands.iter().find(odd) {
-            Some(operand) => {
-                Err(format!("`{name}` is not known to only read with `{}`", operand.as_str().unwrap_or("…")))
-            }
+            Some(operand) => Err(format!(
+                "`{name}` is not known to only read with `{}`",
+                operand.as_str().unwrap_or("…")
+            )),
             None => Ok(()),
         }
     }
 }
 
 fn fits(patterns: &str, value: &Value) -> bool {
-    value.as_str().is_some_and(|text| patterns.split('|').any(|pattern| name_matches(pattern, text)))
+    value.as_str().is_some_and(|text| {
+        patterns
+            .split('|')
+            .any(|pattern| name_matches(pattern, text))
+    })
 }

@@ -39,12 +39,23 @@ pub struct Value {
 
 impl Value {
     pub fn known(text: &str) -> Self {
-        let pattern = if text.starts_with('~') { format!("./{}", escape_glob(text)) } else { escape_glob(text) };
-        Self { text: Some(text.to_owned()), pattern, ..Self::default() }
+        let pattern = if text.starts_with('~') {
+            format!("./{}", escape_glob(text))
+        } else {
+            escape_glob(text)
+        };
+        Self {
+            text: Some(text.to_owned()),
+            pattern,
+            ..Self::default()
+        }
     }
 
     pub fn fitting(pattern: &str) -> Self {
-        Self { pattern: pattern.to_owned(), ..Self::default() }
+        Self {
+            pattern: pattern.to_owned(),
+            ..Self::default()
+        }
     }
 
     pub fn as_str(&self) -> Option<&str> {
@@ -57,7 +68,9 @@ impl Value {
 
     pub fn is_number(&self) -> bool {
         self.number
-            || self.as_str().is_some_and(|text| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()))
+            || self.as_str().is_some_and(|text| {
+                !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+            })
     }
 
     pub fn is_anything(&self) -> bool {
@@ -73,12 +86,19 @@ impl Value {
         if next.is("") {
             return self;
         }
-        let text = self.text.as_ref().zip(next.text.as_ref()).map(|(start, end)| format!("{start}{end}"));
+        let text = self
+            .text
+            .as_ref()
+            .zip(next.text.as_ref())
+            .map(|(start, end)| format!("{start}{end}"));
         // A home folder or a found path in the middle of a word could be anywhere.
         let lost = self.is_anything()
             || next.is_anything()
-            || (next.text.is_none() && (next.pattern.starts_with('~') || next.pattern.contains("**")));
-        let tail = next.as_str().map_or_else(|| next.pattern.clone(), escape_glob);
+            || (next.text.is_none()
+                && (next.pattern.starts_with('~') || next.pattern.contains("**")));
+        let tail = next
+            .as_str()
+            .map_or_else(|| next.pattern.clone(), escape_glob);
         let tail = if self.pattern.ends_with('*') && !self.pattern.ends_with("\\*") {
             tail.trim_start_matches('*')
         } else {
@@ -90,8 +110,15 @@ impl Value {
                     || self.pattern.starts_with('-')
                     || self.start.starts_with('-')
                     || (next.many && next.loose)),
-            pattern: if lost { UNKNOWN_PATH.into() } else { format!("{}{tail}", self.pattern) },
-            start: self.text.as_ref().map_or_else(|| self.start.clone(), |text| format!("{text}{}", next.start)),
+            pattern: if lost {
+                UNKNOWN_PATH.into()
+            } else {
+                format!("{}{tail}", self.pattern)
+            },
+            start: self.text.as_ref().map_or_else(
+                || self.start.clone(),
+                |text| format!("{text}{}", next.start),
+            ),
             many: self.many || next.many,
             loose: self.loose || next.loose,
             number: self.is_number() && next.is_number(),
@@ -105,7 +132,10 @@ impl From<&Stream> for Value {
     fn from(stream: &Stream) -> Self {
         match stream {
             Stream::Literal(text) => Self::known(text.trim_end_matches('\n')),
-            Stream::Numbers => Self { number: true, ..Self::fitting("[0-9]*") },
+            Stream::Numbers => Self {
+                number: true,
+                ..Self::fitting("[0-9]*")
+            },
             Stream::Names => Self::fitting("*"),
             Stream::Paths(pattern) => Self {
                 loose: pattern.contains('*'),
@@ -139,7 +169,11 @@ impl Stream {
 
 /// A path pattern from `/` or `~`, without `.`, `..` or the kernel's other names for the root.
 pub fn normal_path(folder: &str, pattern: &str) -> String {
-    let whole = if pattern.starts_with(['/', '~']) { pattern.to_owned() } else { format!("{folder}/{pattern}") };
+    let whole = if pattern.starts_with(['/', '~']) {
+        pattern.to_owned()
+    } else {
+        format!("{folder}/{pattern}")
+    };
     let mut names: Vec<&str> = Vec::new();
     for name in whole.split('/') {
         match (name, names.as_slice()) {
@@ -155,5 +189,9 @@ pub fn normal_path(folder: &str, pattern: &str) -> String {
             _ => names.push(name),
         }
     }
-    if names == [""] { "/".into() } else { names.join("/") }
+    if names == [""] {
+        "/".into()
+    } else {
+        names.join("/")
+    }
 }

@@ -1,8 +1,8 @@
 //! Expanding words, as far as that can be done without running anything.
 
 use brush_parser::word::{
-    self, BraceExpressionMember, BraceExpressionOrText, Parameter, ParameterExpr, SpecialParameter, TildeExpr,
-    WordPiece, WordPieceWithSource,
+    self, BraceExpressionMember, BraceExpressionOrText, Parameter, ParameterExpr, SpecialParameter,
+    TildeExpr, WordPiece, WordPieceWithSource,
 };
 
 use super::syntax::parser_options;
@@ -15,9 +15,22 @@ const LONGEST_VALUE: usize = 100_000;
 
 pub fn names_a_secret(name: &str) -> bool {
     let name = name.to_ascii_uppercase();
-    ["KEY", "TOKEN", "SECRET", "PASS", "CRED", "DSN", "_URL", "_URI", "PRIVATE", "_PWD", "COOKIE", "CONNECTION_STRING"]
-        .iter()
-        .any(|part| name.contains(part))
+    [
+        "KEY",
+        "TOKEN",
+        "SECRET",
+        "PASS",
+        "CRED",
+        "DSN",
+        "_URL",
+        "_URI",
+        "PRIVATE",
+        "_PWD",
+        "COOKIE",
+        "CONNECTION_STRING",
+    ]
+    .iter()
+    .any(|part| name.contains(part))
         || name.ends_with("AUTH")
 }
 
@@ -27,13 +40,17 @@ struct Fields(Vec<Option<Value>>);
 impl Fields {
     fn append(&mut self, value: &Value) {
         if let Some(open) = self.0.last_mut() {
-            *open = Some(open.take().map_or_else(|| value.clone(), |start| start.then(value)));
+            *open = Some(
+                open.take()
+                    .map_or_else(|| value.clone(), |start| start.then(value)),
+            );
         }
     }
 
     /// Text outside quotes, in which wildcards are live.
     fn append_bare(&mut self, text: &str) {
-        let is_glob = text.contains(['*', '?']) || (text.contains('[') && text != "[" && text != "[[");
+        let is_glob =
+            text.contains(['*', '?']) || (text.contains('[') && text != "[" && text != "[[");
         let glob = || Value {
             many: true,
             may_be_flag: text.starts_with(['*', '?', '[', '-']),
@@ -108,18 +125,29 @@ impl Shell<'_> {
     }
 
     fn unknown_word(&mut self, note: &str) -> Value {
-        Value { many: true, ..Value::from(&self.unseen(note)) }
+        Value {
+            many: true,
+            ..Value::from(&self.unseen(note))
+        }
     }
 
     fn pieces_of(&mut self, source: &str, is_document: bool, quoted: bool, fields: &mut Fields) {
-        if !is_document && source.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./=:,+%@".contains(&byte)) {
+        if !is_document
+            && source
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-_./=:,+%@".contains(&byte))
+        {
             return fields.append(&Value::known(source));
         }
         let checked = match is_document {
             true => bounds::check_word(&format!("\"{}\"", source.replace('"', ""))),
             false => bounds::check_word(source),
         };
-        let parse = if is_document { word::parse_heredoc } else { word::parse };
+        let parse = if is_document {
+            word::parse_heredoc
+        } else {
+            word::parse
+        };
         match checked.map(|()| parsed(|| parse(source, &parser_options()))) {
             Ok(Ok(pieces)) if self.spend() => self.pieces(&pieces, quoted, fields),
             Err(note) => fields.append(&self.unknown_word(note)),
@@ -133,7 +161,9 @@ impl Shell<'_> {
             let expanded = match piece {
                 // What the parser took for text, a shell may not.
                 WordPiece::Text(text)
-                    if ["${", "$(", "$[", "`"].iter().any(|opener| text.contains(opener))
+                    if ["${", "$(", "$[", "`"]
+                        .iter()
+                        .any(|opener| text.contains(opener))
                         || (after_dollar && text.starts_with(['{', '(', '[']))
                         || (after_parameter && text.starts_with('[')) =>
                 {
@@ -149,12 +179,17 @@ impl Shell<'_> {
                 }
                 WordPiece::EscapeSequence(text) => {
                     fields.append(&Value::known(
-                        text.strip_prefix('\\').filter(|rest| *rest != "\n").unwrap_or_default(),
+                        text.strip_prefix('\\')
+                            .filter(|rest| *rest != "\n")
+                            .unwrap_or_default(),
                     ));
                     None
                 }
                 WordPiece::AnsiCQuotedText(text) => {
-                    let plain = text.replace("\\n", "\n").replace("\\t", "\t").replace("\\r", "\r");
+                    let plain = text
+                        .replace("\\n", "\n")
+                        .replace("\\t", "\t")
+                        .replace("\\r", "\r");
                     if text.contains('\'') {
                         self.unknown("shells differ on a quote inside `$'…'`");
                     }
@@ -165,7 +200,8 @@ impl Shell<'_> {
                     });
                     None
                 }
-                WordPiece::DoubleQuotedSequence(inner) | WordPiece::GettextDoubleQuotedSequence(inner) => {
+                WordPiece::DoubleQuotedSequence(inner)
+                | WordPiece::GettextDoubleQuotedSequence(inner) => {
                     fields.append(&Value::known(""));
                     self.pieces(inner, true, fields);
                     None
@@ -173,7 +209,9 @@ impl Shell<'_> {
                 WordPiece::TildeExpansion(tilde) => Some(match tilde {
                     TildeExpr::Home => Value::fitting("~"),
                     TildeExpr::UserHome(user) if user == "root" => Value::fitting("/root"),
-                    TildeExpr::UserHome(user) => Value::fitting(&format!("/home/{}", crate::effect::escape_glob(user))),
+                    TildeExpr::UserHome(user) => {
+                        Value::fitting(&format!("/home/{}", crate::effect::escape_glob(user)))
+                    }
                     _ => Value::fitting(UNKNOWN_PATH),
                 }),
                 WordPiece::ParameterExpansion(expression) => Some(self.parameter(expression)),
@@ -183,14 +221,19 @@ impl Shell<'_> {
                         || text.contains("\\\\")
                         || text.contains("\\\"") =>
                 {
-                    Some(self.unknown_word("shells differ on escapes between backticks; use `$( )`"))
+                    Some(
+                        self.unknown_word("shells differ on escapes between backticks; use `$( )`"),
+                    )
                 }
-                WordPiece::CommandSubstitution(text) | WordPiece::BackquotedCommandSubstitution(text) => {
+                WordPiece::CommandSubstitution(text)
+                | WordPiece::BackquotedCommandSubstitution(text) => {
                     let output = self.script(text, Stream::Text);
                     self.lose_names(&output);
                     Some(Value::from(&output))
                 }
-                WordPiece::ArithmeticExpression(expression) => Some(self.arithmetic(&expression.value)),
+                WordPiece::ArithmeticExpression(expression) => {
+                    Some(self.arithmetic(&expression.value))
+                }
             };
             after_parameter = matches!(piece, WordPiece::ParameterExpansion(_));
             after_dollar = matches!(piece, WordPiece::Text(text) if text.ends_with('$'));
@@ -200,7 +243,11 @@ impl Shell<'_> {
                 None => {}
             }
             if fields.0.len() > 5000
-                || fields.0.last().and_then(Option::as_ref).is_some_and(|value| value.pattern.len() > LONGEST_VALUE)
+                || fields
+                    .0
+                    .last()
+                    .and_then(Option::as_ref)
+                    .is_some_and(|value| value.pattern.len() > LONGEST_VALUE)
             {
                 fields.0 = vec![Some(self.unknown_word("it expands to too much to judge"))];
             }
@@ -228,24 +275,75 @@ impl Shell<'_> {
     fn parameter(&mut self, expression: &ParameterExpr) -> Value {
         use ParameterExpr as Form;
         let (parameter, inner) = match expression {
-            Form::Parameter { parameter, indirect: false } | Form::ParameterLength { parameter, indirect: false } => {
-                (parameter, [None, None])
+            Form::Parameter {
+                parameter,
+                indirect: false,
             }
-            Form::UseDefaultValues { parameter, indirect: false, default_value: text, .. }
-            | Form::UseAlternativeValue { parameter, indirect: false, alternative_value: text, .. }
-            | Form::IndicateErrorIfNullOrUnset { parameter, indirect: false, error_message: text, .. }
-            | Form::RemoveSmallestSuffixPattern { parameter, indirect: false, pattern: text }
-            | Form::RemoveLargestSuffixPattern { parameter, indirect: false, pattern: text }
-            | Form::RemoveSmallestPrefixPattern { parameter, indirect: false, pattern: text }
-            | Form::RemoveLargestPrefixPattern { parameter, indirect: false, pattern: text }
-            | Form::UppercasePattern { parameter, indirect: false, pattern: text }
-            | Form::LowercasePattern { parameter, indirect: false, pattern: text } => {
-                (parameter, [text.as_ref(), None])
+            | Form::ParameterLength {
+                parameter,
+                indirect: false,
+            } => (parameter, [None, None]),
+            Form::UseDefaultValues {
+                parameter,
+                indirect: false,
+                default_value: text,
+                ..
             }
-            Form::ReplaceSubstring { parameter, indirect: false, pattern, replacement, .. } => {
-                (parameter, [Some(pattern), replacement.as_ref()])
+            | Form::UseAlternativeValue {
+                parameter,
+                indirect: false,
+                alternative_value: text,
+                ..
             }
-            Form::Substring { parameter, indirect: false, offset, length } => {
+            | Form::IndicateErrorIfNullOrUnset {
+                parameter,
+                indirect: false,
+                error_message: text,
+                ..
+            }
+            | Form::RemoveSmallestSuffixPattern {
+                parameter,
+                indirect: false,
+                pattern: text,
+            }
+            | Form::RemoveLargestSuffixPattern {
+                parameter,
+                indirect: false,
+                pattern: text,
+            }
+            | Form::RemoveSmallestPrefixPattern {
+                parameter,
+                indirect: false,
+                pattern: text,
+            }
+            | Form::RemoveLargestPrefixPattern {
+                parameter,
+                indirect: false,
+                pattern: text,
+            }
+            | Form::UppercasePattern {
+                parameter,
+                indirect: false,
+                pattern: text,
+            }
+            | Form::LowercasePattern {
+                parameter,
+                indirect: false,
+                pattern: text,
+            } => (parameter, [text.as_ref(), None]),
+            Form::ReplaceSubstring {
+                parameter,
+                indirect: false,
+                pattern,
+                replacement,
+                ..
+            } => (parameter, [Some(pattern), replacement.as_ref()]),
+            Form::Substring {
+                parameter,
+                indirect: false,
+                offset,
+                length,
+            } => {
                 for part in length.iter().chain([offset]) {
                     drop(self.arithmetic(&part.value));
                 }
@@ -269,8 +367,13 @@ impl Shell<'_> {
                 | SpecialParameter::PositionalParameterCount,
             ) => Value::from(&Stream::Numbers),
             Parameter::Special(SpecialParameter::ShellName) => self.variable("0"),
-            Parameter::Special(_) => Value { many: true, ..Value::from(&Stream::Text) },
-            Parameter::NamedWithIndex { index, .. } if index.bytes().all(|byte| byte.is_ascii_digit()) => {
+            Parameter::Special(_) => Value {
+                many: true,
+                ..Value::from(&Stream::Text)
+            },
+            Parameter::NamedWithIndex { index, .. }
+                if index.bytes().all(|byte| byte.is_ascii_digit()) =>
+            {
                 Value::from(&Stream::Text)
             }
             _ => self.unknown_word("it uses an array"),
@@ -278,14 +381,18 @@ impl Shell<'_> {
         match expression {
             Form::Parameter { .. } => value,
             Form::ParameterLength { .. } => Value::from(&Stream::Numbers),
-            _ => Value { downloaded: value.downloaded, ..Value::from(&Stream::Text) },
+            _ => Value {
+                downloaded: value.downloaded,
+                ..Value::from(&Stream::Text)
+            },
         }
     }
 
     /// Bash evaluates a variable's text as an expression, and runs what it finds in an index. So only numbers may go in.
     pub(super) fn arithmetic(&mut self, source: &str) -> Value {
-        let pieces =
-            bounds::check_word(source).ok().and_then(|()| parsed(|| word::parse(source, &parser_options())).ok());
+        let pieces = bounds::check_word(source)
+            .ok()
+            .and_then(|()| parsed(|| word::parse(source, &parser_options())).ok());
         let mut plain = pieces.is_some();
         for piece in pieces.iter().flatten() {
             plain &= match &piece.piece {
@@ -306,8 +413,9 @@ impl Shell<'_> {
 
     fn plain_arithmetic(&mut self, mut text: &str) -> bool {
         let mut assigned = Vec::new();
-        while let Some((name, rest)) =
-            text.split_once('=').filter(|(name, rest)| is_name(name.trim()) && !rest.starts_with('='))
+        while let Some((name, rest)) = text
+            .split_once('=')
+            .filter(|(name, rest)| is_name(name.trim()) && !rest.starts_with('='))
         {
             assigned.push(name.trim());
             text = rest;
@@ -322,9 +430,17 @@ impl Shell<'_> {
     fn plain_sum(&mut self, text: &str) -> bool {
         let assigns = text.contains("++")
             || text.contains("--")
-            || text.replace("==", "").replace("<=", "").replace(">=", "").replace("!=", "").contains('=');
-        let mut names = text.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').filter(|word| is_name(word));
-        text.chars().all(|c| c.is_ascii_alphanumeric() || " \t_+-*/%()<>=!&|^?:,".contains(c))
+            || text
+                .replace("==", "")
+                .replace("<=", "")
+                .replace(">=", "")
+                .replace("!=", "")
+                .contains('=');
+        let mut names = text
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .filter(|word| is_name(word));
+        text.chars()
+            .all(|c| c.is_ascii_alphanumeric() || " \t_+-*/%()<>=!&|^?:,".contains(c))
             && names.all(|name| {
                 let is_number = self.variable(name).is_number();
                 if assigns {
@@ -344,10 +460,18 @@ fn braces(parts: &[BraceExpressionOrText]) -> Option<Vec<String>> {
     parts.iter().try_fold(vec![String::new()], |starts, part| {
         let endings = match part {
             BraceExpressionOrText::Text(text) => vec![text.clone()],
-            BraceExpressionOrText::Expr(members) => members.iter().map(member).collect::<Option<Vec<_>>>()?.concat(),
+            BraceExpressionOrText::Expr(members) => members
+                .iter()
+                .map(member)
+                .collect::<Option<Vec<_>>>()?
+                .concat(),
         };
-        (starts.len() * endings.len() <= MOST_ALTERNATIVES)
-            .then(|| starts.iter().flat_map(|start| endings.iter().map(move |end| format!("{start}{end}"))).collect())
+        (starts.len() * endings.len() <= MOST_ALTERNATIVES).then(|| {
+            starts
+                .iter()
+                .flat_map(|start| endings.iter().map(move |end| format!("{start}{end}")))
+                .collect()
+        })
     })
 }
 
@@ -355,12 +479,24 @@ fn member(member: &BraceExpressionMember) -> Option<Vec<String>> {
     match member {
         BraceExpressionMember::Child(parts) => braces(parts),
         BraceExpressionMember::NumberSequence { start, end, .. } if start.abs_diff(*end) < 40 => {
-            Some((*start.min(end)..=*start.max(end)).map(|number| number.to_string()).collect())
+            Some(
+                (*start.min(end)..=*start.max(end))
+                    .map(|number| number.to_string())
+                    .collect(),
+            )
         }
         // One number is judged like the next.
-        BraceExpressionMember::NumberSequence { start, end, .. } => Some(vec![start.to_string(), end.to_string()]),
-        BraceExpressionMember::CharSequence { start, end, .. } if start.is_lowercase() == end.is_lowercase() => {
-            Some((*start.min(end)..=*start.max(end)).map(String::from).collect())
+        BraceExpressionMember::NumberSequence { start, end, .. } => {
+            Some(vec![start.to_string(), end.to_string()])
+        }
+        BraceExpressionMember::CharSequence { start, end, .. }
+            if start.is_lowercase() == end.is_lowercase() =>
+        {
+            Some(
+                (*start.min(end)..=*start.max(end))
+                    .map(String::from)
+                    .collect(),
+            )
         }
         BraceExpressionMember::CharSequence { .. } => None,
     }

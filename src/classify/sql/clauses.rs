@@ -40,7 +40,9 @@ impl Clauses {
         let after = after.get(usize::from(after.first().is_some_and(|next| next.is("*")))..)?;
         let (alias, after) = match after {
             [word, alias, after @ ..] if word.is("as") => (&alias.value, after),
-            [alias, after @ ..] if alias.is_name() && !verb.is("insert") && !alias.is_any("set using where") => {
+            [alias, after @ ..]
+                if alias.is_name() && !verb.is("insert") && !alias.is_any("set using where") =>
+            {
                 (&alias.value, after)
             }
             _ => (&name.name, after),
@@ -58,14 +60,28 @@ impl Clauses {
                 |pair| matches!(pair, [on, conflict] if on.depth == 0 && on.is("on") && conflict.is("conflict")),
             );
             let (source, conflict) = after.split_at(at.unwrap_or(after.len()));
-            let lists_columns =
-                matches!(source, [open, next, ..] if open.is("(") && !next.is_any("select with values table ("));
-            let source = if lists_columns { split(source, ")").1.get(1..)? } else { source };
-            let source = if source.first()?.is("overriding") { source.get(3..)? } else { source };
+            let lists_columns = matches!(source, [open, next, ..] if open.is("(") && !next.is_any("select with values table ("));
+            let source = if lists_columns {
+                split(source, ")").1.get(1..)?
+            } else {
+                source
+            };
+            let source = if source.first()?.is("overriding") {
+                source.get(3..)?
+            } else {
+                source
+            };
             let is_list = source.first()?.is_any("values default")
-                && source.iter().skip(1).all(|token| token.depth > 0 || token.is_any("( ) , values"));
+                && source
+                    .iter()
+                    .skip(1)
+                    .all(|token| token.depth > 0 || token.is_any("( ) , values"));
             clauses.source = Some(if is_list {
-                Err(source.iter().filter(|token| token.depth == 0 && token.is("(")).count().max(1))
+                Err(source
+                    .iter()
+                    .filter(|token| token.depth == 0 && token.is("("))
+                    .count()
+                    .max(1))
             } else {
                 Ok(text(source))
             });
@@ -73,7 +89,8 @@ impl Clauses {
             split(split(conflict, "set").1, "where").0
         } else {
             let (before, filter) = split(after, "where");
-            let (assignments, others) = split(before, if verb.is("update") { "from" } else { "using" });
+            let (assignments, others) =
+                split(before, if verb.is("update") { "from" } else { "using" });
             if let Some(condition) = filter.get(1..) {
                 clauses.filter = text(condition);
             }
@@ -82,17 +99,22 @@ impl Clauses {
             }
             assignments
         };
-        for assignment in
-            assignments.get(1..).into_iter().flat_map(|list| list.split(|token| token.depth == 0 && token.is(",")))
+        for assignment in assignments
+            .get(1..)
+            .into_iter()
+            .flat_map(|list| list.split(|token| token.depth == 0 && token.is(",")))
         {
             match split(assignment, "=") {
                 ([column], [_, value @ ..]) => clauses.set.push((
                     column.value.clone(),
                     Some(text(value)).filter(|_| !matches!(value, [only] if only.is("default"))),
                 )),
-                (columns, _) => clauses
-                    .set
-                    .extend(columns.iter().filter(|token| token.is_name()).map(|column| (column.value.clone(), None))),
+                (columns, _) => clauses.set.extend(
+                    columns
+                        .iter()
+                        .filter(|token| token.is_name())
+                        .map(|column| (column.value.clone(), None)),
+                ),
             }
         }
         Some(clauses)
@@ -100,7 +122,10 @@ impl Clauses {
 
     /// A query for these columns of the rows that the statement takes.
     pub fn select(&self, columns: &str) -> String {
-        format!("{} SELECT {columns} FROM {}{} WHERE ({})", self.with, self.table, self.others, self.filter)
+        format!(
+            "{} SELECT {columns} FROM {}{} WHERE ({})",
+            self.with, self.table, self.others, self.filter
+        )
     }
 }
 
@@ -109,7 +134,9 @@ fn split<'a>(tokens: &'a [Token], words: &str) -> (&'a [Token], &'a [Token]) {
     let mut is_plain = true;
     // Not in `IS DISTINCT FROM`, and not as a column's name.
     let at = tokens.iter().position(|token| {
-        std::mem::replace(&mut is_plain, !token.is_any("distinct .")) && token.depth == 0 && token.is_any(words)
+        std::mem::replace(&mut is_plain, !token.is_any("distinct ."))
+            && token.depth == 0
+            && token.is_any(words)
     });
     tokens.split_at(at.unwrap_or(tokens.len()))
 }

@@ -84,7 +84,10 @@ fn quoted(bytes: &[u8], quote: u8, escapes: bool) -> Option<usize> {
                 let gap = blank(rest);
                 if quote != b'\''
                     || rest.get(gap) != Some(&quote)
-                    || !rest.iter().take(gap).any(|byte| matches!(byte, b'\n' | b'\r'))
+                    || !rest
+                        .iter()
+                        .take(gap)
+                        .any(|byte| matches!(byte, b'\n' | b'\r'))
                 {
                     return Some(at + 1);
                 }
@@ -110,14 +113,19 @@ fn comment(bytes: &[u8]) -> Option<usize> {
 
 fn operator(bytes: &[u8]) -> usize {
     let mut length = 0;
-    while bytes.get(length).is_some_and(|byte| b"+-*/<>=~!@#%^&|`?".contains(byte))
+    while bytes
+        .get(length)
+        .is_some_and(|byte| b"+-*/<>=~!@#%^&|`?".contains(byte))
         && !matches!(from(bytes, length), [b'-', b'-', ..] | [b'/', b'*', ..])
         && length < 64
     {
         length += 1;
     }
     // `a<-1` compares with a negative number.
-    let is_plain = bytes.iter().take(length).all(|byte| b"+-*/<>=".contains(byte));
+    let is_plain = bytes
+        .iter()
+        .take(length)
+        .all(|byte| b"+-*/<>=".contains(byte));
     while is_plain && length > 1 && matches!(bytes.get(length - 1), Some(b'+' | b'-')) {
         length -= 1;
     }
@@ -137,7 +145,10 @@ fn number(bytes: &[u8]) -> usize {
         [b'e' | b'E', b'+' | b'-', b'0'..=b'9', ..] => digits(end + 2),
         // Newer servers read `1_000` and `0xff` as one number, and older ones as a number and a name.
         [b'_' | b'x' | b'X', next, ..] if next.is_ascii_hexdigit() => {
-            end + 1 + run(from(bytes, end + 1), |byte| byte.is_ascii_hexdigit() || byte == b'_')
+            end + 1
+                + run(from(bytes, end + 1), |byte| {
+                    byte.is_ascii_hexdigit() || byte == b'_'
+                })
         }
         _ => end,
     }
@@ -161,18 +172,29 @@ fn next(rest: &[u8]) -> Result<(Kind, usize), &'static str> {
         [b'u' | b'U', b'&', b'\'', ..] => string(3, false)?,
         [b'u' | b'U', b'&', b'"', ..] => name(3, Kind::Disguised)?,
         [b'"', ..] => name(1, Kind::Quoted)?,
-        [b'$', b'0'..=b'9', ..] => (Kind::Parameter, 1 + run(from(rest, 1), |byte| byte.is_ascii_digit())),
-        [b'$', tag @ ..] if tag.get(run(tag, |byte| starts_name(byte) || byte.is_ascii_digit())) == Some(&b'$') => {
+        [b'$', b'0'..=b'9', ..] => (
+            Kind::Parameter,
+            1 + run(from(rest, 1), |byte| byte.is_ascii_digit()),
+        ),
+        [b'$', tag @ ..]
+            if tag.get(run(tag, |byte| starts_name(byte) || byte.is_ascii_digit()))
+                == Some(&b'$') =>
+        {
             let (opener, body) = rest.split_at(2 + run(tag, |byte| byte != b'$'));
             (
                 Kind::Text,
-                2 * opener.len() + memchr::memmem::find(body, opener).ok_or("a dollar-quoted string is not closed")?,
+                2 * opener.len()
+                    + memchr::memmem::find(body, opener)
+                        .ok_or("a dollar-quoted string is not closed")?,
             )
         }
         [b'0'..=b'9', ..] | [b'.', b'0'..=b'9', ..] => (Kind::Number, number(rest)),
-        [first, ..] if starts_name(*first) => {
-            (Kind::Word, run(rest, |byte| starts_name(byte) || byte.is_ascii_digit() || byte == b'$'))
-        }
+        [first, ..] if starts_name(*first) => (
+            Kind::Word,
+            run(rest, |byte| {
+                starts_name(byte) || byte.is_ascii_digit() || byte == b'$'
+            }),
+        ),
         [b':', b':' | b'=', ..] => (Kind::Punctuation, 2),
         _ if operator(rest) > 0 => (Kind::Operator, operator(rest)),
         _ => (Kind::Punctuation, 1),
@@ -195,15 +217,24 @@ pub fn tokens(sql: &str) -> Result<Vec<Token>, &'static str> {
         // The server cuts a name to 63 bytes.
         let value = match kind {
             Kind::Word => crate::effect::text::cut(text, 63).to_ascii_lowercase(),
-            Kind::Quoted => {
-                crate::effect::text::cut(&text.get(1..length - 1).unwrap_or_default().replace("\"\"", "\""), 63)
-                    .to_owned()
-            }
+            Kind::Quoted => crate::effect::text::cut(
+                &text
+                    .get(1..length - 1)
+                    .unwrap_or_default()
+                    .replace("\"\"", "\""),
+                63,
+            )
+            .to_owned(),
             Kind::Text => String::new(),
             _ => text.to_owned(),
         };
         depth -= usize::from(depth > 0 && matches!(text, ")" | "]"));
-        tokens.push(Token { kind, value, span: at..at + length, depth });
+        tokens.push(Token {
+            kind,
+            value,
+            span: at..at + length,
+            depth,
+        });
         depth += usize::from(matches!(text, "(" | "["));
         at += length;
         if depth > DEEPEST || tokens.len() > MOST_TOKENS {
@@ -224,7 +255,10 @@ pub fn statements(tokens: &[Token]) -> Vec<&[Token]> {
         after_begin = token.is("begin");
         token.is(";") && token.depth == 0 && blocks == 0
     };
-    tokens.split(ends).filter(|statement| !statement.is_empty()).collect()
+    tokens
+        .split(ends)
+        .filter(|statement| !statement.is_empty())
+        .collect()
 }
 
 pub fn quote_name(name: &str) -> String {

@@ -22,13 +22,23 @@ const COMMANDS: &str = "set reset discard listen unlisten notify lock vacuum ana
 const KINDS: &str = "table view materialized foreign sequence index schema database function procedure routine aggregate type domain trigger policy rule extension role user group unique temp temporary unlogged or replace recursive constraint concurrently if not exists only";
 
 pub fn unknown_effect(target: Option<&str>, note: impl Into<String>) -> Effect {
-    Effect::unknown(Resource::Table { target: target.map(Into::into), schema: None, name: None }, note)
+    Effect::unknown(
+        Resource::Table {
+            target: target.map(Into::into),
+            schema: None,
+            name: None,
+        },
+        note,
+    )
 }
 
 /// The effects of SQL that some other program will send.
 pub fn effects_of_text(sql: &str) -> Vec<Effect> {
     match parse(sql, &[], true) {
-        Ok(statements) => statements.iter().flat_map(|statement| statement.assumed_effects(None)).collect(),
+        Ok(statements) => statements
+            .iter()
+            .flat_map(|statement| statement.assumed_effects(None))
+            .collect(),
         Err(cause) => vec![unknown_effect(None, cause)],
     }
 }
@@ -40,7 +50,9 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
     if !lenient
         && (!parameters.is_empty()
             || (tokens.iter().any(|token| token.kind == Kind::Parameter)
-                && !tokens.first().is_some_and(|first| first.is_any("create prepare explain"))))
+                && !tokens
+                    .first()
+                    .is_some_and(|first| first.is_any("create prepare explain"))))
     {
         sql = bind(&sql, &tokens, parameters)?;
         tokens = lex::tokens(&sql)?;
@@ -49,13 +61,24 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
         return Err("PostgreSQL takes no NUL character in SQL or in a parameter".into());
     }
     let mut parts = lex::statements(&tokens);
-    let starts = |part: &[Token], words: &str| part.first().is_some_and(|first| first.is_any(words));
-    let is_bare = |part: &[Token]| part.iter().skip(1).all(|token| token.is_any("transaction work"));
+    let starts =
+        |part: &[Token], words: &str| part.first().is_some_and(|first| first.is_any(words));
+    let is_bare = |part: &[Token]| {
+        part.iter()
+            .skip(1)
+            .all(|token| token.is_any("transaction work"))
+    };
     let only_reads = |opening: &[Token], inner: &[&[Token]]| {
-        opening.iter().skip(1).all(|token| token.is_any("transaction work read only"))
-            && inner
-                .iter()
-                .all(|part| Statement::new(&sql, part).assumed_effects(None).iter().all(|effect| !effect.changes()))
+        opening
+            .iter()
+            .skip(1)
+            .all(|token| token.is_any("transaction work read only"))
+            && inner.iter().all(|part| {
+                Statement::new(&sql, part)
+                    .assumed_effects(None)
+                    .iter()
+                    .all(|effect| !effect.changes())
+            })
     };
     // A call is one transaction anyway.
     if let [first, inner @ .., last] = parts.as_slice()
@@ -67,8 +90,10 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
         parts = parts.get(1..parts.len() - 1).unwrap_or_default().to_vec();
     }
     let controls = |part: &&[Token]| {
-        starts(part, "begin start commit end rollback abort savepoint release")
-            || (starts(part, "prepare") && part.get(1).is_some_and(|next| next.is("transaction")))
+        starts(
+            part,
+            "begin start commit end rollback abort savepoint release",
+        ) || (starts(part, "prepare") && part.get(1).is_some_and(|next| next.is("transaction")))
     };
     if lenient {
         parts.retain(|part| !controls(part));
@@ -78,15 +103,22 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
         return Err("psql's backslash commands are not SQL; use sql_describe".into());
     } else if parts.iter().any(|part| {
         starts(part, "copy")
-            && part.iter().any(|token| token.depth == 0 && token.is_any("stdin stdout"))
-            && !names::relations(part).iter().any(|name| name.name.starts_with("pg_"))
+            && part
+                .iter()
+                .any(|token| token.depth == 0 && token.is_any("stdin stdout"))
+            && !names::relations(part)
+                .iter()
+                .any(|name| name.name.starts_with("pg_"))
     }) {
         return Err("COPY has no input or output here; use SELECT or INSERT".into());
     }
     if !(1..=MOST_STATEMENTS).contains(&parts.len()) {
         return Err(format!("give 1 to {MOST_STATEMENTS} statements"));
     }
-    Ok(parts.into_iter().map(|part| Statement::new(&sql, part)).collect())
+    Ok(parts
+        .into_iter()
+        .map(|part| Statement::new(&sql, part))
+        .collect())
 }
 
 /// Puts each parameter in as a quoted literal, which the server types as it would a parameter. What is judged,
@@ -95,31 +127,52 @@ fn bind(sql: &str, tokens: &[Token], parameters: &[Value]) -> Result<String, Str
     fn plain(value: &Value, as_json: bool) -> String {
         let element = |item: &Value| match item {
             Value::Null | Value::Array(_) => plain(item, false),
-            _ => format!("\"{}\"", plain(item, false).replace('\\', "\\\\").replace('"', "\\\"")),
+            _ => format!(
+                "\"{}\"",
+                plain(item, false)
+                    .replace('\\', "\\\\")
+                    .replace('"', "\\\"")
+            ),
         };
         match value {
             Value::String(text) => text.clone(),
             Value::Array(items) if !as_json => {
-                format!("{{{}}}", items.iter().map(element).collect::<Vec<_>>().join(","))
+                format!(
+                    "{{{}}}",
+                    items.iter().map(element).collect::<Vec<_>>().join(",")
+                )
             }
             other => other.to_string(),
         }
     }
     let (mut bound, mut done, mut highest) = (String::new(), 0, 0);
-    for (index, token) in tokens.iter().enumerate().filter(|(_, token)| token.kind == Kind::Parameter) {
+    for (index, token) in tokens
+        .iter()
+        .enumerate()
+        .filter(|(_, token)| token.kind == Kind::Parameter)
+    {
         let number: usize = token.value.trim_start_matches('$').parse().unwrap_or(0);
-        let value = number.checked_sub(1).and_then(|at| parameters.get(at)).ok_or_else(|| {
-            format!(
-                "the SQL uses {}, but `params` has {}",
-                token.value,
-                crate::effect::text::count(parameters.len(), "value")
-            )
-        })?;
-        let as_json = tokens.get(index + 2).is_some_and(|kind| kind.is_any("json jsonb"));
+        let value = number
+            .checked_sub(1)
+            .and_then(|at| parameters.get(at))
+            .ok_or_else(|| {
+                format!(
+                    "the SQL uses {}, but `params` has {}",
+                    token.value,
+                    crate::effect::text::count(parameters.len(), "value")
+                )
+            })?;
+        let as_json = tokens
+            .get(index + 2)
+            .is_some_and(|kind| kind.is_any("json jsonb"));
         bound += &format!(
             "{}({})",
             sql.get(done..token.span.start).unwrap_or_default(),
-            if value.is_null() { "NULL".into() } else { lex::quote_text(&plain(value, as_json)) }
+            if value.is_null() {
+                "NULL".into()
+            } else {
+                lex::quote_text(&plain(value, as_json))
+            }
         );
         (done, highest) = (token.span.end, highest.max(number));
         if bound.len() > 16_000_000 {
@@ -138,9 +191,15 @@ fn bind(sql: &str, tokens: &[Token], parameters: &[Value]) -> Result<String, Str
 
 impl Statement {
     fn new(sql: &str, tokens: &[Token]) -> Self {
-        let span =
-            tokens.first().zip(tokens.last()).map(|(first, last)| first.span.start..last.span.end).unwrap_or_default();
-        let word = tokens.first().map(|first| first.value.clone()).unwrap_or_default();
+        let span = tokens
+            .first()
+            .zip(tokens.last())
+            .map(|(first, last)| first.span.start..last.span.end)
+            .unwrap_or_default();
+        let word = tokens
+            .first()
+            .map(|first| first.value.clone())
+            .unwrap_or_default();
         let mut statement = Self {
             text: sql.get(span).unwrap_or_default().to_owned(),
             word,
@@ -156,7 +215,11 @@ impl Statement {
             let is_command = tokens.first().is_some_and(|first| first.is_any(COMMANDS))
                 && tokens.iter().all(|token| token.kind != Kind::Disguised);
             statement.changes.push(Change {
-                verb: if is_command { Verb::Execute } else { Verb::Unknown },
+                verb: if is_command {
+                    Verb::Execute
+                } else {
+                    Verb::Unknown
+                },
                 class: Class::WorldAffecting,
                 table: None,
                 note: Some(crate::effect::text::shorten(&note, 200).into_owned()),
@@ -168,46 +231,65 @@ impl Statement {
     }
 
     fn judge(&mut self, tokens: &[Token]) -> Result<(), String> {
-        let Some((first, rest)) = tokens.split_first() else { return Err("it is empty".into()) };
+        let Some((first, rest)) = tokens.split_first() else {
+            return Err("it is empty".into());
+        };
         match first.value.as_str() {
             _ if first.kind == Kind::Quoted => Err("it does not parse".into()),
-            "select" | "with" | "values" | "table" | "(" | "insert" | "update" | "delete" | "merge" => {
+            "select" | "with" | "values" | "table" | "(" | "insert" | "update" | "delete"
+            | "merge" => {
                 tree::judge(tokens, self)?;
-                self.is_query = self.changes.iter().all(|change| change.verb == Verb::Execute);
+                self.is_query = self
+                    .changes
+                    .iter()
+                    .all(|change| change.verb == Verb::Execute);
                 Ok(())
             }
             "explain" => {
-                let in_brackets =
-                    matches!(rest, [open, next, ..] if open.is("(") && !next.is_any("select with values table ("));
+                let in_brackets = matches!(rest, [open, next, ..] if open.is("(") && !next.is_any("select with values table ("));
                 let options = if in_brackets {
-                    rest.iter().position(|token| token.is(")")).map_or(0, |end| end + 1)
+                    rest.iter()
+                        .position(|token| token.is(")"))
+                        .map_or(0, |end| end + 1)
                 } else {
-                    rest.iter().take_while(|token| token.is_any("analyze analyse verbose")).count()
+                    rest.iter()
+                        .take_while(|token| token.is_any("analyze analyse verbose"))
+                        .count()
                 };
                 let (options, inner) = rest.split_at(options);
                 let is_on = |at: usize| {
-                    !options.get(at + 1).is_some_and(|value| value.is_any("false off") || value.value == "0")
+                    !options
+                        .get(at + 1)
+                        .is_some_and(|value| value.is_any("false off") || value.value == "0")
                 };
-                let runs = options
-                    .iter()
-                    .enumerate()
-                    .any(|(at, option)| ["analyze", "analyse"].contains(&option.value.as_str()) && is_on(at));
+                let runs = options.iter().enumerate().any(|(at, option)| {
+                    ["analyze", "analyse"].contains(&option.value.as_str()) && is_on(at)
+                });
                 tree::judge(inner, self)?;
                 if !runs {
-                    self.reads.extend(self.changes.drain(..).filter_map(|change| change.table));
+                    self.reads
+                        .extend(self.changes.drain(..).filter_map(|change| change.table));
                 }
                 Ok(())
             }
             "show" if rest.iter().all(|token| token.is_name() || token.is(".")) => Ok(()),
             "set"
-                if rest.iter().find(|token| !token.is_any("local session")).is_some_and(|name| {
-                    name.is_any(HARMLESS_SETTINGS) || (name.kind == Kind::Word && name.value.starts_with("enable_"))
-                }) && !rest.iter().any(|token| token.is(".")) =>
+                if rest
+                    .iter()
+                    .find(|token| !token.is_any("local session"))
+                    .is_some_and(|name| {
+                        name.is_any(HARMLESS_SETTINGS)
+                            || (name.kind == Kind::Word && name.value.starts_with("enable_"))
+                    })
+                    && !rest.iter().any(|token| token.is(".")) =>
             {
                 Ok(())
             }
             "drop" | "truncate" | "alter" | "create" => self.definition(&first.value, rest),
-            other => Err(format!("{} is not a query", crate::effect::text::shorten(other, 40).to_uppercase())),
+            other => Err(format!(
+                "{} is not a query",
+                crate::effect::text::shorten(other, 40).to_uppercase()
+            )),
         }
     }
 
@@ -217,11 +299,19 @@ impl Statement {
         let kind_ends = tokens.iter().position(|token| token.is_any("table view sequence index schema database function procedure routine aggregate type domain trigger policy rule extension role user group")).filter(|at| tokens.iter().take(*at).all(|token| token.is_any(KINDS)));
         let (kind, rest) = tokens.split_at(
             kind_ends
-                .filter(|at| word != "truncate" || (*at == 0 && tokens.first().is_some_and(|first| first.is("table"))))
+                .filter(|at| {
+                    word != "truncate"
+                        || (*at == 0 && tokens.first().is_some_and(|first| first.is("table")))
+                })
                 .map_or(0, |at| at + 1),
         );
-        let mut rest =
-            rest.split_at(rest.iter().take_while(|token| token.is_any("concurrently if not exists only")).count()).1;
+        let mut rest = rest
+            .split_at(
+                rest.iter()
+                    .take_while(|token| token.is_any("concurrently if not exists only"))
+                    .count(),
+            )
+            .1;
         let is = |words: &str| kind.last().is_some_and(|token| token.is_any(words));
         self.hazard = (word == "drop" && is("database")).then_some(Hazard::DropDatabase);
         let mut verb = match word {
@@ -230,10 +320,20 @@ impl Statement {
             "drop" | "truncate" => Verb::Delete,
             _ => Verb::Unknown,
         };
-        let note = format!("{word} {}", kind.iter().map(|token| token.value.as_str()).collect::<Vec<_>>().join(" "))
-            .trim()
-            .to_uppercase();
-        if let Some(at) = rest.iter().position(|token| token.is("on")).filter(|_| is("index trigger policy")) {
+        let note = format!(
+            "{word} {}",
+            kind.iter()
+                .map(|token| token.value.as_str())
+                .collect::<Vec<_>>()
+                .join(" ")
+        )
+        .trim()
+        .to_uppercase();
+        if let Some(at) = rest
+            .iter()
+            .position(|token| token.is("on"))
+            .filter(|_| is("index trigger policy"))
+        {
             (verb, rest) = (Verb::Change, rest.split_at(at + 1).1);
         } else if !(word == "truncate" || is("table view sequence index schema")) {
             return Err(format!("{note} is not a query"));
@@ -241,17 +341,33 @@ impl Statement {
         if word == "create" {
             self.reads = names::relations(tokens.split_at(kind.len()).1);
         }
-        while let Some((name, after)) =
-            Name::read(rest.split_at(rest.iter().take_while(|token| token.is_any("only , *")).count()).1)
-        {
-            let table = if is("schema") { Name { schema: Some(name.name), name: ALL.into() } } else { name };
+        while let Some((name, after)) = Name::read(
+            rest.split_at(
+                rest.iter()
+                    .take_while(|token| token.is_any("only , *"))
+                    .count(),
+            )
+            .1,
+        ) {
+            let table = if is("schema") {
+                Name {
+                    schema: Some(name.name),
+                    name: ALL.into(),
+                }
+            } else {
+                name
+            };
             self.changes.push(Change {
                 verb,
                 class: Class::WorldAffecting,
                 table: Some(table),
                 note: Some(note.clone()),
             });
-            rest = if after.first().is_some_and(|next| next.is_any(", *")) { after } else { &[] };
+            rest = if after.first().is_some_and(|next| next.is_any(", *")) {
+                after
+            } else {
+                &[]
+            };
         }
         // What depends on it goes too, and the text does not name that.
         if self.changes.is_empty()
@@ -260,7 +376,11 @@ impl Statement {
                 && !tokens.iter().any(|token| token.is("references")))
         {
             self.changes.push(Change {
-                verb: if self.changes.is_empty() { Verb::Unknown } else { verb },
+                verb: if self.changes.is_empty() {
+                    Verb::Unknown
+                } else {
+                    verb
+                },
                 class: Class::WorldAffecting,
                 table: None,
                 note: Some(format!("{note} reaches what it does not name")),
@@ -270,12 +390,24 @@ impl Statement {
     }
 
     /// Its effects on the tables that it names, which `resource` identifies.
-    pub fn effects(&self, target: Option<&str>, resource: impl Fn(&Name) -> Resource) -> Vec<Effect> {
-        let unnamed = || Resource::Table { target: target.map(Into::into), schema: None, name: None };
+    pub fn effects(
+        &self,
+        target: Option<&str>,
+        resource: impl Fn(&Name) -> Resource,
+    ) -> Vec<Effect> {
+        let unnamed = || Resource::Table {
+            target: target.map(Into::into),
+            schema: None,
+            name: None,
+        };
         let changes = self.changes.iter().map(|change| Effect {
             note: change.note.clone(),
             hazard: self.hazard,
-            ..Effect::new(change.verb, change.class, change.table.as_ref().map_or_else(unnamed, &resource))
+            ..Effect::new(
+                change.verb,
+                change.class,
+                change.table.as_ref().map_or_else(unnamed, &resource),
+            )
         });
         let acting = self.mentions.acting().map(|function| {
             // The others may run SQL from a string, or read the server's files.
@@ -300,12 +432,18 @@ impl Statement {
                 .count()
                 == 1;
             Effect {
-                verb: if is_blind && alone { Verb::Execute } else { Verb::Unknown },
+                verb: if is_blind && alone {
+                    Verb::Execute
+                } else {
+                    Verb::Unknown
+                },
                 ..unknown_effect(target, format!("the function {function} has side effects"))
             }
         });
-        let effects: Vec<Effect> =
-            changes.chain(acting).chain(self.reads.iter().map(|name| Effect::read(resource(name)))).collect();
+        let effects: Vec<Effect> = changes
+            .chain(acting)
+            .chain(self.reads.iter().map(|name| Effect::read(resource(name))))
+            .collect();
         if effects.is_empty() {
             vec![Effect::read(Resource::Program {
                 target: target.unwrap_or_default().into(),
@@ -319,7 +457,11 @@ impl Statement {
     /// Its effects if all tables are plain and no function is the database's own.
     pub fn assumed_effects(&self, target: Option<&str>) -> Vec<Effect> {
         let mut effects = self.effects(target, |table| {
-            let usual = if table.name.starts_with("pg_") { Some("pg_catalog") } else { target.map(|_| "public") };
+            let usual = if table.name.starts_with("pg_") {
+                Some("pg_catalog")
+            } else {
+                target.map(|_| "public")
+            };
             Resource::Table {
                 target: target.map(Into::into),
                 schema: table.schema.clone().or(usual.map(Into::into)),
@@ -327,13 +469,25 @@ impl Statement {
             }
         });
         let is_known = |function: &&Name| {
-            function.schema.as_deref().is_none_or(|schema| schema == "pg_catalog")
-                && names::builtin(&function.name)
-                    .is_some_and(|kind| kind != Builtin::ExtensionReads || function.schema.is_none())
+            function
+                .schema
+                .as_deref()
+                .is_none_or(|schema| schema == "pg_catalog")
+                && names::builtin(&function.name).is_some_and(|kind| {
+                    kind != Builtin::ExtensionReads || function.schema.is_none()
+                })
         };
-        effects.extend(self.functions.iter().find(|function| !is_known(function)).map(|function| {
-            unknown_effect(target, format!("the function {} is not known to only read", function.name))
-        }));
+        effects.extend(
+            self.functions
+                .iter()
+                .find(|function| !is_known(function))
+                .map(|function| {
+                    unknown_effect(
+                        target,
+                        format!("the function {} is not known to only read", function.name),
+                    )
+                }),
+        );
         effects
     }
 }

@@ -40,7 +40,10 @@ pub struct Name {
 
 impl Name {
     pub fn from_parts(mut parts: Vec<String>) -> Option<Self> {
-        Some(Self { name: parts.pop()?, schema: parts.pop() })
+        Some(Self {
+            name: parts.pop()?,
+            schema: parts.pop(),
+        })
     }
 
     /// The dotted name at the start of `tokens`, and the tokens after it.
@@ -58,7 +61,12 @@ impl Name {
     }
 
     pub fn sql(&self) -> String {
-        self.schema.iter().chain([&self.name]).map(|part| quote_name(part)).collect::<Vec<_>>().join(".")
+        self.schema
+            .iter()
+            .chain([&self.name])
+            .map(|part| quote_name(part))
+            .collect::<Vec<_>>()
+            .join(".")
     }
 }
 
@@ -87,22 +95,36 @@ impl Mentions {
             };
             let after = tokens.get(index + 1);
             let is_before = |word: &str| after.is_some_and(|next| next.is(word));
-            let follows_value =
-                || index.checked_sub(2).and_then(|at| tokens.get(at)).is_some_and(|value| !value.is_name());
+            let follows_value = || {
+                index
+                    .checked_sub(2)
+                    .and_then(|at| tokens.get(at))
+                    .is_some_and(|value| !value.is_name())
+            };
             let types_text = || {
                 after.is_some_and(|next| next.kind == Kind::Text)
-                    && !token.is_any("select where and or like ilike then else when interval date timestamp")
+                    && !token.is_any(
+                        "select where and or like ilike then else when interval date timestamp",
+                    )
             };
             let list = match token.kind {
-                Kind::Operator if token.value != "*" || !before("select . ( ,") => &mut found.operators,
+                Kind::Operator if token.value != "*" || !before("select . ( ,") => {
+                    &mut found.operators
+                }
                 _ if !token.is_name() => continue,
                 _ if is_before("(") || (before(".") && follows_value()) => &mut found.calls,
                 _ if before(".") => &mut found.attributes,
                 _ if is_before(".") => &mut found.qualifiers,
-                _ if before("::") || (before("as") && token.depth > 0) || types_text() => &mut found.types,
+                _ if before("::") || (before("as") && token.depth > 0) || types_text() => {
+                    &mut found.types
+                }
                 _ => continue,
             };
-            list.insert(if token.is("!=") { "<>".into() } else { token.value.clone() });
+            list.insert(if token.is("!=") {
+                "<>".into()
+            } else {
+                token.value.clone()
+            });
         }
         found
     }
@@ -121,7 +143,10 @@ impl Mentions {
 
     /// A built-in function with side effects among them.
     pub fn acting(&self) -> Option<&String> {
-        self.calls.iter().chain(&self.attributes).find(|name| builtin(name) == Some(Builtin::Acts))
+        self.calls
+            .iter()
+            .chain(&self.attributes)
+            .find(|name| builtin(name) == Some(Builtin::Acts))
     }
 }
 
@@ -132,9 +157,12 @@ pub fn relations(tokens: &[Token]) -> Vec<Name> {
     for (index, token) in tokens.iter().enumerate() {
         let inherited = in_from.last() == Some(&true);
         in_from.resize(token.depth + 1, inherited);
-        let Some(listing) = in_from.last_mut() else { continue };
+        let Some(listing) = in_from.last_mut() else {
+            continue;
+        };
         *listing = token.is_any("from join")
-            || (*listing && !token.is_any("select where group order having limit union window returning ;"));
+            || (*listing
+                && !token.is_any("select where group order having limit union window returning ;"));
         if token.is_any("from join table only copy") || (*listing && token.is_any(", (")) {
             let named = Name::read(tokens.split_at(index + 1).1).filter(|(name, rest)| {
                 !["select", "only", "lateral"].contains(&name.name.as_str())

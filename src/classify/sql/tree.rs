@@ -3,8 +3,8 @@
 use std::ops::ControlFlow;
 
 use sqlparser::ast::{
-    self, BinaryOperator, Expr, FromTable, ObjectName, OnConflictAction, OnInsert, Query, Select, TableFactor,
-    TableObject, Visit, Visitor,
+    self, BinaryOperator, Expr, FromTable, ObjectName, OnConflictAction, OnInsert, Query, Select,
+    TableFactor, TableObject, Visit, Visitor,
 };
 use sqlparser::dialect::PostgreSqlDialect;
 use sqlparser::parser::Parser;
@@ -18,7 +18,11 @@ use crate::effect::{Class, Verb};
 const LONGEST_CHAIN: usize = 2000;
 const PARSER_LEVELS: usize = 120;
 /// The stack that one level of the parser may take, and that dropping the tree may take for each token.
-const LEVEL_BYTES: usize = if cfg!(debug_assertions) { 256_000 } else { 32_000 };
+const LEVEL_BYTES: usize = if cfg!(debug_assertions) {
+    256_000
+} else {
+    32_000
+};
 const TOKEN_BYTES: usize = 256;
 
 /// The statement with nothing in it on which tokenizers could differ, and with forms that sqlparser lacks replaced by
@@ -26,7 +30,10 @@ const TOKEN_BYTES: usize = 256;
 fn rebuilt(tokens: &[Token]) -> String {
     let (mut text, mut skip) = (String::new(), 0);
     for (index, token) in tokens.iter().enumerate() {
-        let (previous, next) = (index.checked_sub(1).and_then(|at| tokens.get(at)), tokens.get(index + 1));
+        let (previous, next) = (
+            index.checked_sub(1).and_then(|at| tokens.get(at)),
+            tokens.get(index + 1),
+        );
         let (after, before) = (
             |words: &str| previous.is_some_and(|token| token.is_any(words)),
             |words: &str| next.is_some_and(|token| token.is_any(words)),
@@ -39,12 +46,20 @@ fn rebuilt(tokens: &[Token]) -> String {
             Kind::Text => "'1'".into(),
             Kind::Number => "1".into(),
             Kind::Quoted => quote_name(&token.value).into(),
-            Kind::Word if !token.value.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') => {
+            Kind::Word
+                if !token
+                    .value
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_') =>
+            {
                 quote_name(&token.value).into()
             }
             // Here a keyword is only a name.
             Kind::Word if after(".") => quote_name(&token.value).into(),
-            Kind::Word if token.is("table") && (previous.is_none() || after("( ) union intersect except all")) => {
+            Kind::Word
+                if token.is("table")
+                    && (previous.is_none() || after("( ) union intersect except all")) =>
+            {
                 "select * from".into()
             }
             Kind::Word
@@ -58,7 +73,9 @@ fn rebuilt(tokens: &[Token]) -> String {
                 skip = 1;
                 "unnest".into()
             }
-            Kind::Word if token.is("using") && next.is_some_and(|next| next.kind == Kind::Operator) => {
+            Kind::Word
+                if token.is("using") && next.is_some_and(|next| next.kind == Kind::Operator) =>
+            {
                 skip = 1;
                 "asc".into()
             }
@@ -74,11 +91,13 @@ fn rebuilt(tokens: &[Token]) -> String {
             Kind::Word if token.is("isnull") && !before("(") => "is null".into(),
             // The functions behind operators are looked up in the catalog, so any one stands for another.
             Kind::Operator
-                if !["=", "<", ">", "<=", ">=", "<>", "!=", "*", "-", "+", "=>"].contains(&token.value.as_str())
+                if !["=", "<", ">", "<=", ">=", "<>", "!=", "*", "-", "+", "=>"]
+                    .contains(&token.value.as_str())
                     && !after(".") =>
             {
                 let is_prefix = previous.is_none_or(|token| {
-                    token.kind == Kind::Operator || token.is_any("select ( , where and or then else when")
+                    token.kind == Kind::Operator
+                        || token.is_any("select ( , where and or then else when")
                 });
                 if is_prefix {
                     "-"
@@ -138,14 +157,27 @@ fn judge_text(text: &str, statement: &mut Statement) -> Result<(), String> {
     let tree = parser.parse_statement().map_err(|error| {
         format!(
             "it does not parse: {}",
-            error.to_string().trim_start_matches("sql parser error: ").split(" at Line").next().unwrap_or_default()
+            error
+                .to_string()
+                .trim_start_matches("sql parser error: ")
+                .split(" at Line")
+                .next()
+                .unwrap_or_default()
         )
     })?;
     // The parser stops quietly at a word that it cannot use.
     if parser.peek_token().token != sqlparser::tokenizer::Token::EOF {
-        return Err(format!("it does not parse from `{}` on", parser.peek_token().token));
+        return Err(format!(
+            "it does not parse from `{}` on",
+            parser.peek_token().token
+        ));
     }
-    tree.visit(&mut Judge { statement, scopes: Vec::new() }).break_value().map_or(Ok(()), Err)
+    tree.visit(&mut Judge {
+        statement,
+        scopes: Vec::new(),
+    })
+    .break_value()
+    .map_or(Ok(()), Err)
 }
 
 struct Judge<'a> {
@@ -162,7 +194,11 @@ struct Scope {
 
 fn name(object: &ObjectName) -> Option<Name> {
     Name::from_parts(
-        object.0.iter().map(|part| part.as_ident().map(|ident| ident.value.clone())).collect::<Option<_>>()?,
+        object
+            .0
+            .iter()
+            .map(|part| part.as_ident().map(|ident| ident.value.clone()))
+            .collect::<Option<_>>()?,
     )
 }
 
@@ -170,13 +206,21 @@ fn name(object: &ObjectName) -> Option<Name> {
 fn takes_all(condition: &Expr) -> bool {
     match condition {
         Expr::Nested(inner) => takes_all(inner),
-        Expr::BinaryOp { left, op: BinaryOperator::Or, right } => takes_all(right) || takes_all(left),
-        Expr::BinaryOp { left, op: BinaryOperator::And, right } => takes_all(right) && takes_all(left),
-        Expr::BinaryOp { left, op: BinaryOperator::Eq | BinaryOperator::GtEq | BinaryOperator::LtEq, right }
-            if left == right =>
-        {
-            true
-        }
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::Or,
+            right,
+        } => takes_all(right) || takes_all(left),
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::And,
+            right,
+        } => takes_all(right) && takes_all(left),
+        Expr::BinaryOp {
+            left,
+            op: BinaryOperator::Eq | BinaryOperator::GtEq | BinaryOperator::LtEq,
+            right,
+        } if left == right => true,
         _ => ast::visit_expressions(condition, |inner| {
             if matches!(inner, Expr::Identifier(_) | Expr::CompoundIdentifier(_)) {
                 ControlFlow::Break(())
@@ -197,15 +241,31 @@ impl Judge<'_> {
         note: Option<&str>,
         returns: bool,
     ) -> ControlFlow<String> {
-        let Some(table) = table else { return ControlFlow::Break("its table is not understood".into()) };
+        let Some(table) = table else {
+            return ControlFlow::Break("its table is not understood".into());
+        };
         self.statement.reads.extend(returns.then(|| table.clone()));
-        self.statement.changes.push(Change { verb, class, table: Some(table), note: note.map(Into::into) });
+        self.statement.changes.push(Change {
+            verb,
+            class,
+            table: Some(table),
+            note: note.map(Into::into),
+        });
         ControlFlow::Continue(())
     }
 }
 
 fn table_of(factor: &TableFactor) -> Option<Name> {
-    if let TableFactor::Table { name: table, args: None, .. } = factor { name(table) } else { None }
+    if let TableFactor::Table {
+        name: table,
+        args: None,
+        ..
+    } = factor
+    {
+        name(table)
+    } else {
+        None
+    }
 }
 
 impl Visitor for Judge<'_> {
@@ -215,25 +275,40 @@ impl Visitor for Judge<'_> {
         match statement {
             ast::Statement::Query(_) => ControlFlow::Continue(()),
             ast::Statement::Insert(insert) => {
-                let table = if let TableObject::TableName(table) = &insert.table { name(table) } else { None };
+                let table = if let TableObject::TableName(table) = &insert.table {
+                    name(table)
+                } else {
+                    None
+                };
                 if matches!(&insert.on, Some(OnInsert::OnConflict(conflict)) if matches!(conflict.action, OnConflictAction::DoUpdate(_)))
                 {
                     self.change(table.clone(), Verb::Change, Class::Modifying, None, false)?;
                 }
-                self.change(table, Verb::Create, Class::Modifying, None, insert.returning.is_some())
+                self.change(
+                    table,
+                    Verb::Create,
+                    Class::Modifying,
+                    None,
+                    insert.returning.is_some(),
+                )
             }
             ast::Statement::Update(update) => {
                 let every_row = update.selection.as_ref().is_none_or(takes_all);
                 self.change(
                     table_of(&update.table.relation),
                     Verb::Change,
-                    if every_row { Class::WorldAffecting } else { Class::Modifying },
+                    if every_row {
+                        Class::WorldAffecting
+                    } else {
+                        Class::Modifying
+                    },
                     every_row.then_some("every row"),
                     update.returning.is_some(),
                 )
             }
             ast::Statement::Delete(delete) => {
-                let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) = &delete.from;
+                let (FromTable::WithFromKeyword(tables) | FromTable::WithoutKeyword(tables)) =
+                    &delete.from;
                 self.change(
                     tables.first().and_then(|table| table_of(&table.relation)),
                     Verb::Delete,
@@ -266,20 +341,30 @@ impl Visitor for Judge<'_> {
             let entries: Vec<_> = with
                 .cte_tables
                 .iter()
-                .map(|entry| (entry.alias.name.value.clone(), std::ptr::from_ref(&*entry.query)))
+                .map(|entry| {
+                    (
+                        entry.alias.name.value.clone(),
+                        std::ptr::from_ref(&*entry.query),
+                    )
+                })
                 .collect();
-            self.scopes.push(Scope { query, visible: if with.recursive { entries.len() } else { 0 }, entries });
+            self.scopes.push(Scope {
+                query,
+                visible: if with.recursive { entries.len() } else { 0 },
+                entries,
+            });
         }
         ControlFlow::Continue(())
     }
 
     fn post_visit_query(&mut self, query: &Query) -> ControlFlow<String> {
         self.scopes.pop_if(|scope| std::ptr::eq(scope.query, query));
-        if let Some(scope) = self
-            .scopes
-            .last_mut()
-            .filter(|scope| scope.entries.get(scope.visible).is_some_and(|(_, entry)| std::ptr::eq(*entry, query)))
-        {
+        if let Some(scope) = self.scopes.last_mut().filter(|scope| {
+            scope
+                .entries
+                .get(scope.visible)
+                .is_some_and(|(_, entry)| std::ptr::eq(*entry, query))
+        }) {
             scope.visible += 1;
         }
         ControlFlow::Continue(())
@@ -295,7 +380,12 @@ impl Visitor for Judge<'_> {
 
     fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<String> {
         match factor {
-            TableFactor::Table { name: function, args: Some(_), .. } | TableFactor::Function { name: function, .. } => {
+            TableFactor::Table {
+                name: function,
+                args: Some(_),
+                ..
+            }
+            | TableFactor::Function { name: function, .. } => {
                 self.statement.functions.extend(name(function))
             }
             TableFactor::Table { .. } => {
@@ -303,24 +393,27 @@ impl Visitor for Judge<'_> {
                     return ControlFlow::Break("a table's name is not understood".into());
                 };
                 let is_entry = table.schema.is_none()
-                    && self
-                        .scopes
-                        .iter()
-                        .any(|scope| scope.entries.iter().take(scope.visible).any(|(entry, _)| *entry == table.name));
+                    && self.scopes.iter().any(|scope| {
+                        scope
+                            .entries
+                            .iter()
+                            .take(scope.visible)
+                            .any(|(entry, _)| *entry == table.name)
+                    });
                 // The table that a statement changes is visited once as such, which is no read.
                 let visits = |list: &[Name]| list.iter().filter(|seen| **seen == table).count();
                 let changed = self
                     .statement
                     .changes
                     .iter()
-                    .filter(|change| change.table.as_ref() == Some(&table) && change.verb != Verb::Create)
+                    .filter(|change| {
+                        change.table.as_ref() == Some(&table) && change.verb != Verb::Create
+                    })
                     .count();
                 if visits(&self.statement.targets) < changed
-                    && !self
-                        .statement
-                        .changes
-                        .iter()
-                        .any(|change| change.verb == Verb::Create && change.table.as_ref() == Some(&table))
+                    && !self.statement.changes.iter().any(|change| {
+                        change.verb == Verb::Create && change.table.as_ref() == Some(&table)
+                    })
                 {
                     self.statement.targets.push(table);
                 } else if !is_entry {

@@ -20,24 +20,31 @@ fn socket(descriptor: OwnedFd) -> io::Result<UnixStream> {
 }
 
 fn probe(input: OwnedFd) -> Option<Box<dyn Fn() -> u64 + Send + Sync>> {
-    Some(Box::new(move || rustix::io::ioctl_fionread(&input).unwrap_or(0)))
+    Some(Box::new(move || {
+        rustix::io::ioctl_fionread(&input).unwrap_or(0)
+    }))
 }
 
 /// Pipes and sockets are polled directly; tokio's own stdin would cost a thread switch for every message.
 pub fn stdio() -> io::Result<Duplex> {
-    let (input, output) = (|| io::stdin().as_fd().try_clone_to_owned(), || io::stdout().as_fd().try_clone_to_owned());
+    let (input, output) = (
+        || io::stdin().as_fd().try_clone_to_owned(),
+        || io::stdout().as_fd().try_clone_to_owned(),
+    );
     Ok(Duplex {
         reader: match (pipe::Receiver::from_owned_fd(input()?), input()?) {
             (Ok(pipe), _) => Box::new(pipe),
-            (_, other) => {
-                socket(other).map_or_else(|_| Box::new(tokio::io::stdin()) as _, |socket| Box::new(socket) as _)
-            }
+            (_, other) => socket(other).map_or_else(
+                |_| Box::new(tokio::io::stdin()) as _,
+                |socket| Box::new(socket) as _,
+            ),
         },
         writer: match (pipe::Sender::from_owned_fd(output()?), output()?) {
             (Ok(pipe), _) => Box::new(pipe),
-            (_, other) => {
-                socket(other).map_or_else(|_| Box::new(tokio::io::stdout()) as _, |socket| Box::new(socket) as _)
-            }
+            (_, other) => socket(other).map_or_else(
+                |_| Box::new(tokio::io::stdout()) as _,
+                |socket| Box::new(socket) as _,
+            ),
         },
         waiting: probe(input()?),
     })
@@ -53,12 +60,18 @@ impl Listener {
     pub fn bind(folder: &Path) -> io::Result<Self> {
         let address = folder.join("socket");
         let _ = std::fs::remove_file(&address);
-        Ok(Self { socket: UnixListener::bind(&address)?, address })
+        Ok(Self {
+            socket: UnixListener::bind(&address)?,
+            address,
+        })
     }
 
     pub async fn accept(&mut self) -> io::Result<Duplex> {
         let (stream, _) = self.socket.accept().await?;
-        Ok(Duplex { waiting: probe(stream.as_fd().try_clone_to_owned()?), ..Duplex::of(stream) })
+        Ok(Duplex {
+            waiting: probe(stream.as_fd().try_clone_to_owned()?),
+            ..Duplex::of(stream)
+        })
     }
 }
 

@@ -6,7 +6,10 @@ use std::os::unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
 
 pub fn create_private_dir(path: &Path) -> io::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+    fs::DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(path)
 }
 
 pub fn private_file() -> OpenOptions {
@@ -18,7 +21,9 @@ pub fn private_file() -> OpenOptions {
 /// What an operator writes under sudo must stay open to the server's account.
 pub fn hand_over(file: &File, folder: &Path) -> io::Result<()> {
     match rustix::process::geteuid().is_root() {
-        true => folder.metadata().and_then(|owner| std::os::unix::fs::fchown(file, Some(owner.uid()), None)),
+        true => folder
+            .metadata()
+            .and_then(|owner| std::os::unix::fs::fchown(file, Some(owner.uid()), None)),
         false => Ok(()),
     }
 }
@@ -56,7 +61,8 @@ pub fn unlock(file: &File) -> io::Result<()> {
 
 /// `None` if it was removed after it was opened.
 pub fn length_if_linked(file: &File) -> io::Result<Option<u64>> {
-    file.metadata().map(|status| (status.nlink() > 0).then_some(status.len()))
+    file.metadata()
+        .map(|status| (status.nlink() > 0).then_some(status.len()))
 }
 
 /// Forces the names in a folder to disk.
@@ -77,5 +83,9 @@ pub fn boot_id() -> String {
             .map(|output| output.stdout),
         false => fs::read("/proc/sys/kernel/random/boot_id"),
     };
-    id.unwrap_or_default().into_iter().take(8).map(char::from).collect()
+    id.unwrap_or_default()
+        .into_iter()
+        .take(8)
+        .map(char::from)
+        .collect()
 }

@@ -11,8 +11,11 @@ use rustix::io::Errno;
 
 use crate::platform::{Kind, Manner, Status, became_link};
 
-const ANY: OFlags =
-    OFlags::RDONLY.union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC).union(OFlags::NONBLOCK).union(OFlags::NOCTTY);
+const ANY: OFlags = OFlags::RDONLY
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::CLOEXEC)
+    .union(OFlags::NONBLOCK)
+    .union(OFlags::NOCTTY);
 const FOLDER: OFlags = ANY.union(OFlags::DIRECTORY);
 /// A folder's own size grows with its entries.
 const SMALL_FOLDER: u64 = 100_000;
@@ -32,7 +35,10 @@ fn kind(kind: FileType) -> Kind {
     }
 }
 
-#[allow(clippy::unnecessary_cast, reason = "these types differ between systems")]
+#[allow(
+    clippy::unnecessary_cast,
+    reason = "these types differ between systems"
+)]
 fn status(stat: fs::Stat) -> Status {
     Status {
         kind: kind(FileType::from_raw_mode(stat.st_mode)),
@@ -76,20 +82,31 @@ impl Folder {
     }
 
     pub fn folder(&self, name: &OsStr) -> io::Result<Self> {
-        Ok(Self(fs::openat(&self.0, name, FOLDER, Mode::empty())?.into()))
+        Ok(Self(
+            fs::openat(&self.0, name, FOLDER, Mode::empty())?.into(),
+        ))
     }
 
     /// Opens anything for reading, and never waits.
     pub fn file(&self, name: &OsStr) -> io::Result<File> {
-        fs::openat(&self.0, name, ANY, Mode::empty()).map(File::from).map_err(|error| match error {
-            Errno::LOOP => became_link(),
-            Errno::NXIO => io::Error::new(io::ErrorKind::InvalidInput, "it is a socket or device, not a file"),
-            other => other.into(),
-        })
+        fs::openat(&self.0, name, ANY, Mode::empty())
+            .map(File::from)
+            .map_err(|error| match error {
+                Errno::LOOP => became_link(),
+                Errno::NXIO => io::Error::new(
+                    io::ErrorKind::InvalidInput,
+                    "it is a socket or device, not a file",
+                ),
+                other => other.into(),
+            })
     }
 
     pub fn status(&self, name: &OsStr) -> io::Result<Status> {
-        Ok(status(fs::statat(&self.0, name, AtFlags::SYMLINK_NOFOLLOW)?))
+        Ok(status(fs::statat(
+            &self.0,
+            name,
+            AtFlags::SYMLINK_NOFOLLOW,
+        )?))
     }
 
     pub fn read_link(&self, name: &OsStr) -> io::Result<PathBuf> {
@@ -98,16 +115,22 @@ impl Folder {
 
     /// Whether it surely has few entries.
     pub fn is_small(&self) -> bool {
-        self.0.metadata().is_ok_and(|status| status.len() < SMALL_FOLDER)
+        self.0
+            .metadata()
+            .is_ok_and(|status| status.len() < SMALL_FOLDER)
     }
 
     /// Works once on each `Folder`.
     pub fn each_entry(&self, mut visit: impl FnMut(&OsStr, Kind)) -> io::Result<()> {
-        let mut each = |name: &CStr, listed: FileType| match (OsStr::from_bytes(name.to_bytes()), listed) {
-            (name, _) if name == "." || name == ".." => {}
-            (name, FileType::Unknown) => visit(name, self.status(name).map_or(Kind::Device, |status| status.kind)),
-            (name, known) => visit(name, kind(known)),
-        };
+        let mut each =
+            |name: &CStr, listed: FileType| match (OsStr::from_bytes(name.to_bytes()), listed) {
+                (name, _) if name == "." || name == ".." => {}
+                (name, FileType::Unknown) => visit(
+                    name,
+                    self.status(name).map_or(Kind::Device, |status| status.kind),
+                ),
+                (name, known) => visit(name, kind(known)),
+            };
         #[cfg(target_os = "linux")]
         {
             let mut buffer = [std::mem::MaybeUninit::uninit(); 32_768];
@@ -133,13 +156,23 @@ impl Folder {
     }
 
     pub fn remove(&self, name: &OsStr, kind: Kind) -> io::Result<()> {
-        Ok(fs::unlinkat(&self.0, name, if kind.is_dir() { AtFlags::REMOVEDIR } else { AtFlags::empty() })?)
+        Ok(fs::unlinkat(
+            &self.0,
+            name,
+            if kind.is_dir() {
+                AtFlags::REMOVEDIR
+            } else {
+                AtFlags::empty()
+            },
+        )?)
     }
 
     /// Fails if the new name is taken.
     pub fn rename(&self, name: &OsStr, to: &Self, new_name: &OsStr) -> io::Result<()> {
         match fs::renameat_with(&self.0, name, &to.0, new_name, RenameFlags::NOREPLACE) {
-            Err(Errno::INVAL) if to.status(new_name).is_err() => Ok(fs::renameat(&self.0, name, &to.0, new_name)?),
+            Err(Errno::INVAL) if to.status(new_name).is_err() => {
+                Ok(fs::renameat(&self.0, name, &to.0, new_name)?)
+            }
             other => Ok(other?),
         }
     }
@@ -172,17 +205,43 @@ impl Folder {
         let mut fill = |mut file: &File| {
             io::copy(bytes, &mut file)?;
             dress(file, mode, manner.owner)?;
-            manner.modified.map(|time| file.set_modified(time)).transpose()?;
-            if manner.durable { file.sync_data() } else { Ok(()) }
+            manner
+                .modified
+                .map(|time| file.set_modified(time))
+                .transpose()?;
+            if manner.durable {
+                file.sync_data()
+            } else {
+                Ok(())
+            }
         };
         let (flags, private) = (OFlags::WRONLY | OFlags::CLOEXEC, Mode::RUSR | Mode::WUSR);
         #[cfg(target_os = "linux")]
-        if let Ok(nameless) = fs::openat(&self.0, ".", flags | OFlags::TMPFILE, private).map(File::from) {
+        if let Ok(nameless) =
+            fs::openat(&self.0, ".", flags | OFlags::TMPFILE, private).map(File::from)
+        {
             fill(&nameless)?;
-            let path = format!("/proc/self/fd/{}", std::os::fd::AsRawFd::as_raw_fd(&nameless));
-            return Ok(fs::linkat(fs::CWD, path, &self.0, name, AtFlags::SYMLINK_FOLLOW)?);
+            let path = format!(
+                "/proc/self/fd/{}",
+                std::os::fd::AsRawFd::as_raw_fd(&nameless)
+            );
+            return Ok(fs::linkat(
+                fs::CWD,
+                path,
+                &self.0,
+                name,
+                AtFlags::SYMLINK_FOLLOW,
+            )?);
         }
-        fill(&fs::openat(&self.0, name, flags | OFlags::CREATE | OFlags::EXCL, private)?.into())
+        fill(
+            &fs::openat(
+                &self.0,
+                name,
+                flags | OFlags::CREATE | OFlags::EXCL,
+                private,
+            )?
+            .into(),
+        )
     }
 
     /// Forces its whole file system to disk, where the system can.

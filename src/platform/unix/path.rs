@@ -10,7 +10,8 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
 
 /// With `/` between its names.
 pub fn text(path: &Path) -> Cow<'_, str> {
-    path.to_str().map_or_else(|| path.to_string_lossy(), Into::into)
+    path.to_str()
+        .map_or_else(|| path.to_string_lossy(), Into::into)
 }
 
 /// Without a prefix that only says how the system should read it.
@@ -25,7 +26,11 @@ pub fn behind_drive(_pattern: &str) -> Option<String> {
 
 /// Makes its last name the one that the file system has on record, as macOS accepts any case.
 pub fn spell_as_stored(path: &mut PathBuf) -> io::Result<()> {
-    if cfg!(target_os = "macos") && path.symlink_metadata().is_ok_and(|status| !status.is_symlink()) {
+    if cfg!(target_os = "macos")
+        && path
+            .symlink_metadata()
+            .is_ok_and(|status| !status.is_symlink())
+    {
         *path = path.canonicalize()?;
     }
     Ok(())

@@ -10,7 +10,11 @@ use tokio_util::sync::CancellationToken;
 /// Fires when this process is asked to end.
 pub fn stop_on_signal() -> io::Result<CancellationToken> {
     let stop = CancellationToken::new();
-    for kind in [SignalKind::terminate(), SignalKind::interrupt(), SignalKind::hangup()] {
+    for kind in [
+        SignalKind::terminate(),
+        SignalKind::interrupt(),
+        SignalKind::hangup(),
+    ] {
         let (mut signals, stop) = (signal(kind)?, stop.clone());
         tokio::spawn(async move { signals.recv().await.map(|()| stop.cancel()) });
     }
@@ -33,7 +37,11 @@ pub fn desktop_notification(title: &str, body: &str) -> Command {
         return command;
     }
     // notify-send reads backslash escapes in the body, and the desktop then reads markup.
-    let body = body.replace('\\', "\\\\").replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let body = body
+        .replace('\\', "\\\\")
+        .replace('&', "&amp;")
+        .replace('<', "&lt;")
+        .replace('>', "&gt;");
     let mut command = Command::new("notify-send");
     command.args(["--app-name=halfhalt", "--", title, &body]);
     command

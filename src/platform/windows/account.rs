@@ -23,7 +23,9 @@ pub fn is_home_or_system(folder: &Path) -> bool {
     let names: Vec<&str> = text.split_terminator('/').skip(1).collect();
     matches!(
         names[..],
-        [] | ["users", _] | ["users", _, "appdata", ..] | ["windows" | "program files" | "program files (x86)", ..]
+        [] | ["users", _]
+            | ["users", _, "appdata", ..]
+            | ["windows" | "program files" | "program files (x86)", ..]
     )
 }
 

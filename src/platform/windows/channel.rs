@@ -3,7 +3,9 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use tokio::net::windows::named_pipe::{ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions};
+use tokio::net::windows::named_pipe::{
+    ClientOptions, NamedPipeClient, NamedPipeServer, ServerOptions,
+};
 use windows_sys::Win32::Foundation::{ERROR_BROKEN_PIPE, ERROR_NO_DATA};
 
 use crate::platform::Duplex;
@@ -12,7 +14,11 @@ use crate::platform::Duplex;
 pub const READER_GONE: [u32; 2] = [ERROR_BROKEN_PIPE, ERROR_NO_DATA];
 
 pub fn stdio() -> io::Result<Duplex> {
-    Ok(Duplex { reader: Box::new(tokio::io::stdin()), writer: Box::new(tokio::io::stdout()), waiting: None })
+    Ok(Duplex {
+        reader: Box::new(tokio::io::stdin()),
+        writer: Box::new(tokio::io::stdout()),
+        waiting: None,
+    })
 }
 
 pub struct Listener {
@@ -23,13 +29,22 @@ pub struct Listener {
 impl Listener {
     /// The same private folder gives the same address.
     pub fn bind(folder: &Path) -> io::Result<Self> {
-        let address = PathBuf::from(format!(r"\\.\pipe\{}", folder.file_name().unwrap_or_default().display()));
-        Ok(Self { next: ServerOptions::new().create(&address)?, address })
+        let address = PathBuf::from(format!(
+            r"\\.\pipe\{}",
+            folder.file_name().unwrap_or_default().display()
+        ));
+        Ok(Self {
+            next: ServerOptions::new().create(&address)?,
+            address,
+        })
     }
 
     pub async fn accept(&mut self) -> io::Result<Duplex> {
         self.next.connect().await?;
-        Ok(Duplex::of(std::mem::replace(&mut self.next, ServerOptions::new().create(&self.address)?)))
+        Ok(Duplex::of(std::mem::replace(
+            &mut self.next,
+            ServerOptions::new().create(&self.address)?,
+        )))
     }
 }
 

@@ -5,7 +5,9 @@ use std::io::{self, Seek, Write};
 use std::os::windows::fs::FileExt;
 use std::path::Path;
 
-use windows_sys::Win32::Foundation::{ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION};
+use windows_sys::Win32::Foundation::{
+    ERROR_ACCESS_DENIED, ERROR_LOCK_VIOLATION, ERROR_SHARING_VIOLATION,
+};
 
 pub use super::win32::free_bytes;
 
@@ -47,11 +49,16 @@ pub fn write_start(mut file: &File, bytes: &[u8]) -> io::Result<()> {
 /// A virus scanner, an indexer or another reader may hold a file for a moment.
 pub(super) fn patiently(change: impl Fn() -> io::Result<()>) -> io::Result<()> {
     let is_busy = |error: &io::Error| {
-        matches!(error.raw_os_error().map(i32::cast_unsigned), Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION))
+        matches!(
+            error.raw_os_error().map(i32::cast_unsigned),
+            Some(ERROR_ACCESS_DENIED | ERROR_SHARING_VIOLATION)
+        )
     };
     for pause in 0..9 {
         match change() {
-            Err(error) if is_busy(&error) => std::thread::sleep(std::time::Duration::from_millis(1 << pause)),
+            Err(error) if is_busy(&error) => {
+                std::thread::sleep(std::time::Duration::from_millis(1 << pause))
+            }
             done => return done,
         }
     }
@@ -65,12 +72,19 @@ pub fn replace(from: &Path, to: &Path) -> io::Result<()> {
 /// The library unlocks twice, and under Wine takes the second answer for a failure.
 pub fn unlock(file: &File) -> io::Result<()> {
     let violation = ERROR_LOCK_VIOLATION.cast_signed();
-    file.unlock().or_else(|error| if error.raw_os_error() == Some(violation) { Ok(()) } else { Err(error) })
+    file.unlock().or_else(|error| {
+        if error.raw_os_error() == Some(violation) {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 /// `None` if it was removed after it was opened.
 pub fn length_if_linked(file: &File) -> io::Result<Option<u64>> {
-    winapi_util::file::information(file).map(|found| (found.number_of_links() > 0).then_some(found.file_size()))
+    winapi_util::file::information(file)
+        .map(|found| (found.number_of_links() > 0).then_some(found.file_size()))
 }
 
 /// NTFS journals the names in a folder by itself.
@@ -80,11 +94,16 @@ pub fn sync_folder(_: &Path) -> io::Result<()> {
 
 /// Changes when the machine restarts.
 pub fn boot_id() -> String {
-    let key = r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters";
+    let key =
+        r"SYSTEM\CurrentControlSet\Control\Session Manager\Memory Management\PrefetchParameters";
     format!("{:x}", super::win32::machine_setting(key, "BootId"))
 }
 
 /// Gives a file a second name. A link to a folder takes a right that few accounts have, so a folder is left out.
 pub fn link(original: &Path, name: &Path) -> io::Result<()> {
-    if original.is_dir() { Ok(()) } else { std::fs::hard_link(original, name) }
+    if original.is_dir() {
+        Ok(())
+    } else {
+        std::fs::hard_link(original, name)
+    }
 }

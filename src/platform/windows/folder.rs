@@ -10,8 +10,9 @@ use std::os::windows::fs::{FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use windows_sys::Win32::Storage::FileSystem::{
-    FILE_ATTRIBUTE_ENCRYPTED, FILE_ATTRIBUTE_HIDDEN, FILE_ATTRIBUTE_READONLY, FILE_ATTRIBUTE_REPARSE_POINT,
-    FILE_ATTRIBUTE_SYSTEM, FILE_FLAG_BACKUP_SEMANTICS, FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_READ, FILE_SHARE_WRITE,
+    FILE_ATTRIBUTE_ENCRYPTED, FILE_ATTRIBUTE_HIDDEN, FILE_ATTRIBUTE_READONLY,
+    FILE_ATTRIBUTE_REPARSE_POINT, FILE_ATTRIBUTE_SYSTEM, FILE_FLAG_BACKUP_SEMANTICS,
+    FILE_FLAG_OPEN_REPARSE_POINT, FILE_SHARE_READ, FILE_SHARE_WRITE,
 };
 
 use super::disk::{patiently, replace};
@@ -20,7 +21,8 @@ use crate::platform::{Kind, Manner, Status, became_link};
 
 const FOLLOWING: u32 = FILE_FLAG_BACKUP_SEMANTICS;
 const ITSELF: u32 = FOLLOWING | FILE_FLAG_OPEN_REPARSE_POINT;
-const KEPT_ATTRIBUTES: u32 = FILE_ATTRIBUTE_ENCRYPTED | FILE_ATTRIBUTE_HIDDEN | FILE_ATTRIBUTE_SYSTEM;
+const KEPT_ATTRIBUTES: u32 =
+    FILE_ATTRIBUTE_ENCRYPTED | FILE_ATTRIBUTE_HIDDEN | FILE_ATTRIBUTE_SYSTEM;
 /// The stream that marks a file as downloaded.
 const ORIGIN: &str = ":Zone.Identifier";
 const TICKS_A_SECOND: i64 = 10_000_000;
@@ -45,7 +47,10 @@ fn kind(kind: fs::FileType) -> Kind {
 }
 
 fn status(path: &Path, flags: u32) -> io::Result<Status> {
-    let file = OpenOptions::new().access_mode(0).custom_flags(flags).open(path)?;
+    let file = OpenOptions::new()
+        .access_mode(0)
+        .custom_flags(flags)
+        .open(path)?;
     let found = file.metadata()?;
     let (kind, ticks) = (kind(found.file_type()), found.last_write_time() as i64);
     Ok(Status {
@@ -58,7 +63,10 @@ fn status(path: &Path, flags: u32) -> io::Result<Status> {
         size: found.len(),
         owner: None,
         identity: winapi_util::file::information(&file)?.file_index(),
-        changed: (ticks / TICKS_A_SECOND - SECONDS_FROM_1601_TO_1970, ticks % TICKS_A_SECOND * 100),
+        changed: (
+            ticks / TICKS_A_SECOND - SECONDS_FROM_1601_TO_1970,
+            ticks % TICKS_A_SECOND * 100,
+        ),
     })
 }
 
@@ -73,7 +81,11 @@ pub fn masked_mode(full: u32) -> u32 {
 }
 
 fn pin(path: &Path) -> io::Result<File> {
-    OpenOptions::new().read(true).share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE).custom_flags(ITSELF).open(path)
+    OpenOptions::new()
+        .read(true)
+        .share_mode(FILE_SHARE_READ | FILE_SHARE_WRITE)
+        .custom_flags(ITSELF)
+        .open(path)
 }
 
 impl Folder {
@@ -83,14 +95,22 @@ impl Folder {
 
     fn at(path: PathBuf) -> io::Result<Self> {
         let handle = pin(&path)?;
-        if handle.metadata()?.is_dir() { Ok(Self { path, handle }) } else { Err(io::ErrorKind::NotADirectory.into()) }
+        if handle.metadata()?.is_dir() {
+            Ok(Self { path, handle })
+        } else {
+            Err(io::ErrorKind::NotADirectory.into())
+        }
     }
 
     /// `join` would read a name such as `C:x` as a path of its own.
     fn child(&self, name: impl AsRef<OsStr>) -> PathBuf {
         let mut path = self.path.clone().into_os_string();
         if name.as_ref() != "." {
-            path.push(if path.as_encoded_bytes().ends_with(b"\\") { "" } else { "\\" });
+            path.push(if path.as_encoded_bytes().ends_with(b"\\") {
+                ""
+            } else {
+                "\\"
+            });
             path.push(name);
         }
         path.into()
@@ -103,14 +123,23 @@ impl Folder {
     /// Opens anything for reading, and never waits.
     pub fn file(&self, name: &OsStr) -> io::Result<File> {
         let path = self.child(name);
-        let open = |flags| OpenOptions::new().read(true).custom_flags(flags).open(&path);
+        let open = |flags| {
+            OpenOptions::new()
+                .read(true)
+                .custom_flags(flags)
+                .open(&path)
+        };
         let file = open(ITSELF)?;
         if file.metadata()?.file_attributes() & FILE_ATTRIBUTE_REPARSE_POINT == 0 {
             return Ok(file);
         }
         // A file that is kept in a cloud has this attribute too, and gets its bytes only when it is followed.
         let pinned = pin(&path)?;
-        if pinned.metadata()?.is_symlink() { Err(became_link()) } else { open(FOLLOWING) }
+        if pinned.metadata()?.is_symlink() {
+            Err(became_link())
+        } else {
+            open(FOLLOWING)
+        }
     }
 
     pub fn status(&self, name: &OsStr) -> io::Result<Status> {
@@ -129,20 +158,32 @@ impl Folder {
     pub fn each_entry(&self, mut visit: impl FnMut(&OsStr, Kind)) -> io::Result<()> {
         fs::read_dir(&self.path)?.try_for_each(|entry| {
             let entry = entry?;
-            entry.file_type().map(|listed| visit(&entry.file_name(), kind(listed)))
+            entry
+                .file_type()
+                .map(|listed| visit(&entry.file_name(), kind(listed)))
         })
     }
 
     /// Waits until no other thread or process has it locked.
     pub fn lock(&self) -> io::Result<Lock> {
         let found = winapi_util::file::information(&self.handle)?;
-        Lock::wait_for(&format!(r"Global\halfhalt-{}-{}", found.volume_serial_number(), found.file_index()))
+        Lock::wait_for(&format!(
+            r"Global\halfhalt-{}-{}",
+            found.volume_serial_number(),
+            found.file_index()
+        ))
     }
 
     pub fn remove(&self, name: &OsStr, kind: Kind) -> io::Result<()> {
         let path = self.child(name);
         let is_folder = kind.is_dir() || path.symlink_metadata()?.file_type().is_symlink_dir();
-        patiently(|| if is_folder { fs::remove_dir(&path) } else { fs::remove_file(&path) })
+        patiently(|| {
+            if is_folder {
+                fs::remove_dir(&path)
+            } else {
+                fs::remove_file(&path)
+            }
+        })
     }
 
     /// Fails if the new name is taken.
@@ -156,7 +197,9 @@ impl Folder {
 
     /// Makes the folder if it is missing.
     pub fn put_folder(&self, name: &OsStr, _mode: u32, _: Manner) -> io::Result<()> {
-        self.folder(name).map(drop).or_else(|_| fs::create_dir(self.child(name)))
+        self.folder(name)
+            .map(drop)
+            .or_else(|_| fs::create_dir(self.child(name)))
     }
 
     pub fn make_link(&self, name: &str, target: &Path) -> io::Result<()> {
@@ -176,11 +219,24 @@ impl Folder {
         manner: Manner,
     ) -> io::Result<()> {
         let (path, old_path) = (self.child(name), self.child(replacing));
-        let old = old_path.symlink_metadata().ok().filter(fs::Metadata::is_file);
-        let attributes = old.as_ref().map_or(0, |old| old.file_attributes() & KEPT_ATTRIBUTES)
-            | if mode & 0o200 == 0 { FILE_ATTRIBUTE_READONLY } else { 0 };
-        let mut file =
-            OpenOptions::new().write(true).create_new(true).share_mode(0).attributes(attributes).open(&path)?;
+        let old = old_path
+            .symlink_metadata()
+            .ok()
+            .filter(fs::Metadata::is_file);
+        let attributes = old
+            .as_ref()
+            .map_or(0, |old| old.file_attributes() & KEPT_ATTRIBUTES)
+            | if mode & 0o200 == 0 {
+                FILE_ATTRIBUTE_READONLY
+            } else {
+                0
+            };
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .share_mode(0)
+            .attributes(attributes)
+            .open(&path)?;
         if old.is_some() {
             win32::copy_access_list(&old_path, &path)?;
             if let Ok(origin) = fs::read(format!("{}{ORIGIN}", old_path.display())) {
@@ -188,7 +244,10 @@ impl Folder {
             }
         }
         io::copy(bytes, &mut file)?;
-        manner.modified.map(|time| file.set_modified(time)).transpose()?;
+        manner
+            .modified
+            .map(|time| file.set_modified(time))
+            .transpose()?;
         // There is no later sync of the whole file system.
         file.sync_data()
     }

@@ -10,7 +10,10 @@ pub fn real(path: &Path) -> io::Result<PathBuf> {
 
 /// Without a prefix that only says how the system should read it.
 pub fn plain(path: &Path) -> Cow<'_, Path> {
-    match path.to_str().and_then(|whole| whole.strip_prefix(r"\\?\UNC\")) {
+    match path
+        .to_str()
+        .and_then(|whole| whole.strip_prefix(r"\\?\UNC\"))
+    {
         Some(share) => PathBuf::from(format!(r"\\{share}")).into(),
         None => dunce::simplified(path).into(),
     }
@@ -18,8 +21,14 @@ pub fn plain(path: &Path) -> Cow<'_, Path> {
 
 /// The same absolute pattern on the share or folder that its drive letter stands for.
 pub fn behind_drive(pattern: &str) -> Option<String> {
-    let (drive, rest) = pattern.split_at_checked(3).filter(|(drive, _)| drive.ends_with(":/"))?;
-    Some(format!("{}/{rest}", text(&real(drive.as_ref()).ok()?).trim_end_matches('/'))).filter(|other| other != pattern)
+    let (drive, rest) = pattern
+        .split_at_checked(3)
+        .filter(|(drive, _)| drive.ends_with(":/"))?;
+    Some(format!(
+        "{}/{rest}",
+        text(&real(drive.as_ref()).ok()?).trim_end_matches('/')
+    ))
+    .filter(|other| other != pattern)
 }
 
 /// With `/` between its names.
@@ -47,7 +56,12 @@ pub fn spell_as_stored(path: &mut PathBuf) -> io::Result<()> {
 
 /// Why a name cannot stand for a plain file.
 pub fn flaw(name: &str) -> Option<&'static str> {
-    let stem = name.split('.').next().unwrap_or_default().trim_end().to_ascii_uppercase();
+    let stem = name
+        .split('.')
+        .next()
+        .unwrap_or_default()
+        .trim_end()
+        .to_ascii_uppercase();
     let port = stem.strip_prefix("COM").or(stem.strip_prefix("LPT"));
     if name.contains(|c: char| c < ' ' || "<>:\"|?*/".contains(c)) {
         Some("on Windows a name holds none of < > : \" | ? * and no control character")

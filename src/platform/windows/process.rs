@@ -10,8 +10,12 @@ pub use super::win32::Job as Group;
 
 /// Fires when this process is asked to end.
 pub fn stop_on_signal() -> io::Result<CancellationToken> {
-    let (stop, mut interrupt, mut pause, mut close) =
-        (CancellationToken::new(), ctrl_c()?, ctrl_break()?, ctrl_close()?);
+    let (stop, mut interrupt, mut pause, mut close) = (
+        CancellationToken::new(),
+        ctrl_c()?,
+        ctrl_break()?,
+        ctrl_close()?,
+    );
     let fire = stop.clone();
     tokio::spawn(async move {
         tokio::select! { _ = interrupt.recv() => {}, _ = pause.recv() => {}, _ = close.recv() => {} }
@@ -22,8 +26,10 @@ pub fn stop_on_signal() -> io::Result<CancellationToken> {
 
 /// A command line, run as ssh runs a ProxyCommand: with no shell.
 pub fn command_line(line: &str) -> Command {
-    let (program, rest) =
-        line.strip_prefix('"').map_or(line.split_once(' '), |quoted| quoted.split_once('"')).unwrap_or((line, ""));
+    let (program, rest) = line
+        .strip_prefix('"')
+        .map_or(line.split_once(' '), |quoted| quoted.split_once('"'))
+        .unwrap_or((line, ""));
     let mut command = Command::new(program);
     command.raw_arg(rest);
     command
@@ -36,7 +42,9 @@ pub fn desktop_notification(title: &str, body: &str) -> Command {
         $icon.ShowBalloonTip(8000, $env:HALFHALT_TITLE, $env:HALFHALT_BODY, 'Info'); Start-Sleep 8; $icon.Dispose()";
     let mut command = Command::new("powershell");
     command.args(["-NoProfile", "-NonInteractive", "-Command", script]);
-    command.env("HALFHALT_TITLE", title).env("HALFHALT_BODY", body);
+    command
+        .env("HALFHALT_TITLE", title)
+        .env("HALFHALT_BODY", body);
     command
 }
 

@@ -12,18 +12,27 @@ use std::ptr::{null, null_mut};
 use windows_sys::Win32::Foundation::{HANDLE, INVALID_HANDLE_VALUE, WAIT_FAILED};
 use windows_sys::Win32::Security::{DACL_SECURITY_INFORMATION, GetFileSecurityW, SetFileSecurityW};
 use windows_sys::Win32::Storage::FileSystem::{
-    FindClose, FindFirstFileW, GetDiskFreeSpaceExW, MOVEFILE_WRITE_THROUGH, MoveFileExW, WIN32_FIND_DATAW,
+    FindClose, FindFirstFileW, GetDiskFreeSpaceExW, MOVEFILE_WRITE_THROUGH, MoveFileExW,
+    WIN32_FIND_DATAW,
 };
-use windows_sys::Win32::System::JobObjects::{AssignProcessToJobObject, CreateJobObjectW, TerminateJobObject};
+use windows_sys::Win32::System::JobObjects::{
+    AssignProcessToJobObject, CreateJobObjectW, TerminateJobObject,
+};
 use windows_sys::Win32::System::Registry::{HKEY_LOCAL_MACHINE, RRF_RT_REG_DWORD, RegGetValueW};
-use windows_sys::Win32::System::Threading::{CreateMutexW, INFINITE, ReleaseMutex, WaitForSingleObject};
+use windows_sys::Win32::System::Threading::{
+    CreateMutexW, INFINITE, ReleaseMutex, WaitForSingleObject,
+};
 
 fn wide(text: impl AsRef<OsStr>) -> Vec<u16> {
     text.as_ref().encode_wide().chain([0]).collect()
 }
 
 fn require(succeeded: bool) -> io::Result<()> {
-    if succeeded { Ok(()) } else { Err(io::Error::last_os_error()) }
+    if succeeded {
+        Ok(())
+    } else {
+        Err(io::Error::last_os_error())
+    }
 }
 
 /// Takes a handle that was just made.
@@ -37,31 +46,66 @@ pub fn stored_name(path: &Path) -> io::Result<OsString> {
     let search = unsafe { FindFirstFileW(wide(path).as_ptr(), &mut found) };
     require(search != INVALID_HANDLE_VALUE)?;
     unsafe { FindClose(search) };
-    Ok(OsString::from_wide(found.cFileName.split(|unit| *unit == 0).next().unwrap_or_default()))
+    Ok(OsString::from_wide(
+        found
+            .cFileName
+            .split(|unit| *unit == 0)
+            .next()
+            .unwrap_or_default(),
+    ))
 }
 
 pub fn rename_without_replacing(from: &Path, to: &Path) -> io::Result<()> {
-    require(unsafe { MoveFileExW(wide(from).as_ptr(), wide(to).as_ptr(), MOVEFILE_WRITE_THROUGH) } != 0)
+    require(
+        unsafe {
+            MoveFileExW(
+                wide(from).as_ptr(),
+                wide(to).as_ptr(),
+                MOVEFILE_WRITE_THROUGH,
+            )
+        } != 0,
+    )
 }
 
 /// A file system without access lists has nothing to copy.
 pub fn copy_access_list(from: &Path, to: &Path) -> io::Result<()> {
     let (from, mut length) = (wide(from), 0);
-    unsafe { GetFileSecurityW(from.as_ptr(), DACL_SECURITY_INFORMATION, null_mut(), 0, &mut length) };
+    unsafe {
+        GetFileSecurityW(
+            from.as_ptr(),
+            DACL_SECURITY_INFORMATION,
+            null_mut(),
+            0,
+            &mut length,
+        )
+    };
     if length == 0 {
         return Ok(());
     }
     let mut buffer = vec![0_u64; length.div_ceil(8) as usize];
     let descriptor = buffer.as_mut_ptr().cast();
     require(
-        unsafe { GetFileSecurityW(from.as_ptr(), DACL_SECURITY_INFORMATION, descriptor, length, &mut length) } != 0,
+        unsafe {
+            GetFileSecurityW(
+                from.as_ptr(),
+                DACL_SECURITY_INFORMATION,
+                descriptor,
+                length,
+                &mut length,
+            )
+        } != 0,
     )?;
-    require(unsafe { SetFileSecurityW(wide(to).as_ptr(), DACL_SECURITY_INFORMATION, descriptor) } != 0)
+    require(
+        unsafe { SetFileSecurityW(wide(to).as_ptr(), DACL_SECURITY_INFORMATION, descriptor) } != 0,
+    )
 }
 
 pub fn free_bytes(path: &Path) -> io::Result<u64> {
     let mut free = 0;
-    require(unsafe { GetDiskFreeSpaceExW(wide(path).as_ptr(), &mut free, null_mut(), null_mut()) } != 0).map(|()| free)
+    require(
+        unsafe { GetDiskFreeSpaceExW(wide(path).as_ptr(), &mut free, null_mut(), null_mut()) } != 0,
+    )
+    .map(|()| free)
 }
 
 /// 0 if the registry lacks it.
@@ -69,7 +113,15 @@ pub fn machine_setting(key: &str, name: &str) -> u32 {
     let (key, name, mut value, mut size) = (wide(key), wide(name), 0_u32, 4);
     let into = (&raw mut value).cast();
     unsafe {
-        RegGetValueW(HKEY_LOCAL_MACHINE, key.as_ptr(), name.as_ptr(), RRF_RT_REG_DWORD, null_mut(), into, &mut size)
+        RegGetValueW(
+            HKEY_LOCAL_MACHINE,
+            key.as_ptr(),
+            name.as_ptr(),
+            RRF_RT_REG_DWORD,
+            null_mut(),
+            into,
+            &mut size,
+        )
     };
     value
 }
@@ -96,9 +148,12 @@ pub struct Job(OwnedHandle);
 
 impl Job {
     pub fn around(child: &tokio::process::Child) -> io::Result<Self> {
-        let (job, process) =
-            (own(unsafe { CreateJobObjectW(null(), null()) })?, child.raw_handle().unwrap_or_default());
-        require(unsafe { AssignProcessToJobObject(job.as_raw_handle(), process) } != 0).map(|()| Self(job))
+        let (job, process) = (
+            own(unsafe { CreateJobObjectW(null(), null()) })?,
+            child.raw_handle().unwrap_or_default(),
+        );
+        require(unsafe { AssignProcessToJobObject(job.as_raw_handle(), process) } != 0)
+            .map(|()| Self(job))
     }
 }
 

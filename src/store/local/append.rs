@@ -39,8 +39,12 @@ impl Locked<'_> {
     }
 
     fn write(&mut self, mut file: &File, mut record: Record) -> io::Result<()> {
-        (record.v, record.seq, record.time, record.prev) =
-            (FORMAT, self.head.seq + 1, timestamp(now()), self.head.hash.clone());
+        (record.v, record.seq, record.time, record.prev) = (
+            FORMAT,
+            self.head.seq + 1,
+            timestamp(now()),
+            self.head.hash.clone(),
+        );
         let mut line = Vec::with_capacity(768);
         serde_json::to_writer(&mut line, &Line { halfhalt: &record })?;
         line.truncate(line.len() - b"}}".len());
@@ -58,10 +62,17 @@ impl Locked<'_> {
     }
 
     fn segment(&mut self) -> io::Result<Arc<File>> {
-        if let Some((_, file)) = self.open.segment.as_ref().filter(|(first, _)| *first == self.head.segment) {
+        if let Some((_, file)) = self
+            .open
+            .segment
+            .as_ref()
+            .filter(|(first, _)| *first == self.head.segment)
+        {
             return Ok(file.clone());
         }
-        let path = self.root.join(format!("audit/{:012}.jsonl", self.head.segment));
+        let path = self
+            .root
+            .join(format!("audit/{:012}.jsonl", self.head.segment));
         let file = Arc::new(private_file().append(true).open(path)?);
         if self.head.length == 0 {
             disk::hand_over(&file, self.root)?;
@@ -85,7 +96,15 @@ impl Locked<'_> {
         if length == self.head.length {
             return Ok(file);
         }
-        let tail = read_range(&*file, if length > self.head.length { self.head.length } else { 0 }, length)?;
+        let tail = read_range(
+            &*file,
+            if length > self.head.length {
+                self.head.length
+            } else {
+                0
+            },
+            length,
+        )?;
         let mut lines = tail.split(|&byte| byte == b'\n');
         let unfinished = lines.next_back().unwrap_or_default();
         let whole = sealed_hash(unfinished).is_some();
@@ -105,10 +124,14 @@ impl Locked<'_> {
             (&*file).write_all(b"\n")?;
             self.head.length += 1;
         }
-        let mut recovery = Record { event: Event::Recovery, ..Record::default() };
+        let mut recovery = Record {
+            event: Event::Recovery,
+            ..Record::default()
+        };
         recovery.through_hash = (!unfinished.is_empty() && !whole).then(|| sha256(unfinished));
         // Any other gap stays in the chain, for `verify` to name.
-        if let Some(last) = last.filter(|last| last.seq < self.head.seq && self.head.may_have_lost_all_after(last.seq))
+        if let Some(last) = last
+            .filter(|last| last.seq < self.head.seq && self.head.may_have_lost_all_after(last.seq))
         {
             recovery.through = Some(self.head.seq);
             (self.head.seq, self.head.hash) = (last.seq, last.hash);

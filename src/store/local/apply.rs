@@ -21,11 +21,18 @@ use crate::store::transactions::{Intent, Transactions};
 
 impl Locked<'_> {
     fn shared(&self) -> Shared {
-        Shared { halt_of_all: self.head.halted, next_seq: self.head.seq + 1 }
+        Shared {
+            halt_of_all: self.head.halted,
+            next_seq: self.head.seq + 1,
+        }
     }
 
     /// The state is written last. So after a crash, nothing is in force that the log does not show.
-    fn apply(&mut self, name: &str, event: impl FnOnce(&mut Machine)) -> io::Result<Option<Intent>> {
+    fn apply(
+        &mut self,
+        name: &str,
+        event: impl FnOnce(&mut Machine),
+    ) -> io::Result<Option<Intent>> {
         let (before, meter) = self.load_agent(name)?;
         let mut machine = Machine::new(before.clone(), meter.clone(), self.shared(), now());
         event(&mut machine);
@@ -33,7 +40,10 @@ impl Locked<'_> {
         if let Some((id, request)) = changes.request {
             save_request(self.root, &id, request)?;
         }
-        let marker = changes.orphan.map(|orphan| Marker::create(self.root, &orphan)).transpose()?;
+        let marker = changes
+            .orphan
+            .map(|orphan| Marker::create(self.root, &orphan))
+            .transpose()?;
         for record in changes.records {
             if let Err(error) = self.append(record) {
                 marker.as_ref().map(Marker::remove).transpose()?;
@@ -46,14 +56,21 @@ impl Locked<'_> {
             None => {}
         }
         match marker {
-            Some(marker) => Ok(Some(Arc::new(LocalIntent { marker, log: self.prepare_sync()? }))),
+            Some(marker) => Ok(Some(Arc::new(LocalIntent {
+                marker,
+                log: self.prepare_sync()?,
+            }))),
             None => Ok(None),
         }
     }
 }
 
 impl Transactions for LocalStore {
-    fn apply(&self, agent: &str, event: &mut dyn FnMut(&mut Machine)) -> io::Result<Option<Intent>> {
+    fn apply(
+        &self,
+        agent: &str,
+        event: &mut dyn FnMut(&mut Machine),
+    ) -> io::Result<Option<Intent>> {
         self.lock()?.apply(agent, event)
     }
 
@@ -86,16 +103,24 @@ impl Transactions for LocalStore {
     }
 
     fn request(&self, id: &str) -> io::Result<Request> {
-        let gone = || io::Error::new(io::ErrorKind::NotFound, format!("approval {id} has been used or has expired"));
+        let gone = || {
+            io::Error::new(
+                io::ErrorKind::NotFound,
+                format!("approval {id} has been used or has expired"),
+            )
+        };
         read_json(&request_path(&self.root, id, "json"))?.ok_or_else(gone)
     }
 
     fn arguments_of(&self, id: &str, request: &Request) -> io::Result<Map<String, Value>> {
         let mut arguments = request.arguments.clone();
         if request.has_long_content {
-            let content = fs::read_to_string(request_path(&self.root, id, "content")).map_err(|error| {
-                io::Error::other(format!("the saved `{CONTENT}` could not be taken in: {error}. Repeat the call"))
-            })?;
+            let content =
+                fs::read_to_string(request_path(&self.root, id, "content")).map_err(|error| {
+                    io::Error::other(format!(
+                        "the saved `{CONTENT}` could not be taken in: {error}. Repeat the call"
+                    ))
+                })?;
             arguments.insert(CONTENT.into(), content.into());
         }
         Ok(arguments)
@@ -105,13 +130,19 @@ impl Transactions for LocalStore {
         // Markers are made under the lock, so none is seen before its process has locked it.
         let mut locked = self.lock()?;
         for path in sorted_entries(&self.root.join(intent::FOLDER))? {
-            let Some((marker, orphan)) = Marker::adopt(path) else { continue };
+            let Some((marker, orphan)) = Marker::adopt(path) else {
+                continue;
+            };
             if let Some(Orphan { record, hold }) = orphan
                 && let (Some(agent), Some(run)) = (record.agent.clone(), &record.run)
             {
                 self.discard_draft(run, hold.step);
                 locked.apply(&agent, |machine| {
-                    machine.finish(Finish { record, unknown: Some(hold), ..Finish::default() })
+                    machine.finish(Finish {
+                        record,
+                        unknown: Some(hold),
+                        ..Finish::default()
+                    })
                 })?;
             }
             marker.remove()?;

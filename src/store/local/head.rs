@@ -37,12 +37,24 @@ pub struct Head {
 impl Head {
     /// For a new folder, or one whose head was lost: the next append catches up with the last file.
     pub fn rebuild(root: &Path) -> io::Result<Self> {
-        let mut head = Self { v: FORMAT, segment: 1, day: now() / DAY, boot: BOOT.clone(), ..Self::default() };
+        let mut head = Self {
+            v: FORMAT,
+            segment: 1,
+            day: now() / DAY,
+            boot: BOOT.clone(),
+            ..Self::default()
+        };
         if let Some((first, path)) = segments(root)?.pop() {
             let bytes = std::fs::read(path)?;
-            let opening = bytes.split(|&byte| byte == b'\n').next().and_then(Record::parse);
-            (head.segment, head.seq, head.hash) =
-                (first, first.saturating_sub(1), opening.map(|record| record.prev).unwrap_or_default());
+            let opening = bytes
+                .split(|&byte| byte == b'\n')
+                .next()
+                .and_then(Record::parse);
+            (head.segment, head.seq, head.hash) = (
+                first,
+                first.saturating_sub(1),
+                opening.map(|record| record.prev).unwrap_or_default(),
+            );
         }
         Ok(head)
     }
@@ -55,6 +67,15 @@ impl Head {
 
 /// The log's files in order, each with the number of its first record.
 pub fn segments(root: &Path) -> io::Result<Vec<(u64, PathBuf)>> {
-    let number = |path: &PathBuf| path.file_name()?.to_str()?.strip_suffix(".jsonl")?.parse().ok();
-    Ok(sorted_entries(&root.join("audit"))?.into_iter().filter_map(|path| Some((number(&path)?, path))).collect())
+    let number = |path: &PathBuf| {
+        path.file_name()?
+            .to_str()?
+            .strip_suffix(".jsonl")?
+            .parse()
+            .ok()
+    };
+    Ok(sorted_entries(&root.join("audit"))?
+        .into_iter()
+        .filter_map(|path| Some((number(&path)?, path)))
+        .collect())
 }

@@ -18,7 +18,12 @@ fn entry_name(step: u64) -> String {
 impl LocalStore {
     /// Removes what a process that died had begun to write.
     pub(super) fn discard_draft(&self, run: &str, step: u64) {
-        let _ = fs::remove_file(self.root.join("journal").join(run).join(entry_name(step) + DRAFT));
+        let _ = fs::remove_file(
+            self.root
+                .join("journal")
+                .join(run)
+                .join(entry_name(step) + DRAFT),
+        );
     }
 }
 
@@ -31,16 +36,33 @@ impl Journal for LocalStore {
             sync_folder(&journal)?;
         }
         let name = entry_name(entry.step);
-        let file = tempfile::Builder::new().prefix(&name).rand_bytes(0).suffix(DRAFT).tempfile_in(&folder)?;
+        let file = tempfile::Builder::new()
+            .prefix(&name)
+            .rand_bytes(0)
+            .suffix(DRAFT)
+            .tempfile_in(&folder)?;
         Ok(Draft::new(entry, file, folder.join(name)))
     }
 
     fn journaled(&self) -> io::Result<Vec<(String, Vec<u64>)>> {
-        let name = |path: &Path| path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-        let steps = |run: &Path| {
-            io::Result::Ok(sorted_entries(run)?.iter().filter_map(|path| name(path).parse().ok()).collect())
+        let name = |path: &Path| {
+            path.file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+                .into_owned()
         };
-        sorted_entries(&self.root.join("journal"))?.iter().map(|run| Ok((name(run), steps(run)?))).collect()
+        let steps = |run: &Path| {
+            io::Result::Ok(
+                sorted_entries(run)?
+                    .iter()
+                    .filter_map(|path| name(path).parse().ok())
+                    .collect(),
+            )
+        };
+        sorted_entries(&self.root.join("journal"))?
+            .iter()
+            .map(|run| Ok((name(run), steps(run)?)))
+            .collect()
     }
 
     fn journal_time(&self, run: &str) -> Option<std::time::SystemTime> {

@@ -60,7 +60,13 @@ impl OpenFiles {
         }
         let head = private_file().open(root.join("head"))?;
         let head_identity = status_of(&root.join("head"))?.identity;
-        Ok(Self { head, head_identity, segment: None, agents: HashMap::new(), is_stuck: false })
+        Ok(Self {
+            head,
+            head_identity,
+            segment: None,
+            agents: HashMap::new(),
+            is_stuck: false,
+        })
     }
 
     /// Waits for as long as other processes get on with their transactions.
@@ -77,7 +83,13 @@ impl OpenFiles {
             if *seen != head {
                 (*seen, *since, self.is_stuck) = (head, Instant::now(), false);
             }
-            if since.elapsed() > if self.is_stuck { PATIENCE_WHILE_STUCK } else { PATIENCE } {
+            if since.elapsed()
+                > if self.is_stuck {
+                    PATIENCE_WHILE_STUCK
+                } else {
+                    PATIENCE
+                }
+            {
                 self.is_stuck = true;
                 let (path, seconds) = (path.display(), PATIENCE.as_secs());
                 let text = format!(
@@ -96,12 +108,18 @@ impl OpenFiles {
 impl LocalStore {
     pub fn open(root: &Path) -> io::Result<Self> {
         let open = OpenFiles::open(root).map_err(|error| {
-            let text =
-                format!("cannot use the state folder {}: {error}. Name another with --state-dir", root.display());
+            let text = format!(
+                "cannot use the state folder {}: {error}. Name another with --state-dir",
+                root.display()
+            );
             io::Error::new(error.kind(), text)
         })?;
         let root = crate::platform::path::real(root)?;
-        Ok(Self { head_path: root.join("head"), root, open: Mutex::new(open) })
+        Ok(Self {
+            head_path: root.join("head"),
+            root,
+            open: Mutex::new(open),
+        })
     }
 
     pub(super) fn lock(&self) -> io::Result<Locked<'_>> {
@@ -111,7 +129,12 @@ impl LocalStore {
             *open = OpenFiles::open(&self.root)?;
         }
         open.take_lock(&self.head_path)?;
-        let mut locked = Locked { root: &self.root, open, head: Head::default(), is_head_rebuilt: false };
+        let mut locked = Locked {
+            root: &self.root,
+            open,
+            head: Head::default(),
+            is_head_rebuilt: false,
+        };
         let stored = slot::read(&locked.open.head, &self.head_path, HEAD_REMEDY)?;
         locked.is_head_rebuilt = stored.is_none();
         locked.head = match stored {

@@ -14,7 +14,10 @@ use crate::store::file::sorted_entries;
 use crate::store::transactions::Transactions;
 
 pub fn prune(store: &LocalStore, retention: &Retention) -> io::Result<()> {
-    let agents = store.agents()?.into_iter().filter(|state| state.has_live_run(retention.idle));
+    let agents = store
+        .agents()?
+        .into_iter()
+        .filter(|state| state.has_live_run(retention.idle));
     let live: Vec<Run> = agents.map(|state| state.agent.run.clone()).collect();
     prune_log(store, retention, &live)?;
     prune_journal(store, retention, &live)
@@ -31,20 +34,32 @@ fn size(path: &Path) -> u64 {
 
 fn prune_log(store: &LocalStore, retention: &Retention, live: &[Run]) -> io::Result<()> {
     let mut locked = store.lock()?;
-    let needed_from = live.iter().map(|run| run.first_seq).min().unwrap_or(u64::MAX);
+    let needed_from = live
+        .iter()
+        .map(|run| run.first_seq)
+        .min()
+        .unwrap_or(u64::MAX);
     let segments = segments(&store.root)?;
     let mut total: u64 = segments.iter().map(|(_, path)| size(path)).sum();
     let mut doomed = Vec::new();
     for ((_, path), (next_first, _)) in segments.iter().zip(segments.iter().skip(1)) {
-        let is_due = total > retention.audit_bytes || is_too_old(path.metadata()?.modified()?, retention);
+        let is_due =
+            total > retention.audit_bytes || is_too_old(path.metadata()?.modified()?, retention);
         if *next_first > needed_from || !is_due {
             break;
         }
         total = total.saturating_sub(size(path));
         doomed.push(path);
     }
-    let Some(newest) = doomed.last() else { return Ok(()) };
-    let Some(last) = fs::read(newest)?.rsplit(|&byte| byte == b'\n').find_map(Record::parse) else { return Ok(()) };
+    let Some(newest) = doomed.last() else {
+        return Ok(());
+    };
+    let Some(last) = fs::read(newest)?
+        .rsplit(|&byte| byte == b'\n')
+        .find_map(Record::parse)
+    else {
+        return Ok(());
+    };
     locked.append(Record {
         event: Event::Pruned,
         through: Some(last.seq),
@@ -79,10 +94,18 @@ fn prune_journal(store: &LocalStore, retention: &Retention, live: &[Run]) -> io:
             () => continue,
         };
         if steps > 0 {
-            let run = path.file_name().map(|name| name.to_string_lossy().into_owned());
+            let run = path
+                .file_name()
+                .map(|name| name.to_string_lossy().into_owned());
             let steps = crate::effect::text::count(steps, "step");
-            let action = format!("retention (`{setting}`) removed this run's undo history, of {steps}");
-            store.lock()?.append(Record { event: Event::Pruned, run, action: Some(action), ..Record::default() })?;
+            let action =
+                format!("retention (`{setting}`) removed this run's undo history, of {steps}");
+            store.lock()?.append(Record {
+                event: Event::Pruned,
+                run,
+                action: Some(action),
+                ..Record::default()
+            })?;
         }
         fs::remove_dir_all(path)?;
         total -= bytes;

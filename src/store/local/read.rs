@@ -10,18 +10,31 @@ use crate::store::audit::{AuditLog, Cursor, Report};
 
 impl AuditLog for LocalStore {
     fn cursor_before(&self, seq: u64) -> io::Result<Cursor> {
-        let segment = segments(&self.root)?.into_iter().map(|(first, _)| first).rfind(|first| *first <= seq);
-        Ok(Cursor { segment: segment.unwrap_or(0), offset: 0 })
+        let segment = segments(&self.root)?
+            .into_iter()
+            .map(|(first, _)| first)
+            .rfind(|first| *first <= seq);
+        Ok(Cursor {
+            segment: segment.unwrap_or(0),
+            offset: 0,
+        })
     }
 
-    fn scan(&self, cursor: &mut Cursor, visit: &mut dyn FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    fn scan(
+        &self,
+        cursor: &mut Cursor,
+        visit: &mut dyn FnMut(&[u8]) -> io::Result<()>,
+    ) -> io::Result<()> {
         let mut line = Vec::new();
         for (first, path) in segments(&self.root)? {
             if first < cursor.segment {
                 continue;
             }
             if first > cursor.segment {
-                *cursor = Cursor { segment: first, offset: 0 };
+                *cursor = Cursor {
+                    segment: first,
+                    offset: 0,
+                };
             }
             let mut reader = BufReader::with_capacity(1 << 17, File::open(path)?);
             reader.seek(SeekFrom::Start(cursor.offset))?;
@@ -36,7 +49,11 @@ impl AuditLog for LocalStore {
         Ok(())
     }
 
-    fn find_last(&self, text: &str, wanted: &dyn Fn(&Record) -> bool) -> io::Result<Option<Record>> {
+    fn find_last(
+        &self,
+        text: &str,
+        wanted: &dyn Fn(&Record) -> bool,
+    ) -> io::Result<Option<Record>> {
         for (_, path) in segments(&self.root)?.into_iter().rev() {
             let found = std::fs::read(path)?
                 .rsplit(|&byte| byte == b'\n')

@@ -25,9 +25,9 @@ pub fn read_bytes(file: &File) -> io::Result<Slot> {
 pub fn read<T: DeserializeOwned>(file: &File, path: &Path, remedy: &str) -> io::Result<Option<T>> {
     match read_bytes(file)?.trim_ascii_end() {
         [] => Ok(None),
-        text => serde_json::from_slice(text)
-            .map(Some)
-            .map_err(|error| io::Error::other(format!("{} is damaged ({error}). {remedy}", path.display()))),
+        text => serde_json::from_slice(text).map(Some).map_err(|error| {
+            io::Error::other(format!("{} is damaged ({error}). {remedy}", path.display()))
+        }),
     }
 }
 

@@ -18,7 +18,8 @@ struct Versioned<T> {
 }
 
 pub fn tokens_in(state_dir: &std::path::Path) -> io::Result<Vec<Token>> {
-    let file: Versioned<Vec<Token>> = read_json(&state_dir.join("tokens.json"))?.unwrap_or_default();
+    let file: Versioned<Vec<Token>> =
+        read_json(&state_dir.join("tokens.json"))?.unwrap_or_default();
     check_format(file.v).map(|()| file.value)
 }
 
@@ -35,8 +36,20 @@ impl Tokens for LocalStore {
             )));
         }
         let secret = format!("hhk_{}", random_id(44)?);
-        tokens.push(Token { name: name.into(), policy, created: timestamp(now()), sha256: sha256(secret.as_bytes()) });
-        write_json(&self.root.join("tokens.json"), &Versioned { v: FORMAT, value: tokens }).map(|()| secret)
+        tokens.push(Token {
+            name: name.into(),
+            policy,
+            created: timestamp(now()),
+            sha256: sha256(secret.as_bytes()),
+        });
+        write_json(
+            &self.root.join("tokens.json"),
+            &Versioned {
+                v: FORMAT,
+                value: tokens,
+            },
+        )
+        .map(|()| secret)
     }
 
     fn revoke_token(&self, name: &str) -> io::Result<()> {
@@ -44,19 +57,37 @@ impl Tokens for LocalStore {
         let at = tokens
             .iter()
             .position(|token| token.name == name)
-            .ok_or_else(|| io::Error::other(format!("no token is named `{name}`; `halfhalt token list` shows them")))?;
+            .ok_or_else(|| {
+                io::Error::other(format!(
+                    "no token is named `{name}`; `halfhalt token list` shows them"
+                ))
+            })?;
         tokens.remove(at);
-        write_json(&self.root.join("tokens.json"), &Versioned { v: FORMAT, value: tokens })
+        write_json(
+            &self.root.join("tokens.json"),
+            &Versioned {
+                v: FORMAT,
+                value: tokens,
+            },
+        )
     }
 
     fn console_key(&self) -> io::Result<String> {
         let path = self.root.join("console.key");
-        let known = || read_json::<Versioned<String>>(&path).map(|file| file.map(|file| file.value));
+        let known =
+            || read_json::<Versioned<String>>(&path).map(|file| file.map(|file| file.value));
         if let Some(key) = known()? {
             return Ok(key);
         }
         let _locked = self.lock()?;
         let key = known()?.map_or_else(|| random_id(44).map(|id| format!("hhk_{id}")), Ok)?;
-        write_json(&path, &Versioned { v: FORMAT, value: &key }).map(|()| key)
+        write_json(
+            &path,
+            &Versioned {
+                v: FORMAT,
+                value: &key,
+            },
+        )
+        .map(|()| key)
     }
 }

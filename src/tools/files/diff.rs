@@ -34,18 +34,37 @@ impl Diff {
     /// The text ends with the line that fills `room`.
     pub fn of(name: &str, before: &[u8], after: &[u8], room: usize, redactor: &Redactor) -> Self {
         if is_binary(before) || is_binary(after) {
-            let tally = format!("binary, {} to {}", size(before.len() as u64), size(after.len() as u64));
-            return Self { tally, ..Self::default() };
+            let tally = format!(
+                "binary, {} to {}",
+                size(before.len() as u64),
+                size(after.len() as u64)
+            );
+            return Self {
+                tally,
+                ..Self::default()
+            };
         }
-        let (old, new) = (masked_lines(before, redactor), masked_lines(after, redactor));
-        let lines = TextDiff::configure().timeout(SEARCH_TIME).diff_lines(&old, &new);
+        let (old, new) = (
+            masked_lines(before, redactor),
+            masked_lines(after, redactor),
+        );
+        let lines = TextDiff::configure()
+            .timeout(SEARCH_TIME)
+            .diff_lines(&old, &new);
         let (mut added, mut removed) = (0, 0);
         for change in lines.ops().iter().filter(|op| op.tag() != DiffTag::Equal) {
             added += change.new_range().len();
             removed += change.old_range().len();
         }
-        let tally = format!("{} added, {} removed", count(added, "line"), grouped(removed as u64));
-        let mut diff = Self { tally, ..Self::default() };
+        let tally = format!(
+            "{} added, {} removed",
+            count(added, "line"),
+            grouped(removed as u64)
+        );
+        let mut diff = Self {
+            tally,
+            ..Self::default()
+        };
         for hunk in lines.grouped_ops(CONTEXT_LINES) {
             if diff.text.is_empty() {
                 diff.text = format!("--- {0}\n+++ {0}\n", one_line(name));

@@ -48,7 +48,10 @@ struct Roots(HashMap<PathBuf, Arc<Root>>);
 
 impl Spot {
     pub fn of(place: &Place) -> Self {
-        Self { root: place.root.path.clone(), path: place.path.clone() }
+        Self {
+            root: place.root.path.clone(),
+            path: place.path.clone(),
+        }
     }
 
     fn absolute(&self) -> PathBuf {
@@ -69,9 +72,14 @@ impl Roots {
         if let Some(root) = self.0.get(&spot.root) {
             return Ok(root.at(&spot.path));
         }
-        let root = Root::open(&spot.root, false, false)
-            .map_err(|error| Fault::Failed(format!("cannot open {}: {error}", spot.root.display())))?;
-        Ok(self.0.entry(spot.root.clone()).or_insert(root).at(&spot.path))
+        let root = Root::open(&spot.root, false, false).map_err(|error| {
+            Fault::Failed(format!("cannot open {}: {error}", spot.root.display()))
+        })?;
+        Ok(self
+            .0
+            .entry(spot.root.clone())
+            .or_insert(root)
+            .at(&spot.path))
     }
 }
 
@@ -89,21 +97,46 @@ impl Images {
 
     pub fn describe(&self, blobs: &Blobs) -> Result<String, Fault> {
         let mut images = self.latest_first(blobs);
-        let mut shown = images.by_ref().take(DESCRIBED).collect::<io::Result<Vec<_>>>()?;
+        let mut shown = images
+            .by_ref()
+            .take(DESCRIBED)
+            .collect::<io::Result<Vec<_>>>()?;
         shown.sort_by_cached_key(|image| image.spot.absolute());
-        let moved = self.moved.iter().map(|(from, to)| format!("move {} back to {}", to.show(), from.show()));
+        let moved = self
+            .moved
+            .iter()
+            .map(|(from, to)| format!("move {} back to {}", to.show(), from.show()));
         let entries = shown.iter().map(|image| {
-            format!("{} {}", if image.before == Node::Absent { "remove" } else { "restore" }, image.spot.show())
+            format!(
+                "{} {}",
+                if image.before == Node::Absent {
+                    "remove"
+                } else {
+                    "restore"
+                },
+                image.spot.show()
+            )
         });
-        let more = Some(images.count()).filter(|more| *more > 0).map(|more| format!("and {more} more"));
-        Ok(moved.chain(entries).chain(more).collect::<Vec<_>>().join("\n"))
+        let more = Some(images.count())
+            .filter(|more| *more > 0)
+            .map(|more| format!("and {more} more"));
+        Ok(moved
+            .chain(entries)
+            .chain(more)
+            .collect::<Vec<_>>()
+            .join("\n"))
     }
 
     /// For each entry, the latest first, whether it must be put back. Fails if any is neither as before nor as after.
     fn due(&self, blobs: &Blobs, roots: &mut Roots) -> Result<Vec<bool>, Fault> {
         let (mut due, mut ours, mut later) = (Vec::new(), HashSet::new(), None);
         for image in self.latest_first(blobs) {
-            let Image { spot, before, after, .. } = image?;
+            let Image {
+                spot,
+                before,
+                after,
+                ..
+            } = image?;
             // Where a folder and a file change places, the entry after the removal puts back the same.
             if later.replace(spot.absolute()) == later {
                 due.push(false);
@@ -124,10 +157,15 @@ impl Images {
             }
             if now.is_folder() && before != Node::Absent && !before.is_folder() {
                 if ours.is_empty() {
-                    ours =
-                        self.latest_first(blobs).map(|image| Ok(image?.spot.absolute())).collect::<io::Result<_>>()?;
+                    ours = self
+                        .latest_first(blobs)
+                        .map(|image| Ok(image?.spot.absolute()))
+                        .collect::<io::Result<_>>()?;
                 }
-                if std::fs::read_dir(place.absolute())?.flatten().any(|entry| !ours.contains(&entry.path())) {
+                if std::fs::read_dir(place.absolute())?
+                    .flatten()
+                    .any(|entry| !ours.contains(&entry.path()))
+                {
                     return Err(spot.changed());
                 }
             }
@@ -137,11 +175,23 @@ impl Images {
 
     pub fn restore(&self, blobs: &Blobs, take_lock: bool, permit: &Permit) -> Result<(), Fault> {
         let mut roots = Roots::default();
-        let moved = self.moved.iter().flat_map(|(from, to)| [Ok(from.clone()), Ok(to.clone())]);
-        for spot in self.latest_first(blobs).map(|image| image.map(|image| image.spot)).chain(moved) {
+        let moved = self
+            .moved
+            .iter()
+            .flat_map(|(from, to)| [Ok(from.clone()), Ok(to.clone())]);
+        for spot in self
+            .latest_first(blobs)
+            .map(|image| image.map(|image| image.spot))
+            .chain(moved)
+        {
             roots.place(&spot?)?;
         }
-        let tops: Vec<Place> = roots.0.values().filter(|_| take_lock).map(|root| root.at("")).collect();
+        let tops: Vec<Place> = roots
+            .0
+            .values()
+            .filter(|_| take_lock)
+            .map(|root| root.at(""))
+            .collect();
         let _locks = lock(&tops)?;
         let due = self.due(blobs, &mut roots)?;
         if let Some((from, to)) = &self.moved {
@@ -154,10 +204,24 @@ impl Images {
                 (origin, _) => return Err(if origin.exists() { from } else { to }.changed()),
             }
         }
-        let (durable, mut closed) = (due.iter().filter(|is_due| **is_due).count() <= SYNCED_SINGLY, Vec::new());
-        for (image, _) in self.latest_first(blobs).zip(due).filter(|(image, is_due)| *is_due || image.is_err()) {
+        let (durable, mut closed) = (
+            due.iter().filter(|is_due| **is_due).count() <= SYNCED_SINGLY,
+            Vec::new(),
+        );
+        for (image, _) in self
+            .latest_first(blobs)
+            .zip(due)
+            .filter(|(image, is_due)| *is_due || image.is_err())
+        {
             let image = image?;
-            let (place, manner) = (roots.place(&image.spot)?, Manner { owner: image.owner, modified: None, durable });
+            let (place, manner) = (
+                roots.place(&image.spot)?,
+                Manner {
+                    owner: image.owner,
+                    modified: None,
+                    durable,
+                },
+            );
             if image.before != Node::Absent {
                 make_parents(&place, permit)?;
             }
@@ -169,10 +233,12 @@ impl Images {
             };
             match open.put(&place, &mut blobs.read(image.bytes)?, manner, permit) {
                 // A folder that we made, and that others have put things in, stays.
-                Err(error) if error.kind() == io::ErrorKind::DirectoryNotEmpty && image.before == Node::Absent => {}
-                other => {
-                    other.map_err(|error| Fault::Failed(format!("cannot restore {}: {error}", image.spot.show())))?
-                }
+                Err(error)
+                    if error.kind() == io::ErrorKind::DirectoryNotEmpty
+                        && image.before == Node::Absent => {}
+                other => other.map_err(|error| {
+                    Fault::Failed(format!("cannot restore {}: {error}", image.spot.show()))
+                })?,
             }
             closed.extend((open != image.before).then_some((place, image.before, manner)));
         }

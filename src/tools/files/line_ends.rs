@@ -3,7 +3,11 @@
 use std::borrow::Cow;
 
 pub fn without_crlf(text: &str) -> Cow<'_, str> {
-    if text.contains('\r') { text.replace("\r\n", "\n").into() } else { text.into() }
+    if text.contains('\r') {
+        text.replace("\r\n", "\n").into()
+    } else {
+        text.into()
+    }
 }
 
 pub fn with_crlf(text: &str) -> String {

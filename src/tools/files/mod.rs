@@ -27,7 +27,8 @@ use serde::Deserialize;
 use super::ssh::Host;
 use crate::effect::{Class, Effect, Verb};
 use crate::gate::{
-    Action, Arguments, Backend, Committed, Context, Fault, Permit, Plan, Preview, Spec, blocking, choose, typed,
+    Action, Arguments, Backend, Committed, Context, Fault, Permit, Plan, Preview, Spec, blocking,
+    choose, typed,
 };
 use crate::store::journal::Saved;
 use text::Rewrite;
@@ -123,7 +124,12 @@ impl From<Fault> for NoPlan {
 type Planned = Result<Plan, NoPlan>;
 
 fn plan(summary: String, effects: Vec<Effect>, action: impl Action + 'static) -> Planned {
-    Ok(Plan { target: None, summary, effects, action: Box::new(action) })
+    Ok(Plan {
+        target: None,
+        summary,
+        effects,
+        action: Box::new(action),
+    })
 }
 
 fn invalid(text: impl Into<String>) -> Planned {
@@ -131,11 +137,22 @@ fn invalid(text: impl Into<String>) -> Planned {
 }
 
 impl Files {
-    fn find(&self, path: &str, follow_last: bool, verbs: &[Verb]) -> Result<(Place, Vec<Effect>), NoPlan> {
+    fn find(
+        &self,
+        path: &str,
+        follow_last: bool,
+        verbs: &[Verb],
+    ) -> Result<(Place, Vec<Effect>), NoPlan> {
         let located = self.workspace.locate(path, follow_last)?;
-        let place = located.place(verbs.last().copied().unwrap_or(Verb::Read)).map_err(NoPlan::Outside)?;
+        let place = located
+            .place(verbs.last().copied().unwrap_or(Verb::Read))
+            .map_err(NoPlan::Outside)?;
         let changes = verbs.iter().any(|verb| *verb != Verb::Read);
-        if let Some(root) = self.workspace.roots.iter().find(|root| changes && root.path.starts_with(place.absolute()))
+        if let Some(root) = self
+            .workspace
+            .roots
+            .iter()
+            .find(|root| changes && root.path.starts_with(place.absolute()))
         {
             return Err(Fault::Invalid(format!(
                 "`{path}` is or holds the workspace folder {}; name something inside it",
@@ -146,24 +163,54 @@ impl Files {
         let effects = verbs
             .iter()
             .flat_map(|verb| {
-                located.effects(|place| if *verb == Verb::Read { place.read() } else { place.effect(*verb) })
+                located.effects(|place| {
+                    if *verb == Verb::Read {
+                        place.read()
+                    } else {
+                        place.effect(*verb)
+                    }
+                })
             })
             .collect();
         Ok((place, effects))
     }
 
-    fn start(&self, path: Option<&str>, glob: Option<&str>) -> Result<(Place, Vec<Effect>, Option<Filter>), NoPlan> {
+    fn start(
+        &self,
+        path: Option<&str>,
+        glob: Option<&str>,
+    ) -> Result<(Place, Vec<Effect>, Option<Filter>), NoPlan> {
         let (start, effects) = self.find(path.unwrap_or("."), true, &[Verb::Read])?;
-        let filter = glob.filter(|glob| !glob.is_empty()).map(|glob| Filter::new(glob, &start)).transpose()?;
+        let filter = glob
+            .filter(|glob| !glob.is_empty())
+            .map(|glob| Filter::new(glob, &start))
+            .transpose()?;
         Ok((start, effects, filter))
     }
 
     fn list(&self, call: &ListFiles) -> Planned {
         let (start, effects, filter) = self.start(call.path.as_deref(), call.glob.as_deref())?;
-        let depth = call.depth.unwrap_or(if filter.is_some() { usize::MAX } else { 1 }).max(1);
-        let summary =
-            format!("list {start}{}", call.glob.as_ref().map(|glob| format!(" ({glob})")).unwrap_or_default());
-        plan(summary, effects, list::List { start, filter, depth, offset: call.offset.unwrap_or(0) })
+        let depth = call
+            .depth
+            .unwrap_or(if filter.is_some() { usize::MAX } else { 1 })
+            .max(1);
+        let summary = format!(
+            "list {start}{}",
+            call.glob
+                .as_ref()
+                .map(|glob| format!(" ({glob})"))
+                .unwrap_or_default()
+        );
+        plan(
+            summary,
+            effects,
+            list::List {
+                start,
+                filter,
+                depth,
+                offset: call.offset.unwrap_or(0),
+            },
+        )
     }
 
     fn search(&self, call: &SearchFiles) -> Planned {
@@ -176,21 +223,33 @@ impl Files {
     }
 
     fn host(&self, target: Option<&str>) -> Result<Option<&Arc<Host>>, Fault> {
-        target.filter(|name| !name.is_empty()).map(|name| Ok(choose(&self.hosts, Some(name))?.1)).transpose()
+        target
+            .filter(|name| !name.is_empty())
+            .map(|name| Ok(choose(&self.hosts, Some(name))?.1))
+            .transpose()
     }
 
     fn read(&self, call: &ReadFile) -> Planned {
-        let window = read::Window { offset: call.offset.unwrap_or(1), limit: call.limit.map(usize::from) };
+        let window = read::Window {
+            offset: call.offset.unwrap_or(1),
+            limit: call.limit.map(usize::from),
+        };
         if let Some(host) = self.host(call.target.as_deref())? {
             return Ok(remote::plan(host, &call.path, remote::Job::Read(window))?);
         }
         let (place, effects) = self.find(&call.path, true, &[Verb::Read])?;
-        plan(format!("read {place}"), effects, read::ReadFile { place, window })
+        plan(
+            format!("read {place}"),
+            effects,
+            read::ReadFile { place, window },
+        )
     }
 
     fn write(&self, path: &str, target: Option<&str>, rewrite: Rewrite) -> Planned {
         if path.ends_with(std::path::is_separator) {
-            return invalid(format!("`{path}` names a folder; name a file in it, and the folder is made too"));
+            return invalid(format!(
+                "`{path}` names a folder; name a file in it, and the folder is made too"
+            ));
         }
         if let Some(host) = self.host(target)? {
             return Ok(remote::plan(host, path, remote::Job::Write(rewrite))?);
@@ -202,7 +261,16 @@ impl Files {
             Rewrite::Whole(_) => ("write", &[Verb::Create]),
         };
         let (place, effects) = self.find(path, true, verbs)?;
-        plan(format!("{word} {place}"), effects, write::Write { place, rewrite: rewrite.into(), existed, shown: None })
+        plan(
+            format!("{word} {place}"),
+            effects,
+            write::Write {
+                place,
+                rewrite: rewrite.into(),
+                existed,
+                shown: None,
+            },
+        )
     }
 
     fn edit(&self, call: EditFile) -> Planned {
@@ -212,27 +280,47 @@ impl Files {
         self.write(
             &call.path,
             call.target.as_deref(),
-            Rewrite::Part { old: call.old, new: call.new, all: call.all == Some(true) },
+            Rewrite::Part {
+                old: call.old,
+                new: call.new,
+                all: call.all == Some(true),
+            },
         )
     }
 
     fn rename(&self, call: &MoveFile) -> Planned {
-        let ((from, leaving), (to, arriving)) =
-            (self.find(&call.from, false, &[Verb::Read, Verb::Change])?, self.find(&call.to, false, &[Verb::Create])?);
-        if to.absolute() == from.absolute() && call.to != call.from && call.to.eq_ignore_ascii_case(&call.from) {
+        let ((from, leaving), (to, arriving)) = (
+            self.find(&call.from, false, &[Verb::Read, Verb::Change])?,
+            self.find(&call.to, false, &[Verb::Create])?,
+        );
+        if to.absolute() == from.absolute()
+            && call.to != call.from
+            && call.to.eq_ignore_ascii_case(&call.from)
+        {
             return invalid(format!(
                 "this file system takes `{}` for `{from}`; move it to a third name first",
                 call.to
             ));
         }
         if to.absolute().starts_with(from.absolute()) {
-            return invalid(format!("`{to}` is, or lies within, `{from}`; choose another destination"));
+            return invalid(format!(
+                "`{to}` is, or lies within, `{from}`; choose another destination"
+            ));
         }
-        let effects = leaving.into_iter().chain(arriving).map(|effect| effect.deep(true)).collect();
+        let effects = leaving
+            .into_iter()
+            .chain(arriving)
+            .map(|effect| effect.deep(true))
+            .collect();
         plan(
             format!("move {from} to {to}"),
             effects,
-            tree::Move { from, to, survey: survey::Survey::default(), previewed: false },
+            tree::Move {
+                from,
+                to,
+                survey: survey::Survey::default(),
+                previewed: false,
+            },
         )
     }
 
@@ -240,14 +328,21 @@ impl Files {
         if !(1..=MOST_PATHS).contains(&call.paths.len()) {
             return invalid(format!("`paths` takes 1 to {MOST_PATHS} paths"));
         }
-        let (mut tops, effects): (Vec<Place>, Vec<Vec<Effect>>) =
-            call.paths.iter().map(|path| self.find(path, false, &[Verb::Delete])).collect::<Result<_, _>>()?;
+        let (mut tops, effects): (Vec<Place>, Vec<Vec<Effect>>) = call
+            .paths
+            .iter()
+            .map(|path| self.find(path, false, &[Verb::Delete]))
+            .collect::<Result<_, _>>()?;
         tops.sort_by_cached_key(Place::absolute);
         tops.dedup_by(|inner, outer| inner.absolute().starts_with(outer.absolute()));
         plan(
             format!("delete {}", tree::names(&tops)),
             effects.concat(),
-            tree::Delete { tops, survey: survey::Survey::default(), previewed: false },
+            tree::Delete {
+                tops,
+                survey: survey::Survey::default(),
+                previewed: false,
+            },
         )
     }
 }
@@ -260,9 +355,20 @@ impl Backend for Files {
 
     fn specs(&self) -> Vec<Spec> {
         let local = |writes: bool| {
-            Vec::from_iter(self.workspace.roots.iter().any(|root| !writes || !root.read_only).then_some(None))
+            Vec::from_iter(
+                self.workspace
+                    .roots
+                    .iter()
+                    .any(|root| !writes || !root.read_only)
+                    .then_some(None),
+            )
         };
-        let anywhere = |writes: bool| local(writes).into_iter().chain(self.hosts.keys().cloned().map(Some)).collect();
+        let anywhere = |writes: bool| {
+            local(writes)
+                .into_iter()
+                .chain(self.hosts.keys().cloned().map(Some))
+                .collect()
+        };
         let (reads, modifies) = (&[Class::ReadOnly], &[Class::Modifying]);
         vec![
             Spec {
@@ -325,7 +431,11 @@ impl Backend for Files {
             "write_file" => {
                 let call: WriteFile = typed(arguments)?;
 
-                self.write(&call.path, call.target.as_deref(), Rewrite::Whole(call.content))
+                self.write(
+                    &call.path,
+                    call.target.as_deref(),
+                    Rewrite::Whole(call.content),
+                )
             }
             "edit_file" => self.edit(typed(arguments)?),
             "move_file" => self.rename(&typed(arguments)?),
@@ -348,7 +458,11 @@ impl Backend for Files {
             .roots
             .iter()
             .map(|root| {
-                format!("Workspace folder: {}{}", root.path.display(), if root.read_only { " (read-only)" } else { "" })
+                format!(
+                    "Workspace folder: {}{}",
+                    root.path.display(),
+                    if root.read_only { " (read-only)" } else { "" }
+                )
             })
             .collect()
     }
@@ -366,7 +480,12 @@ impl Backend for Files {
             Some(host) => remote::undo(host, saved, permit).await,
             None => {
                 let (saved, permit) = (saved.clone(), permit.clone());
-                blocking(move || saved.images::<images::Images>()?.restore(&saved.blobs, true, &permit)).await
+                blocking(move || {
+                    saved
+                        .images::<images::Images>()?
+                        .restore(&saved.blobs, true, &permit)
+                })
+                .await
             }
         }
     }

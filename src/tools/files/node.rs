@@ -32,8 +32,18 @@ pub enum Node {
 }
 
 pub fn status(place: &Place) -> io::Result<Option<Status>> {
-    match place.open_parent().and_then(|(folder, name)| folder.status(name)) {
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::NotADirectory) => Ok(None),
+    match place
+        .open_parent()
+        .and_then(|(folder, name)| folder.status(name))
+    {
+        Err(error)
+            if matches!(
+                error.kind(),
+                io::ErrorKind::NotFound | io::ErrorKind::NotADirectory
+            ) =>
+        {
+            Ok(None)
+        }
         other => other.map(Some),
     }
 }
@@ -41,11 +51,17 @@ pub fn status(place: &Place) -> io::Result<Option<Status>> {
 /// The folders that must be made before `place` can be, outermost first.
 pub fn missing_parents(place: &Place) -> Result<Vec<Place>, Fault> {
     let mut missing = Vec::new();
-    for parent in std::iter::successors(place.parent(), Place::parent).filter(|parent| !parent.is_root()) {
+    for parent in
+        std::iter::successors(place.parent(), Place::parent).filter(|parent| !parent.is_root())
+    {
         match status(&parent)? {
             None => missing.insert(0, parent),
             Some(status) if status.kind.is_dir() => break,
-            Some(_) => return Err(Fault::Invalid(format!("`{parent}` is not a folder, so `{place}` cannot be made"))),
+            Some(_) => {
+                return Err(Fault::Invalid(format!(
+                    "`{parent}` is not a folder, so `{place}` cannot be made"
+                )));
+            }
         }
     }
     Ok(missing)
@@ -80,7 +96,9 @@ impl<R: Read> Read for Hashing<R> {
 
 impl Node {
     pub fn new_folder() -> Self {
-        Self::Folder { mode: masked_mode(0o777) }
+        Self::Folder {
+            mode: masked_mode(0o777),
+        }
     }
 
     pub fn is_folder(&self) -> bool {
@@ -93,24 +111,41 @@ impl Node {
         status: Option<&Status>,
         keep: impl FnOnce(&mut dyn Read) -> io::Result<()>,
     ) -> io::Result<Self> {
-        let Some(status) = status else { return Ok(Self::Absent) };
+        let Some(status) = status else {
+            return Ok(Self::Absent);
+        };
         Ok(match status.kind {
             Kind::File => {
                 let mut bytes = Hashing::new(place.open()?);
                 keep(&mut bytes)?;
-                Self::File { mode: status.mode, sha256: bytes.finish()? }
+                Self::File {
+                    mode: status.mode,
+                    sha256: bytes.finish()?,
+                }
             }
-            Kind::Link => Self::Link { target: place.open_parent().and_then(|(folder, name)| folder.read_link(name))? },
+            Kind::Link => Self::Link {
+                target: place
+                    .open_parent()
+                    .and_then(|(folder, name)| folder.read_link(name))?,
+            },
             Kind::Folder => Self::Folder { mode: status.mode },
             Kind::Channel | Kind::Device => Self::Special,
         })
     }
 
     /// Makes the place hold this node. A file appears whole or not at all.
-    pub fn put(&self, place: &Place, bytes: &mut dyn Read, manner: Manner, permit: &Permit) -> io::Result<()> {
+    pub fn put(
+        &self,
+        place: &Place,
+        bytes: &mut dyn Read,
+        manner: Manner,
+        permit: &Permit,
+    ) -> io::Result<()> {
         permit.demand_change()?;
         let (folder, name) = match place.open_parent() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && *self == Self::Absent => return Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound && *self == Self::Absent => {
+                return Ok(());
+            }
             other => other?,
         };
         if let Ok(Status { kind, .. }) = folder.status(name)

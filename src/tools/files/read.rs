@@ -37,16 +37,26 @@ impl Action for ReadFile {
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        let file = self.place.open().map_err(|error| self.place.explain(&error))?;
+        let file = self
+            .place
+            .open()
+            .map_err(|error| self.place.explain(&error))?;
         let status = file.metadata()?;
         if !status.is_file() {
-            let kind =
-                if status.is_dir() { "a folder; use list_files" } else { "a pipe or device, not a regular file" };
+            let kind = if status.is_dir() {
+                "a folder; use list_files"
+            } else {
+                "a pipe or device, not a regular file"
+            };
             return Err(Fault::Invalid(format!("`{}` is {kind}", self.place)));
         }
         let length = status.len();
         let show = move || self.window.show(&self.place, file, length, &permit.context);
-        Ok(Committed::Done(if length <= INLINE_BYTES { show()? } else { blocking(show).await? }))
+        Ok(Committed::Done(if length <= INLINE_BYTES {
+            show()?
+        } else {
+            blocking(show).await?
+        }))
     }
 }
 
@@ -55,7 +65,21 @@ fn image_type(start: &[u8]) -> Option<&'static str> {
         [0x89, b'P', b'N', b'G', ..] => Some("image/png"),
         [0xff, 0xd8, 0xff, ..] => Some("image/jpeg"),
         [b'G', b'I', b'F', b'8', b'7' | b'9', b'a', ..] => Some("image/gif"),
-        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'E', b'B', b'P', ..] => Some("image/webp"),
+        [
+            b'R',
+            b'I',
+            b'F',
+            b'F',
+            _,
+            _,
+            _,
+            _,
+            b'W',
+            b'E',
+            b'B',
+            b'P',
+            ..,
+        ] => Some("image/webp"),
         _ => None,
     }
 }
@@ -66,7 +90,9 @@ fn read_more(file: &mut impl Read, length: u64, bytes: &mut Vec<u8>) -> std::io:
     bytes.resize(start + length as usize, 0);
     let first = file.read(bytes.split_at_mut(start).1)?;
     bytes.truncate(start + first);
-    file.take(length - first as u64).read_to_end(bytes).map(drop)
+    file.take(length - first as u64)
+        .read_to_end(bytes)
+        .map(drop)
 }
 
 impl Window {
@@ -78,7 +104,11 @@ impl Window {
         context: &Context,
     ) -> Result<Output, Fault> {
         let mut start = Vec::new();
-        read_more(&mut file, length.min(context.room() as u64 + MARGIN), &mut start)?;
+        read_more(
+            &mut file,
+            length.min(context.room() as u64 + MARGIN),
+            &mut start,
+        )?;
         let too_large = |what: &str, limit| {
             Fault::Invalid(format!(
                 "`{name}` is {what} of {}, and the limit is {}; make a smaller copy first",
@@ -92,7 +122,10 @@ impl Window {
             }
             read_more(&mut file, length, &mut start)?;
             return Ok(Output {
-                image: Some((kind, base64::engine::general_purpose::STANDARD.encode(start))),
+                image: Some((
+                    kind,
+                    base64::engine::general_purpose::STANDARD.encode(start),
+                )),
                 ..Output::default()
             });
         }
@@ -102,7 +135,12 @@ impl Window {
             }
             read_more(&mut file, length, &mut start)?;
             let text = encoding_rs::UTF_8.decode(&start).0;
-            return self.show(name, Cursor::new(text.as_bytes()), text.len() as u64, context);
+            return self.show(
+                name,
+                Cursor::new(text.as_bytes()),
+                text.len() as u64,
+                context,
+            );
         }
         if is_binary(&start) {
             return Err(Fault::Invalid(format!(
@@ -118,18 +156,33 @@ impl Window {
         if position > 0 {
             start.clear();
             file.seek(SeekFrom::Start(position - lead))?;
-            read_more(&mut file, (length - position).min(context.room() as u64 + MARGIN) + lead, &mut start)?;
+            read_more(
+                &mut file,
+                (length - position).min(context.room() as u64 + MARGIN) + lead,
+                &mut start,
+            )?;
         }
         let reaches_end = position - lead + start.len() as u64 >= length;
-        let lines_before = memchr::memchr_iter(b'\n', start.get(..lead as usize).unwrap_or_default()).count();
+        let lines_before =
+            memchr::memchr_iter(b'\n', start.get(..lead as usize).unwrap_or_default()).count();
         let decoded = encoding_rs::UTF_8.decode_with_bom_removal(&start).0;
         let masked = context.guard.redactor().mask(&decoded);
         let rest = masked.split_at(after_lines(&masked, lines_before)).1;
-        let asked = rest.split_at(self.limit.map_or(rest.len(), |limit| after_lines(rest, limit))).0;
+        let asked = rest
+            .split_at(
+                self.limit
+                    .map_or(rest.len(), |limit| after_lines(rest, limit)),
+            )
+            .0;
         let fitting = cut(asked, context.room());
         let is_whole = fitting.len() == asked.len() && (reaches_end || asked.ends_with('\n'));
-        let shown =
-            if is_whole { fitting } else { fitting.rfind('\n').map_or(fitting, |end| fitting.split_at(end + 1).0) };
+        let shown = if is_whole {
+            fitting
+        } else {
+            fitting
+                .rfind('\n')
+                .map_or(fitting, |end| fitting.split_at(end + 1).0)
+        };
         let mut text = if memchr::memchr(b'\r', shown.as_bytes()).is_some() {
             shown.replace("\r\n", "\n")
         } else {
@@ -151,18 +204,33 @@ impl Window {
             };
         }
         if matches!(decoded, std::borrow::Cow::Owned(_)) && shown.contains('\u{fffd}') {
-            text.push_str("\n[the file is not UTF-8: \u{fffd} stands for bytes that could not be read]");
+            text.push_str(
+                "\n[the file is not UTF-8: \u{fffd} stands for bytes that could not be read]",
+            );
         }
-        Ok(Output { text, masked: true, ..Output::default() })
+        Ok(Output {
+            text,
+            masked: true,
+            ..Output::default()
+        })
     }
 
     /// The number by which the first line is known, and where it starts.
-    fn find(self, file: &mut (impl Read + Seek), length: u64, context: &Context) -> Result<(i64, u64), Fault> {
+    fn find(
+        self,
+        file: &mut (impl Read + Seek),
+        length: u64,
+        context: &Context,
+    ) -> Result<(i64, u64), Fault> {
         if (0..=1).contains(&self.offset) {
             return Ok((1, 0));
         }
         let backwards = self.offset < 0;
-        let wanted = if backwards { self.offset.unsigned_abs() } else { self.offset.unsigned_abs() - 1 } as usize;
+        let wanted = if backwards {
+            self.offset.unsigned_abs()
+        } else {
+            self.offset.unsigned_abs() - 1
+        } as usize;
         // A line end that closes the file starts no line.
         let (end, mut seen, mut chunk) = (length - 1, 0, Vec::new());
         for index in 0..end.div_ceil(CHUNK) {
@@ -175,7 +243,11 @@ impl Window {
             let mut ends = memchr::memchr_iter(b'\n', &chunk);
             let here = ends.clone().count();
             if seen + here >= wanted {
-                let found = if backwards { ends.nth_back(wanted - seen - 1) } else { ends.nth(wanted - seen - 1) };
+                let found = if backwards {
+                    ends.nth_back(wanted - seen - 1)
+                } else {
+                    ends.nth(wanted - seen - 1)
+                };
                 return Ok((self.offset, from + found.unwrap_or(0) as u64 + 1));
             }
             seen += here;
@@ -183,13 +255,18 @@ impl Window {
         if backwards {
             Ok((1, 0))
         } else {
-            Err(Fault::Invalid(format!("the file has only {}; use a smaller `offset`", count(seen + 1, "line"))))
+            Err(Fault::Invalid(format!(
+                "the file has only {}; use a smaller `offset`",
+                count(seen + 1, "line")
+            )))
         }
     }
 }
 
 fn after_lines(text: &str, lines: usize) -> usize {
-    lines
-        .checked_sub(1)
-        .map_or(0, |last| memchr::memchr_iter(b'\n', text.as_bytes()).nth(last).map_or(text.len(), |end| end + 1))
+    lines.checked_sub(1).map_or(0, |last| {
+        memchr::memchr_iter(b'\n', text.as_bytes())
+            .nth(last)
+            .map_or(text.len(), |end| end + 1)
+    })
 }

@@ -50,13 +50,26 @@ pub fn replace(
     let secrets = redactor.spans(plain.as_bytes());
     let places = find_places(&plain, &old, all, &secrets);
     if places.is_empty() {
-        let first_line = old.lines().map(str::trim).find(|line| !line.is_empty()).unwrap_or(&old);
+        let first_line = old
+            .lines()
+            .map(str::trim)
+            .find(|line| !line.is_empty())
+            .unwrap_or(&old);
         let masked = redactor.mask(&plain);
-        return Err(ReplaceError::NotFound { near: masked.find(first_line).map(|at| line_at(&masked, at)) });
+        return Err(ReplaceError::NotFound {
+            near: masked.find(first_line).map(|at| line_at(&masked, at)),
+        });
     }
     if places.len() > 1 && !all {
-        let lines: Vec<String> = places.iter().take(LISTED_PLACES).map(|at| line_at(&plain, *at).to_string()).collect();
-        return Err(ReplaceError::Ambiguous { places: places.len(), lines: lines.join(", ") });
+        let lines: Vec<String> = places
+            .iter()
+            .take(LISTED_PLACES)
+            .map(|at| line_at(&plain, *at).to_string())
+            .collect();
+        return Err(ReplaceError::Ambiguous {
+            places: places.len(),
+            lines: lines.join(", "),
+        });
     }
     if places.len().saturating_mul(new.len()) > EDIT_BYTES as usize {
         return Err(ReplaceError::TooLarge);
@@ -79,7 +92,11 @@ fn find_places(text: &str, old: &str, all: bool, secrets: &[Range<usize>]) -> Ve
     // `aa` in `aaa` is ambiguous too.
     if let (false, [only]) = (all, places.as_slice()) {
         let overlapping = finder.find(text.as_bytes().split_at(only + 1).1);
-        places.extend(overlapping.map(|overlapping| only + 1 + overlapping).filter(is_open));
+        places.extend(
+            overlapping
+                .map(|overlapping| only + 1 + overlapping)
+                .filter(is_open),
+        );
     }
     places
 }
@@ -87,11 +104,14 @@ fn find_places(text: &str, old: &str, all: bool, secrets: &[Range<usize>]) -> Ve
 /// `places` are offsets in `plain`, which is `text` with plain line ends.
 fn splice(text: &str, plain: &str, places: &[usize], length: usize, new: &str) -> String {
     // Where in `plain` a carriage return was dropped.
-    let dropped: Vec<usize> =
-        memmem::find_iter(text.as_bytes(), "\r\n").enumerate().map(|(index, at)| at - index).collect();
+    let dropped: Vec<usize> = memmem::find_iter(text.as_bytes(), "\r\n")
+        .enumerate()
+        .map(|(index, at)| at - index)
+        .collect();
     let original = |at: usize| at + dropped.partition_point(|dropped| *dropped < at);
     let new_with_crlf = (!dropped.is_empty() && new.contains('\n')).then(|| with_crlf(new));
-    let (mut after, mut done, mut line_end) = (String::with_capacity(text.len() + new.len()), 0, Some(0));
+    let (mut after, mut done, mut line_end) =
+        (String::with_capacity(text.len() + new.len()), 0, Some(0));
     for &at in places {
         after += text.get(done..original(at)).unwrap_or_default();
         done = original(at + length);
@@ -103,28 +123,44 @@ fn splice(text: &str, plain: &str, places: &[usize], length: usize, new: &str) -
         if line_end.is_some_and(|end| end <= at) {
             line_end = plain.split_at(at).1.find('\n').map(|next| at + next);
         }
-        after += if line_end.is_none_or(|end| dropped.binary_search(&end).is_ok()) { new_with_crlf } else { new };
+        after += if line_end.is_none_or(|end| dropped.binary_search(&end).is_ok()) {
+            new_with_crlf
+        } else {
+            new
+        };
     }
     after + text.split_at(done).1
 }
 
 /// Whether a secret shows in the masked text after the edit that did not before, as when its label was changed.
 fn exposes_secret(before: &str, spans: &[Range<usize>], after: &str, redactor: &Redactor) -> bool {
-    let secrets: HashSet<&str> = spans.iter().filter_map(|span| before.get(span.clone())).map(str::trim).collect();
+    let secrets: HashSet<&str> = spans
+        .iter()
+        .filter_map(|span| before.get(span.clone()))
+        .map(str::trim)
+        .collect();
     if secrets.is_empty() {
         return false;
     }
-    let Ok(finder) = AhoCorasick::new(secrets.iter().map(|secret| cut(secret, SOUGHT_BYTES))) else { return true };
-    let showing =
-        |text: &str| -> HashSet<_> { finder.find_overlapping_iter(text).map(|found| found.pattern()).collect() };
+    let Ok(finder) = AhoCorasick::new(secrets.iter().map(|secret| cut(secret, SOUGHT_BYTES)))
+    else {
+        return true;
+    };
+    let showing = |text: &str| -> HashSet<_> {
+        finder
+            .find_overlapping_iter(text)
+            .map(|found| found.pattern())
+            .collect()
+    };
     let after = without_crlf(&redactor.mask(after)).into_owned();
     let shown_after = showing(&after);
     if shown_after.is_empty() {
         return false;
     }
     let before = redactor.mask(before);
-    let is_newly_whole =
-        |secret: &&str| secret.len() > SOUGHT_BYTES && after.contains(secret) && !before.contains(secret);
+    let is_newly_whole = |secret: &&str| {
+        secret.len() > SOUGHT_BYTES && after.contains(secret) && !before.contains(secret)
+    };
     !shown_after.is_subset(&showing(&before)) || secrets.iter().any(is_newly_whole)
 }
 
@@ -138,11 +174,20 @@ mod tests {
 
     #[test]
     fn each_place_keeps_the_line_end_of_its_own_line() {
-        assert_eq!(edited("x\r\nx\nx x\r\n", "x", "a\nb", true).unwrap(), "a\r\nb\r\na\nb\na\r\nb a\r\nb\r\n");
+        assert_eq!(
+            edited("x\r\nx\nx x\r\n", "x", "a\nb", true).unwrap(),
+            "a\r\nb\r\na\nb\na\r\nb a\r\nb\r\n"
+        );
     }
 
     #[test]
     fn overlapping_places_are_ambiguous() {
-        assert_eq!(edited("aaa", "aa", "b", false), Err(ReplaceError::Ambiguous { places: 2, lines: "1, 1".into() }));
+        assert_eq!(
+            edited("aaa", "aa", "b", false),
+            Err(ReplaceError::Ambiguous {
+                places: 2,
+                lines: "1, 1".into()
+            })
+        );
     }
 }

@@ -55,7 +55,11 @@ impl Search {
             _ => Err("it is longer than 10,000 bytes".into()),
         };
         let matcher = built.map_err(|cause| Fault::Invalid(format!("the pattern is not a valid regex: {cause}\nPut a backslash before ( [ {{ . * + ? to match them as text.")))?;
-        Ok(Self { start, filter, matcher })
+        Ok(Self {
+            start,
+            filter,
+            matcher,
+        })
     }
 
     fn worker(&self) -> Worker {
@@ -70,9 +74,16 @@ impl Search {
     }
 
     fn run(&self, context: &Context) -> Result<Output, Fault> {
-        let (found, guarded, name_filter) =
-            (Mutex::new(Found::default()), AtomicUsize::new(0), context.name_filter(None));
-        let walk = Walk { skip_ignored: true, name_filter: Some(&name_filter), ..Walk::whole(&context.stop) };
+        let (found, guarded, name_filter) = (
+            Mutex::new(Found::default()),
+            AtomicUsize::new(0),
+            context.name_filter(None),
+        );
+        let walk = Walk {
+            skip_ignored: true,
+            name_filter: Some(&name_filter),
+            ..Walk::whole(&context.stop)
+        };
         let search = |worker: &mut Worker, path: &Path, file: io::Result<File>| match file
             .and_then(|file| worker.search(&file, context))
         {
@@ -81,22 +92,38 @@ impl Search {
                 let place = self.start.root.at(path);
                 let name = one_line(&place.to_string());
                 context.saw(None, &place.read());
-                found.lock().add(path, lines.iter().map(|line| format!("{name}:{line}\n")).collect(), context.room());
+                found.lock().add(
+                    path,
+                    lines
+                        .iter()
+                        .map(|line| format!("{name}:{line}\n"))
+                        .collect(),
+                    context.room(),
+                );
             }
             Err(_) => drop(walk.unreadable.fetch_add(1, Relaxed)),
         };
-        let opened = self.start.open().map_err(|error| self.start.explain(&error))?;
+        let opened = self
+            .start
+            .open()
+            .map_err(|error| self.start.explain(&error))?;
         match opened.metadata()?.file_type() {
             kind if kind.is_file() => search(&mut self.worker(), &self.start.path, Ok(opened)),
             kind if !kind.is_dir() => {
-                return Err(Fault::Invalid(format!("`{}` is a pipe or device, not a file", self.start)));
+                return Err(Fault::Invalid(format!(
+                    "`{}` is a pipe or device, not a file",
+                    self.start
+                )));
             }
             _ => drop(walk.run(
                 &self.start,
                 || self.worker(),
                 |worker, entry| {
                     if !entry.kind.is_file()
-                        || !self.filter.as_ref().is_none_or(|filter| filter.accepts(entry))
+                        || !self
+                            .filter
+                            .as_ref()
+                            .is_none_or(|filter| filter.accepts(entry))
                         || found.lock().is_past(entry.path, context.room())
                     {
                         return true;
@@ -116,7 +143,11 @@ impl Search {
         if text.is_empty() {
             text.push_str("No match.\n");
         } else if text.len() > context.room() {
-            text.truncate(cut(&text, context.room()).rfind('\n').map_or(0, |end| end + 1));
+            text.truncate(
+                cut(&text, context.room())
+                    .rfind('\n')
+                    .map_or(0, |end| end + 1),
+            );
             text.push_str("[more matches were cut; narrow the pattern, path or glob]\n");
         }
         Ok((text + &left_out(walk, guarded.into_inner())).into())
@@ -125,13 +156,21 @@ impl Search {
 
 impl Found {
     fn is_past(&self, path: &Path, room: usize) -> bool {
-        self.bytes > room && self.files.last_key_value().is_some_and(|(last, _)| path > last)
+        self.bytes > room
+            && self
+                .files
+                .last_key_value()
+                .is_some_and(|(last, _)| path > last)
     }
 
     fn add(&mut self, path: &Path, lines: String, room: usize) {
         self.bytes += lines.len();
         self.files.insert(path.to_owned(), lines);
-        while let Some(last) = self.files.last_entry().filter(|last| self.bytes - last.get().len() > room) {
+        while let Some(last) = self
+            .files
+            .last_entry()
+            .filter(|last| self.bytes - last.get().len() > room)
+        {
             self.bytes -= last.remove().len();
         }
     }
@@ -146,9 +185,16 @@ impl Worker {
             self.buffer.resize(length * 2, 0);
             length += file.read(self.buffer.split_at_mut(length).1)?;
         }
-        let (start, matcher, redactor) = (self.buffer.split_at(length).0, &self.matcher, context.guard.redactor());
+        let (start, matcher, redactor) = (
+            self.buffer.split_at(length).0,
+            &self.matcher,
+            context.guard.redactor(),
+        );
         let is_whole = length < self.buffer.len();
-        if is_whole && encoding_rs::Encoding::for_bom(start).is_none() && !matcher.is_match(start)? {
+        if is_whole
+            && encoding_rs::Encoding::for_bom(start).is_none()
+            && !matcher.is_match(start)?
+        {
             return Ok(Vec::new());
         }
         let (mut lines, mut bytes) = (Vec::new(), 0);
@@ -156,9 +202,16 @@ impl Worker {
             // In a stream the head of a key is out of sight, so what looks like its body is hidden.
             let is_key_body = !is_whole
                 && matches!(line.trim().len(), 64 | 70)
-                && line.trim().bytes().all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
+                && line
+                    .trim()
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || b"+/=".contains(&byte))
                 && !line.trim().bytes().all(|byte| byte.is_ascii_hexdigit());
-            let line = if is_key_body { MASK.into() } else { redactor.mask(line.trim_end_matches(['\r', '\n'])) };
+            let line = if is_key_body {
+                MASK.into()
+            } else {
+                redactor.mask(line.trim_end_matches(['\r', '\n']))
+            };
             if let Some(hit) = matcher.find(line.as_bytes())? {
                 let from = if line.len() > LINE_BYTES {
                     line.floor_char_boundary(hit.start().saturating_sub(LINE_BYTES / 4))
@@ -178,10 +231,14 @@ impl Worker {
         match is_whole {
             true => self.searcher.search_slice(
                 matcher,
-                redactor.mask(&encoding_rs::UTF_8.decode(start).0).as_bytes(),
+                redactor
+                    .mask(&encoding_rs::UTF_8.decode(start).0)
+                    .as_bytes(),
                 sink,
             )?,
-            false => self.searcher.search_reader(matcher, start.chain(file), sink)?,
+            false => self
+                .searcher
+                .search_reader(matcher, start.chain(file), sink)?,
         }
         Ok(lines)
     }
@@ -194,6 +251,8 @@ impl Action for Search {
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        blocking(move || self.run(&permit.context)).await.map(Committed::Done)
+        blocking(move || self.run(&permit.context))
+            .await
+            .map(Committed::Done)
     }
 }

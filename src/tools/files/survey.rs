@@ -50,7 +50,11 @@ pub fn each_item(top: &Place, context: &Context, visit: impl Fn(Item) + Sync) ->
     let item = |place: Place, status: &Status| Item {
         place,
         kind: status.kind,
-        bytes: if status.kind.is_file() { status.size } else { 0 },
+        bytes: if status.kind.is_file() {
+            status.size
+        } else {
+            0
+        },
         stamp: status.stamp(),
     };
     let status = node::status(top)
@@ -89,13 +93,20 @@ pub fn each_item(top: &Place, context: &Context, visit: impl Fn(Item) + Sync) ->
 
 impl Survey {
     /// `visit` gets each item as [`each_item`] gives it, with the index of its top.
-    pub fn of(tops: &[Place], context: &Context, visit: impl Fn(usize, &Item) + Sync) -> Result<Self, Fault> {
+    pub fn of(
+        tops: &[Place],
+        context: &Context,
+        visit: impl Fn(usize, &Item) + Sync,
+    ) -> Result<Self, Fault> {
         let shared = Mutex::new((Self::default(), Vec::<[u8; 16]>::new()));
         for (index, top) in tops.iter().enumerate() {
             each_item(top, context, |item| {
                 visit(index, &item);
                 let path = item.place.absolute();
-                let hash = digest(&SHA256, &[path.as_os_str().as_encoded_bytes(), item.stamp.as_bytes()].join(&0));
+                let hash = digest(
+                    &SHA256,
+                    &[path.as_os_str().as_encoded_bytes(), item.stamp.as_bytes()].join(&0),
+                );
                 let (survey, hashes) = &mut *shared.lock();
                 hashes.extend(hash.as_ref().first_chunk());
                 survey.add(path, item);
@@ -103,15 +114,27 @@ impl Survey {
         }
         let (survey, mut hashes) = shared.into_inner();
         hashes.sort_unstable();
-        Ok(Self { fingerprint: sha256(hashes.as_flattened()), ..survey })
+        Ok(Self {
+            fingerprint: sha256(hashes.as_flattened()),
+            ..survey
+        })
     }
 
     fn add(&mut self, path: PathBuf, item: Item) {
-        *if item.kind.is_dir() { &mut self.folders } else { &mut self.files } += 1;
+        *if item.kind.is_dir() {
+            &mut self.folders
+        } else {
+            &mut self.files
+        } += 1;
         self.bytes += item.bytes;
         self.has_special |= matches!(item.kind, Kind::Channel | Kind::Device);
         self.names = self.names.wrapping_add(SECRET.hash_one(path.as_os_str()));
-        if self.first.len() < LISTED || self.first.last_key_value().is_some_and(|(last, _)| path < *last) {
+        if self.first.len() < LISTED
+            || self
+                .first
+                .last_key_value()
+                .is_some_and(|(last, _)| path < *last)
+        {
             self.first.insert(path, item);
         }
         if self.first.len() > LISTED {
@@ -122,7 +145,11 @@ impl Survey {
     /// "3 files (12 KB) and 1 folder".
     pub fn tally(&self) -> String {
         let files = format!("{} ({})", count(self.files, "file"), size(self.bytes));
-        if self.folders == 0 { files } else { format!("{files} and {}", count(self.folders, "folder")) }
+        if self.folders == 0 {
+            files
+        } else {
+            format!("{files} and {}", count(self.folders, "folder"))
+        }
     }
 
     /// "3 files and 1 folder".
@@ -130,7 +157,9 @@ impl Survey {
         match (self.files, self.folders) {
             (files, 0) => count(files, "file"),
             (0, folders) => count(folders, "folder"),
-            (files, folders) => format!("{} and {}", count(files, "file"), count(folders, "folder")),
+            (files, folders) => {
+                format!("{} and {}", count(files, "file"), count(folders, "folder"))
+            }
         }
     }
 
@@ -139,19 +168,34 @@ impl Survey {
             format!(
                 "- {}{}\n",
                 one_line(&item.place.to_string()),
-                if item.kind.is_dir() { "/".into() } else { format!(" ({})", size(item.bytes)) }
+                if item.kind.is_dir() {
+                    "/".into()
+                } else {
+                    format!(" ({})", size(item.bytes))
+                }
             )
         };
         let more = Some(self.files + self.folders - self.first.len()).filter(|more| *more > 0);
-        self.first.values().map(line).chain(more.map(|more| format!("and {} more\n", grouped(more as u64)))).collect()
+        self.first
+            .values()
+            .map(line)
+            .chain(more.map(|more| format!("and {} more\n", grouped(more as u64))))
+            .collect()
     }
 
     /// A change that was previewed must find the same content, and any other at least the same names.
     pub fn check_unchanged(&self, now: Result<Self, Fault>, previewed: bool) -> Result<(), Fault> {
         match now {
-            Ok(now) if now.names == self.names && (!previewed || now.fingerprint == self.fingerprint) => Ok(()),
+            Ok(now)
+                if now.names == self.names
+                    && (!previewed || now.fingerprint == self.fingerprint) =>
+            {
+                Ok(())
+            }
             Err(fault @ Fault::Stopped(_)) => Err(fault),
-            _ => Err(Fault::Stale("the files have changed since they were looked at".into())),
+            _ => Err(Fault::Stale(
+                "the files have changed since they were looked at".into(),
+            )),
         }
     }
 }

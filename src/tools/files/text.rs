@@ -25,7 +25,8 @@ pub struct Style {
 }
 
 pub fn is_binary(bytes: &[u8]) -> bool {
-    Encoding::for_bom(bytes).is_none() && memchr::memchr(0, bytes.get(..SNIFFED_BYTES).unwrap_or(bytes)).is_some()
+    Encoding::for_bom(bytes).is_none()
+        && memchr::memchr(0, bytes.get(..SNIFFED_BYTES).unwrap_or(bytes)).is_some()
 }
 
 /// Tells the versions of a file apart, and any from none.
@@ -36,14 +37,25 @@ pub fn version(bytes: Option<&[u8]>) -> String {
 impl Style {
     pub fn of(bytes: &[u8]) -> Self {
         let text = UTF_8.decode(bytes).0;
-        let crlf =
-            !is_binary(bytes) && memchr::memmem::find_iter(text.as_bytes(), "\r\n").count() * 2 > line_ends(&text);
-        Self { marked: Encoding::for_bom(bytes).map(|(encoding, _)| encoding), crlf }
+        let crlf = !is_binary(bytes)
+            && memchr::memmem::find_iter(text.as_bytes(), "\r\n").count() * 2 > line_ends(&text);
+        Self {
+            marked: Encoding::for_bom(bytes).map(|(encoding, _)| encoding),
+            crlf,
+        }
     }
 
     pub fn encode(self, text: &str) -> Vec<u8> {
-        let text = if self.marked.is_some() { text.trim_start_matches('\u{feff}') } else { text };
-        if self.crlf { encode(&with_crlf(text), self.marked) } else { encode(text, self.marked) }
+        let text = if self.marked.is_some() {
+            text.trim_start_matches('\u{feff}')
+        } else {
+            text
+        };
+        if self.crlf {
+            encode(&with_crlf(text), self.marked)
+        } else {
+            encode(text, self.marked)
+        }
     }
 }
 
@@ -60,7 +72,12 @@ fn encode(text: &str, marked: Option<&Encoding>) -> Vec<u8> {
 
 impl Rewrite {
     /// The new bytes, and a sentence for the agent.
-    pub fn apply(&self, name: &str, before: Option<&[u8]>, redactor: &Redactor) -> Result<(Vec<u8>, String), Fault> {
+    pub fn apply(
+        &self,
+        name: &str,
+        before: Option<&[u8]>,
+        redactor: &Redactor,
+    ) -> Result<(Vec<u8>, String), Fault> {
         let bytes = before.unwrap_or_default();
         let (text, _, is_malformed) = UTF_8.decode(bytes);
         let foreign = || {
@@ -77,15 +94,18 @@ impl Rewrite {
                 let said = format!("{verb} {name} ({}).", size(after.len() as u64));
                 Ok((after, said))
             }
-            Self::Part { .. } if before.is_none() => {
-                Err(Fault::Invalid(format!("no file `{name}`; write_file creates one")))
-            }
+            Self::Part { .. } if before.is_none() => Err(Fault::Invalid(format!(
+                "no file `{name}`; write_file creates one"
+            ))),
             Self::Part { .. } if is_malformed || is_binary(bytes) => Err(foreign()),
             Self::Part { old, new, all } => {
                 let (after, places) = replace(&text, old, new, *all, redactor)
                     .map_err(|cause| Fault::Invalid(format!("`{name}` is unchanged: {cause}")))?;
                 let marked = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
-                Ok((encode(&after, marked), format!("Edited {name} in {}.", count(places, "place"))))
+                Ok((
+                    encode(&after, marked),
+                    format!("Edited {name} in {}.", count(places, "place")),
+                ))
             }
         }
     }

@@ -30,12 +30,23 @@ async fn resolve_trees<const N: usize>(
     let (survey, found) = blocking(move || {
         let found_effects = EffectSet::new(&context);
         let survey = Survey::of(&tops, &context, |index, item| {
-            let is_top = tops.get(index).is_some_and(|top| top.path == item.place.path);
+            let is_top = tops
+                .get(index)
+                .is_some_and(|top| top.path == item.place.path);
             for effect in effects_on(item) {
-                if is_top { found_effects.add_top(index, effect) } else { found_effects.add_inner(index, effect) }
+                if is_top {
+                    found_effects.add_top(index, effect)
+                } else {
+                    found_effects.add_inner(index, effect)
+                }
             }
         })?;
-        let found: Vec<Effect> = survey.first.values().flat_map(&effects_on).chain(found_effects.finish()).collect();
+        let found: Vec<Effect> = survey
+            .first
+            .values()
+            .flat_map(&effects_on)
+            .chain(found_effects.finish())
+            .collect();
         Ok((survey, found))
     })
     .await?;
@@ -44,15 +55,27 @@ async fn resolve_trees<const N: usize>(
     effects.sort_by(|a, b| (a.verb, a.resource.file()).cmp(&(b.verb, b.resource.file())));
     effects.dedup_by(|later, kept| {
         let is_same = later.verb == kept.verb && later.resource == kept.resource;
-        kept.all_files = later.all_files.take_if(|_| is_same).or(kept.all_files.take());
+        kept.all_files = later
+            .all_files
+            .take_if(|_| is_same)
+            .or(kept.all_files.take());
         is_same
     });
     Ok(survey)
 }
 
 pub fn names(places: &[Place]) -> String {
-    let more = places.len().checked_sub(6).map(|more| format!("and {} more", more + 1));
-    places.iter().take(5).map(Place::to_string).chain(more).collect::<Vec<_>>().join(", ")
+    let more = places
+        .len()
+        .checked_sub(6)
+        .map(|more| format!("and {} more", more + 1));
+    places
+        .iter()
+        .take(5)
+        .map(Place::to_string)
+        .chain(more)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 pub struct Delete {
@@ -63,7 +86,11 @@ pub struct Delete {
 
 #[async_trait]
 impl Action for Delete {
-    async fn resolve(&mut self, effects: &mut Vec<Effect>, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn resolve(
+        &mut self,
+        effects: &mut Vec<Effect>,
+        context: &Arc<Context>,
+    ) -> Result<(), Fault> {
         let effects_on = |item: &Item| [item.place.effect(Verb::Delete).deep(item.kind.is_dir())];
         self.survey = resolve_trees(self.tops.clone(), effects, context, effects_on).await?;
         Ok(())
@@ -73,7 +100,10 @@ impl Action for Delete {
         self.previewed = true;
         let permanent = (self.survey.bytes > JOURNAL_BYTES)
             .then(|| format!("it is more than {}", size(JOURNAL_BYTES)))
-            .or(self.survey.has_special.then(|| "pipes, sockets and devices do not come back; the files do".into()));
+            .or(self
+                .survey
+                .has_special
+                .then(|| "pipes, sockets and devices do not come back; the files do".into()));
         Ok(Preview {
             headline: format!("deletes {}: {}", self.survey.entries(), names(&self.tops)),
             amount: Some(size(self.survey.bytes)),
@@ -88,16 +118,36 @@ impl Action for Delete {
         blocking(move || {
             let _locks = lock(&self.tops)?;
             let found = Mutex::new(Spool::new(&permit.context.guard.state_dir));
-            let note = |top: usize, item: &Item| found.lock().push(&(top, item.place.path.as_os_str().to_owned()));
-            self.survey.check_unchanged(Survey::of(&self.tops, &permit.context, note), self.previewed)?;
-            let (found, journaled) = (found.into_inner(), !(self.previewed && self.survey.bytes > JOURNAL_BYTES));
+            let note = |top: usize, item: &Item| {
+                found
+                    .lock()
+                    .push(&(top, item.place.path.as_os_str().to_owned()))
+            };
+            self.survey.check_unchanged(
+                Survey::of(&self.tops, &permit.context, note),
+                self.previewed,
+            )?;
+            let (found, journaled) = (
+                found.into_inner(),
+                !(self.previewed && self.survey.bytes > JOURNAL_BYTES),
+            );
             let edit = |found: io::Result<(usize, OsString)>| {
                 let (top, path) = found?;
-                let place = self.tops.get(top).ok_or(io::ErrorKind::InvalidData)?.root.at(path);
-                Ok(Edit { journaled, ..Edit::new(place, Node::Absent, Source::None) })
+                let place = self
+                    .tops
+                    .get(top)
+                    .ok_or(io::ErrorKind::InvalidData)?
+                    .root
+                    .at(path);
+                Ok(Edit {
+                    journaled,
+                    ..Edit::new(place, Node::Absent, Source::None)
+                })
             };
             change::apply_each(|| Ok(values(found.parts()?).rev().map(edit)), None, &permit)?;
-            Ok(Committed::Done(format!("Deleted {}.", self.survey.tally()).into()))
+            Ok(Committed::Done(
+                format!("Deleted {}.", self.survey.tally()).into(),
+            ))
         })
         .await
     }
@@ -112,13 +162,21 @@ pub struct Move {
 
 #[async_trait]
 impl Action for Move {
-    async fn resolve(&mut self, effects: &mut Vec<Effect>, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn resolve(
+        &mut self,
+        effects: &mut Vec<Effect>,
+        context: &Arc<Context>,
+    ) -> Result<(), Fault> {
         let (from, to) = (self.from.path.clone(), self.to.clone());
         // A rule on a path must not be escaped by renaming a folder above it, so the reads are judged one by one.
         let effects_on = move |Item { place, .. }: &Item| {
             let arrived = to.join(place.path.strip_prefix(&from).unwrap_or(&place.path));
-            [place.read(), place.effect(Verb::Change), arrived.effect(Verb::Create)]
-                .map(|effect| effect.deep(place.path == from))
+            [
+                place.read(),
+                place.effect(Verb::Change),
+                arrived.effect(Verb::Create),
+            ]
+            .map(|effect| effect.deep(place.path == from))
         };
         self.survey = resolve_trees(vec![self.from.clone()], effects, context, effects_on).await?;
         if self.to.exists() {
@@ -146,8 +204,14 @@ impl Action for Move {
             let _locks = lock([&self.from, &self.to])?;
             let now = Survey::of(std::slice::from_ref(&self.from), &permit.context, |_, _| {});
             self.survey.check_unchanged(now, self.previewed)?;
-            change::apply(&Edit::missing_parents(&self.to)?, Some((&self.from, &self.to)), &permit)?;
-            Ok(Committed::Done(format!("Moved {} to {}.", self.from, self.to).into()))
+            change::apply(
+                &Edit::missing_parents(&self.to)?,
+                Some((&self.from, &self.to)),
+                &permit,
+            )?;
+            Ok(Committed::Done(
+                format!("Moved {} to {}.", self.from, self.to).into(),
+            ))
         })
         .await
     }

@@ -53,16 +53,25 @@ impl Ignores {
         let open = |path: &Path| folder.root.at(path).open();
         let excluded = Self::default().with(Path::new(""), open(Path::new(".git/info/exclude")));
         let ancestors: Vec<&Path> = folder.path.ancestors().skip(1).collect();
-        ancestors.into_iter().rev().fold(excluded, |ignores, path| ignores.with(path, open(&path.join(".gitignore"))))
+        ancestors.into_iter().rev().fold(excluded, |ignores, path| {
+            ignores.with(path, open(&path.join(".gitignore")))
+        })
     }
 
     #[must_use]
     pub fn with(self, folder: &Path, file: io::Result<File>) -> Self {
         let mut bytes = Vec::new();
-        if file.and_then(|file| file.take(1_000_000).read_to_end(&mut bytes)).is_err() {
+        if file
+            .and_then(|file| file.take(1_000_000).read_to_end(&mut bytes))
+            .is_err()
+        {
             return self;
         }
-        let mut builder = GitignoreBuilder::new(if folder.as_os_str().is_empty() { Path::new(".") } else { folder });
+        let mut builder = GitignoreBuilder::new(if folder.as_os_str().is_empty() {
+            Path::new(".")
+        } else {
+            folder
+        });
         // Like git, it skips a line that makes no sense.
         for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
             drop(builder.add_line(None, line));
@@ -75,19 +84,27 @@ impl Ignores {
 
     /// The outermost of a place and the folders above it that is ignored.
     pub fn hiding(place: &Place, is_folder: bool) -> Option<PathBuf> {
-        let ancestors: Vec<&Path> = place.path.ancestors().filter(|path| !path.as_os_str().is_empty()).collect();
+        let ancestors: Vec<&Path> = place
+            .path
+            .ancestors()
+            .filter(|path| !path.as_os_str().is_empty())
+            .collect();
         ancestors
             .into_iter()
             .rev()
-            .find(|path| Self::above(&place.root.at(path)).hides(path, is_folder || *path != place.path))
+            .find(|path| {
+                Self::above(&place.root.at(path)).hides(path, is_folder || *path != place.path)
+            })
             .map(Into::into)
     }
 
     pub fn hides(&self, path: &Path, is_folder: bool) -> bool {
-        self.0.as_deref().is_some_and(|(rules, outer)| match rules.matched(path, is_folder) {
-            ignore::Match::None => outer.hides(path, is_folder),
-            found => found.is_ignore(),
-        })
+        self.0
+            .as_deref()
+            .is_some_and(|(rules, outer)| match rules.matched(path, is_folder) {
+                ignore::Match::None => outer.hides(path, is_folder),
+                found => found.is_ignore(),
+            })
     }
 }
 
@@ -117,15 +134,34 @@ impl<'a> Walk<'a> {
         state: impl Fn() -> S + Sync,
         visit: impl Fn(&mut S, &Entry<'_>) -> bool + Sync,
     ) -> io::Result<Vec<S>> {
-        let ignores = if self.skip_ignored { Ignores::above(start) } else { Ignores::default() };
-        let suspect = self.name_filter.is_some_and(|name_filter| name_filter.passes_path(&start.absolute()));
+        let ignores = if self.skip_ignored {
+            Ignores::above(start)
+        } else {
+            Ignores::default()
+        };
+        let suspect = self
+            .name_filter
+            .is_some_and(|name_filter| name_filter.passes_path(&start.absolute()));
         let (mut first, mut jobs) = (state(), Vec::new());
-        let top = Job { parent: None, path: start.path.clone(), depth: 1, ignores, suspect };
-        self.read_folder(start.open_folder()?, top, &mut jobs, &mut |entry| visit(&mut first, entry))?;
+        let top = Job {
+            parent: None,
+            path: start.path.clone(),
+            depth: 1,
+            ignores,
+            suspect,
+        };
+        self.read_folder(start.open_folder()?, top, &mut jobs, &mut |entry| {
+            visit(&mut first, entry)
+        })?;
         let run_job = |job: Job, found: &mut Vec<Job>, state: &mut S| {
-            let folder = job.parent.as_deref().zip(job.path.file_name()).map(|(parent, name)| parent.folder(name));
+            let folder = job
+                .parent
+                .as_deref()
+                .zip(job.path.file_name())
+                .map(|(parent, name)| parent.folder(name));
             if !matches!(
-                folder.map(|folder| self.read_folder(folder?, job, found, &mut |entry| visit(state, entry))),
+                folder.map(|folder| self
+                    .read_folder(folder?, job, found, &mut |entry| visit(state, entry))),
                 Some(Ok(()))
             ) {
                 self.unreadable.fetch_add(1, Relaxed);
@@ -133,7 +169,9 @@ impl<'a> Walk<'a> {
         };
         // Threads cost more than they gain on a small tree.
         for _ in 0..8 {
-            let Some(job) = jobs.pop() else { return Ok(vec![first]) };
+            let Some(job) = jobs.pop() else {
+                return Ok(vec![first]);
+            };
             run_job(job, &mut jobs, &mut first);
         }
         let (queue, wake) = (Mutex::new((jobs, 0_usize)), Condvar::new());
@@ -144,7 +182,9 @@ impl<'a> Walk<'a> {
                     Some(job) => {
                         shared.1 += 1;
                         let mut found = Vec::new();
-                        parking_lot::MutexGuard::unlocked(&mut shared, || run_job(job, &mut found, &mut state));
+                        parking_lot::MutexGuard::unlocked(&mut shared, || {
+                            run_job(job, &mut found, &mut state)
+                        });
                         shared.0.append(&mut found);
                         shared.1 -= 1;
                         wake.notify_all();
@@ -154,13 +194,21 @@ impl<'a> Walk<'a> {
                 }
             }
         };
-        let threads = std::thread::available_parallelism().map_or(1, usize::from).min(8);
+        let threads = std::thread::available_parallelism()
+            .map_or(1, usize::from)
+            .min(8);
         std::thread::scope(|scope| {
-            let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(|| work(state()))).collect();
+            let helpers: Vec<_> = (1..threads)
+                .map(|_| scope.spawn(|| work(state())))
+                .collect();
             let own = work(first);
             helpers
                 .into_iter()
-                .map(|helper| helper.join().map_err(|_| io::Error::other("a walk ended unexpectedly")))
+                .map(|helper| {
+                    helper
+                        .join()
+                        .map_err(|_| io::Error::other("a walk ended unexpectedly"))
+                })
                 .chain([Ok(own)])
                 .collect()
         })
@@ -175,12 +223,17 @@ impl<'a> Walk<'a> {
     ) -> io::Result<()> {
         let folder = Arc::new(folder);
         let ignores = if self.skip_ignored {
-            job.ignores.with(&job.path, folder.file(".gitignore".as_ref()))
+            job.ignores
+                .with(&job.path, folder.file(".gitignore".as_ref()))
         } else {
             job.ignores
         };
         let (mut base, mut path) = (job.path.into_os_string(), OsString::new());
-        base.push(if base.is_empty() { "" } else { std::path::MAIN_SEPARATOR_STR });
+        base.push(if base.is_empty() {
+            ""
+        } else {
+            std::path::MAIN_SEPARATOR_STR
+        });
         folder.each_entry(|name, kind| {
             path.clone_from(&base);
             path.push(name);
@@ -189,9 +242,19 @@ impl<'a> Walk<'a> {
                 self.ignored.fetch_add(1, Relaxed);
                 return;
             }
-            let suspect =
-                job.suspect || self.name_filter.is_some_and(|name_filter| name_filter.passes(name.as_encoded_bytes()));
-            if visit(&Entry { folder: &folder, name, path, kind, suspect }) && kind.is_dir() && job.depth < self.depth {
+            let suspect = job.suspect
+                || self
+                    .name_filter
+                    .is_some_and(|name_filter| name_filter.passes(name.as_encoded_bytes()));
+            if visit(&Entry {
+                folder: &folder,
+                name,
+                path,
+                kind,
+                suspect,
+            }) && kind.is_dir()
+                && job.depth < self.depth
+            {
                 found.push(Job {
                     parent: Some(folder.clone()),
                     path: path.to_owned(),
@@ -214,7 +277,9 @@ pub struct Filter {
 
 impl Filter {
     pub fn new(glob: &str, start: &Place) -> Result<Self, crate::gate::Fault> {
-        let (negated, text) = glob.strip_prefix('!').map_or((false, glob), |rest| (true, rest));
+        let (negated, text) = glob
+            .strip_prefix('!')
+            .map_or((false, glob), |rest| (true, rest));
         let text = text.trim_start_matches("./");
         let name = text.strip_prefix("**/").unwrap_or(text);
         let by_name = !name.contains('/');
@@ -227,11 +292,18 @@ impl Filter {
             return Err(invalid("it is longer than 1,000 bytes".into()));
         }
         // A name has no slash, and without this option the library needs no regex for `*.rs`.
-        let built = globset::GlobBuilder::new(if by_name { name } else { text }).literal_separator(!by_name).build();
+        let built = globset::GlobBuilder::new(if by_name { name } else { text })
+            .literal_separator(!by_name)
+            .build();
         let glob = built
             .and_then(|glob| globset::GlobSetBuilder::new().add(glob).build())
             .map_err(|error| invalid(error.kind().to_string()))?;
-        Ok(Self { glob, by_name, negated, start: start.path.clone() })
+        Ok(Self {
+            glob,
+            by_name,
+            negated,
+            start: start.path.clone(),
+        })
     }
 
     pub fn accepts(&self, entry: &Entry<'_>) -> bool {
@@ -240,7 +312,10 @@ impl Filter {
                 true => self.glob.is_match(entry.name),
                 false => {
                     self.glob.is_match(entry.path)
-                        || entry.path.strip_prefix(&self.start).is_ok_and(|rest| self.glob.is_match(rest))
+                        || entry
+                            .path
+                            .strip_prefix(&self.start)
+                            .is_ok_and(|rest| self.glob.is_match(rest))
                 }
             }
     }

@@ -47,8 +47,14 @@ pub struct Located {
 impl Root {
     pub fn open(path: &Path, read_only: bool, is_first: bool) -> io::Result<Arc<Self>> {
         let path = real(path)?;
-        path.to_str().ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
-        Ok(Arc::new(Self { handle: Folder::open(&path)?, path, read_only, is_first }))
+        path.to_str()
+            .ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
+        Ok(Arc::new(Self {
+            handle: Folder::open(&path)?,
+            path,
+            read_only,
+            is_first,
+        }))
     }
 
     /// Keeps other changes out, from this process and others, until the lock is dropped.
@@ -57,14 +63,19 @@ impl Root {
     }
 
     pub fn at(self: &Arc<Self>, path: impl Into<PathBuf>) -> Place {
-        Place { root: self.clone(), path: path.into() }
+        Place {
+            root: self.clone(),
+            path: path.into(),
+        }
     }
 }
 
 /// Locks the folders of these places, in an order that cannot deadlock.
 pub fn lock<'a>(places: impl IntoIterator<Item = &'a Place>) -> io::Result<Vec<Lock>> {
-    let roots: std::collections::BTreeMap<_, _> =
-        places.into_iter().map(|place| (&place.root.path, &place.root)).collect();
+    let roots: std::collections::BTreeMap<_, _> = places
+        .into_iter()
+        .map(|place| (&place.root.path, &place.root))
+        .collect();
     roots.values().map(|root| root.lock()).collect()
 }
 
@@ -78,32 +89,56 @@ impl Workspace {
                 )
             })
         };
-        Ok(Self { roots: folders.iter().enumerate().map(open).collect::<Result<_, _>>()? })
+        Ok(Self {
+            roots: folders
+                .iter()
+                .enumerate()
+                .map(open)
+                .collect::<Result<_, _>>()?,
+        })
     }
 
     /// The innermost folder that holds the path. Of two equal ones, the read-only one counts.
     pub fn place(&self, absolute: &Path) -> Option<Place> {
-        let inside = self.roots.iter().filter_map(|root| Some(root.at(absolute.strip_prefix(&root.path).ok()?)));
+        let inside = self
+            .roots
+            .iter()
+            .filter_map(|root| Some(root.at(absolute.strip_prefix(&root.path).ok()?)));
         inside.max_by_key(|place| (place.root.path.as_os_str().len(), place.root.read_only))
     }
 
     /// Follows links, the last one only if `follow_last`. Parts that do not exist are taken as written.
     pub fn locate(&self, given: &str, follow_last: bool) -> Result<Located, Fault> {
         if given.len() > LONGEST_PATH || given.contains('\0') {
-            return Err(Fault::Invalid(format!("a path has at most {LONGEST_PATH} bytes, and no NUL among them")));
+            return Err(Fault::Invalid(format!(
+                "a path has at most {LONGEST_PATH} bytes, and no NUL among them"
+            )));
         }
-        let first = self.roots.first().ok_or_else(|| Fault::Invalid("there is no workspace".into()))?;
+        let first = self
+            .roots
+            .first()
+            .ok_or_else(|| Fault::Invalid("there is no workspace".into()))?;
         let parts = |path: &Path| {
-            plain(path).components().rev().map(|part| part.as_os_str().to_owned()).collect::<Vec<OsString>>()
+            plain(path)
+                .components()
+                .rev()
+                .map(|part| part.as_os_str().to_owned())
+                .collect::<Vec<OsString>>()
         };
-        let (mut reached, mut ahead, mut aliases, mut links) =
-            (first.path.clone(), parts(&expand_home(given)), Vec::new(), 0);
+        let (mut reached, mut ahead, mut aliases, mut links) = (
+            first.path.clone(),
+            parts(&expand_home(given)),
+            Vec::new(),
+            0,
+        );
         while let Some(name) = ahead.pop() {
             match Path::new(&name).components().next() {
                 Some(Component::ParentDir) => drop(reached.pop()),
                 Some(Component::Normal(_)) => {
                     if let Some(flaw) = name.to_str().and_then(flaw) {
-                        return Err(Fault::Invalid(format!("`{given}` is no usable path: {flaw}")));
+                        return Err(Fault::Invalid(format!(
+                            "`{given}` is no usable path: {flaw}"
+                        )));
                     }
                     reached.push(&name);
                     if let Err(error) = spell_as_stored(&mut reached)
@@ -111,28 +146,49 @@ impl Workspace {
                     {
                         return Err(place.explain(&error));
                     }
-                    let Some(target) = (follow_last || !ahead.is_empty()).then(|| reached.read_link().ok()).flatten()
+                    let Some(target) = (follow_last || !ahead.is_empty())
+                        .then(|| reached.read_link().ok())
+                        .flatten()
                     else {
                         continue;
                     };
                     links += 1;
                     if links > MOST_LINKS {
-                        return Err(Fault::Invalid(format!("`{given}` leads through a loop of links")));
+                        return Err(Fault::Invalid(format!(
+                            "`{given}` leads through a loop of links"
+                        )));
                     }
                     if !ahead.iter().any(|name| name == "..") {
-                        aliases.extend(self.place(
-                            &reached.iter().chain(ahead.iter().rev().map(OsString::as_os_str)).collect::<PathBuf>(),
-                        ));
+                        aliases.extend(
+                            self.place(
+                                &reached
+                                    .iter()
+                                    .chain(ahead.iter().rev().map(OsString::as_os_str))
+                                    .collect::<PathBuf>(),
+                            ),
+                        );
                     }
                     reached.pop();
                     ahead.extend(parts(&target));
                 }
                 // Even a look at another drive or a network share could reach another machine.
                 Some(Component::Prefix(_)) => {
-                    let is_named = |own: &Component<'_>| text(own.as_ref()).eq_ignore_ascii_case(&text(name.as_ref()));
-                    match self.roots.iter().filter_map(|root| root.path.components().next()).find(is_named) {
+                    let is_named = |own: &Component<'_>| {
+                        text(own.as_ref()).eq_ignore_ascii_case(&text(name.as_ref()))
+                    };
+                    match self
+                        .roots
+                        .iter()
+                        .filter_map(|root| root.path.components().next())
+                        .find(is_named)
+                    {
                         Some(own) => reached = own.as_os_str().into(),
-                        None => return Ok(Located { place: Err(given.to_owned()), aliases }),
+                        None => {
+                            return Ok(Located {
+                                place: Err(given.to_owned()),
+                                aliases,
+                            });
+                        }
                     }
                 }
                 Some(Component::RootDir) => reached.push(&name),
@@ -140,14 +196,21 @@ impl Workspace {
             }
         }
         // The path as given is all that the agent learns about the outside.
-        Ok(Located { place: self.place(&reached).ok_or_else(|| given.to_owned()), aliases })
+        Ok(Located {
+            place: self.place(&reached).ok_or_else(|| given.to_owned()),
+            aliases,
+        })
     }
 }
 
 impl Located {
     pub fn effects(&self, effect: impl Fn(&Place) -> Effect) -> Vec<Effect> {
         match &self.place {
-            Ok(place) => [place].into_iter().chain(&self.aliases).map(effect).collect(),
+            Ok(place) => [place]
+                .into_iter()
+                .chain(&self.aliases)
+                .map(effect)
+                .collect(),
             Err(_) => Vec::new(),
         }
     }
@@ -156,7 +219,11 @@ impl Located {
     pub fn place(&self, verb: Verb) -> Result<Place, Box<Effect>> {
         self.place.clone().map_err(|path| {
             let resource = Resource::Outside { path };
-            let effect = if verb == Verb::Read { Effect::read(resource) } else { Effect::world(verb, resource) };
+            let effect = if verb == Verb::Read {
+                Effect::read(resource)
+            } else {
+                Effect::world(verb, resource)
+            };
             Box::new(effect.noting("outside the workspace"))
         })
     }
@@ -164,7 +231,11 @@ impl Located {
 
 impl Place {
     pub fn absolute(&self) -> PathBuf {
-        if self.is_root() { self.root.path.clone() } else { self.root.path.join(&self.path) }
+        if self.is_root() {
+            self.root.path.clone()
+        } else {
+            self.root.path.join(&self.path)
+        }
     }
 
     pub fn is_root(&self) -> bool {
@@ -173,11 +244,18 @@ impl Place {
 
     #[must_use]
     pub fn join(&self, name: impl AsRef<Path>) -> Self {
-        if name.as_ref().as_os_str().is_empty() { self.clone() } else { self.root.at(self.path.join(name)) }
+        if name.as_ref().as_os_str().is_empty() {
+            self.clone()
+        } else {
+            self.root.at(self.path.join(name))
+        }
     }
 
     pub fn resource(&self) -> Resource {
-        Resource::File { path: text(&self.absolute()).into_owned(), root: self.root.path.as_os_str().len() }
+        Resource::File {
+            path: text(&self.absolute()).into_owned(),
+            root: self.root.path.as_os_str().len(),
+        }
     }
 
     pub fn read(&self) -> Effect {
@@ -199,7 +277,10 @@ impl Place {
         for name in self.path.parent().into_iter().flatten() {
             folder = Some(folder.as_ref().unwrap_or(&self.root.handle).folder(name)?);
         }
-        open(folder.as_ref().unwrap_or(&self.root.handle), self.path.file_name().unwrap_or(".".as_ref()))
+        open(
+            folder.as_ref().unwrap_or(&self.root.handle),
+            self.path.file_name().unwrap_or(".".as_ref()),
+        )
     }
 
     /// For reading.
@@ -233,9 +314,12 @@ impl Place {
         Fault::Invalid(match error.kind() {
             io::ErrorKind::NotFound => format!(
                 "no file `{self}`{}",
-                self.similar().unwrap_or_else(|| "; list_files shows what there is".into())
+                self.similar()
+                    .unwrap_or_else(|| "; list_files shows what there is".into())
             ),
-            io::ErrorKind::NotADirectory => format!("`{self}`: a part of this path is a file or a link, not a folder"),
+            io::ErrorKind::NotADirectory => {
+                format!("`{self}`: a part of this path is a file or a link, not a folder")
+            }
             io::ErrorKind::InvalidInput => format!("`{self}`: {error}"),
             _ => return Fault::Failed(format!("cannot use `{self}`: {error}")),
         })
@@ -243,10 +327,18 @@ impl Place {
 
     fn similar(&self) -> Option<String> {
         let parent = self.parent()?;
-        let Ok(entries) = std::fs::read_dir(parent.absolute()) else { return parent.similar() };
-        let names = entries.flatten().take(5000).map(|entry| entry.file_name().to_string_lossy().into_owned());
+        let Ok(entries) = std::fs::read_dir(parent.absolute()) else {
+            return parent.similar();
+        };
+        let names = entries
+            .flatten()
+            .take(5000)
+            .map(|entry| entry.file_name().to_string_lossy().into_owned());
         let hint = suggestion(&self.path.file_name()?.to_string_lossy(), names);
-        Some(format!("; did you mean `{}`?", parent.join(hint.split('`').nth(1)?)))
+        Some(format!(
+            "; did you mean `{}`?",
+            parent.join(hint.split('`').nth(1)?)
+        ))
     }
 }
 

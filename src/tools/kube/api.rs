@@ -65,13 +65,27 @@ pub struct Answer {
 
 impl<'a> Call<'a> {
     pub fn get(path: impl Into<String>) -> Self {
-        Self { method: Method::GET, changes: false, path: path.into(), query: Vec::new(), accept: JSON, body: None }
+        Self {
+            method: Method::GET,
+            changes: false,
+            path: path.into(),
+            query: Vec::new(),
+            accept: JSON,
+            body: None,
+        }
     }
 
     /// Asks the server about our own account. `kind` is what follows `SelfSubject`.
     pub fn self_review(group: &str, kind: &str, body: &'a Value) -> Self {
-        let path = format!("/apis/{group}.k8s.io/v1/selfsubject{}s", kind.to_lowercase());
-        Self { method: Method::POST, body: Some((JSON, body)), ..Self::get(path) }
+        let path = format!(
+            "/apis/{group}.k8s.io/v1/selfsubject{}s",
+            kind.to_lowercase()
+        );
+        Self {
+            method: Method::POST,
+            body: Some((JSON, body)),
+            ..Self::get(path)
+        }
     }
 
     pub fn write(
@@ -81,10 +95,17 @@ impl<'a> Call<'a> {
         body: &'a Value,
         mode: Mode<'_>,
     ) -> Result<Self, Fault> {
-        let call = Self { method, body: Some((media_type, body)), ..Self::get(path) };
+        let call = Self {
+            method,
+            body: Some((media_type, body)),
+            ..Self::get(path)
+        };
         match mode {
             Mode::DryRun => Ok(call.with("dryRun", Some("All"))),
-            Mode::Real(permit) => Ok(permit.demand_change().map(|()| Self { changes: true, ..call })?),
+            Mode::Real(permit) => Ok(permit.demand_change().map(|()| Self {
+                changes: true,
+                ..call
+            })?),
         }
     }
 
@@ -95,7 +116,8 @@ impl<'a> Call<'a> {
 
     #[must_use]
     pub fn with(mut self, key: &'static str, value: Option<impl ToString>) -> Self {
-        self.query.extend(value.map(|value| (key, value.to_string())));
+        self.query
+            .extend(value.map(|value| (key, value.to_string())));
         self
     }
 }
@@ -117,7 +139,9 @@ impl Answer {
             .and_then(Value::as_str)
             .map_or_else(|| String::from_utf8_lossy(&self.bytes), Into::into);
         // A rejected patch is quoted back with the whole object, which may be a Secret.
-        let message = message.split_once("Invalid value: \"{").map_or(&*message, |(start, _)| start);
+        let message = message
+            .split_once("Invalid value: \"{")
+            .map_or(&*message, |(start, _)| start);
         let reason = Some(text(&status, "/reason"))
             .filter(|reason| !reason.is_empty())
             .map_or_else(|| self.status.to_string(), Into::into);
@@ -132,7 +156,11 @@ impl Api {
     pub fn new(name: &str, settings: &KubernetesTarget, policy: &Policy) -> Arc<Self> {
         let from_environment = std::env::var_os("KUBECONFIG")
             .filter(|list| !list.is_empty())
-            .map(|list| std::env::split_paths(&list).filter(|path| path.exists()).collect());
+            .map(|list| {
+                std::env::split_paths(&list)
+                    .filter(|path| path.exists())
+                    .collect()
+            });
         let files = settings
             .kubeconfig
             .as_ref()
@@ -150,13 +178,27 @@ impl Api {
     }
 
     fn kubeconfig(&self) -> Result<Kubeconfig, String> {
-        self.files.iter().try_fold(Kubeconfig::default(), |merged, path| {
-            // A parser's message would quote the file.
-            let problem = || if path.exists() { "it is not a valid kubeconfig" } else { "there is no such file" };
-            Kubeconfig::read_from(path).and_then(|next| merged.merge(next)).map_err(|_| {
-                format!("cannot use {}: {}. Correct `kubeconfig` in the policy", path.display(), problem())
+        self.files
+            .iter()
+            .try_fold(Kubeconfig::default(), |merged, path| {
+                // A parser's message would quote the file.
+                let problem = || {
+                    if path.exists() {
+                        "it is not a valid kubeconfig"
+                    } else {
+                        "there is no such file"
+                    }
+                };
+                Kubeconfig::read_from(path)
+                    .and_then(|next| merged.merge(next))
+                    .map_err(|_| {
+                        format!(
+                            "cannot use {}: {}. Correct `kubeconfig` in the policy",
+                            path.display(),
+                            problem()
+                        )
+                    })
             })
-        })
     }
 
     /// The namespace of a command without -n.
@@ -181,17 +223,33 @@ impl Api {
     }
 
     pub fn credentials(&self, found: &mut Credentials) {
-        found.files.extend(if self.settings.in_cluster { vec![SERVICE_ACCOUNT.into()] } else { self.files.clone() });
-        for user in self.kubeconfig().into_iter().flat_map(|config| config.auth_infos).filter_map(|user| user.auth_info)
+        found.files.extend(if self.settings.in_cluster {
+            vec![SERVICE_ACCOUNT.into()]
+        } else {
+            self.files.clone()
+        });
+        for user in self
+            .kubeconfig()
+            .into_iter()
+            .flat_map(|config| config.auth_infos)
+            .filter_map(|user| user.auth_info)
         {
-            found.files.extend(user.client_key.iter().chain(&user.token_file).map(PathBuf::from));
+            found.files.extend(
+                user.client_key
+                    .iter()
+                    .chain(&user.token_file)
+                    .map(PathBuf::from),
+            );
             found.values.extend(
-                user.token_file.iter().filter_map(|path| Some(read_text(path.as_ref()).ok()?.trim().to_owned())),
+                user.token_file
+                    .iter()
+                    .filter_map(|path| Some(read_text(path.as_ref()).ok()?.trim().to_owned())),
             );
             let fields = serde_json::to_value(&user).unwrap_or_default();
-            found
-                .values
-                .extend(["/token", "/password", "/client-key-data"].map(|field| text(&fields, field).to_owned()));
+            found.values.extend(
+                ["/token", "/password", "/client-key-data"]
+                    .map(|field| text(&fields, field).to_owned()),
+            );
         }
     }
 
@@ -210,20 +268,31 @@ impl Api {
         if let Some(open) = &*session {
             return Ok(open.clone());
         }
-        let opened = tokio::time::timeout(self.limit() + Duration::from_secs(2), Box::pin(self.log_in()))
-            .await
-            .unwrap_or_else(|_| Err("its credential plugin did not answer".into()));
+        let opened = tokio::time::timeout(
+            self.limit() + Duration::from_secs(2),
+            Box::pin(self.log_in()),
+        )
+        .await
+        .unwrap_or_else(|_| Err("its credential plugin did not answer".into()));
         Ok(session
-            .insert(
-                opened
-                    .map_err(|cause| Fault::Failed(format!("cannot log in to the cluster {}: {cause}", self.name)))?,
-            )
+            .insert(opened.map_err(|cause| {
+                Fault::Failed(format!(
+                    "cannot log in to the cluster {}: {cause}",
+                    self.name
+                ))
+            })?)
             .clone())
     }
 
     pub async fn address(&self) -> Result<String, Fault> {
         let server = self.session().await?.1;
-        Ok(self.settings.context.as_ref().map_or(server.clone(), |context| format!("{server}, context {context}")))
+        Ok(self
+            .settings
+            .context
+            .as_ref()
+            .map_or(server.clone(), |context| {
+                format!("{server}, context {context}")
+            }))
     }
 
     async fn log_in(&self) -> Result<(Client, String), String> {
@@ -231,13 +300,23 @@ impl Api {
             None => Config::incluster().map_err(|error| error.to_string())?,
             Some(context) => {
                 let kubeconfig = self.kubeconfig()?;
-                let names: Vec<&str> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
+                let names: Vec<&str> = kubeconfig
+                    .contexts
+                    .iter()
+                    .map(|context| context.name.as_str())
+                    .collect();
                 if !names.contains(&context.as_str()) {
-                    return Err(format!("the kubeconfig has no context `{context}`; it has: {}", names.join(", ")));
+                    return Err(format!(
+                        "the kubeconfig has no context `{context}`; it has: {}",
+                        names.join(", ")
+                    ));
                 }
                 Config::from_custom_kubeconfig(
                     kubeconfig,
-                    &KubeConfigOptions { context: Some(context.clone()), ..KubeConfigOptions::default() },
+                    &KubeConfigOptions {
+                        context: Some(context.clone()),
+                        ..KubeConfigOptions::default()
+                    },
                 )
                 .await
                 .map_err(|error| error.to_string())?
@@ -248,47 +327,95 @@ impl Api {
         if let Some(plugin) = &mut config.auth_info.exec {
             plugin.interactive_mode = Some(ExecInteractiveMode::Never);
             if let Some(timeout) = crate::tools::find_program("timeout") {
-                let limited = ["-s".into(), "KILL".into(), self.limit().as_secs().to_string()]
-                    .into_iter()
-                    .chain(plugin.command.replace(timeout.to_string_lossy().into_owned()));
-                plugin.args = Some(limited.chain(plugin.args.take().unwrap_or_default()).collect());
+                let limited = [
+                    "-s".into(),
+                    "KILL".into(),
+                    self.limit().as_secs().to_string(),
+                ]
+                .into_iter()
+                .chain(
+                    plugin
+                        .command
+                        .replace(timeout.to_string_lossy().into_owned()),
+                );
+                plugin.args = Some(
+                    limited
+                        .chain(plugin.args.take().unwrap_or_default())
+                        .collect(),
+                );
             }
         }
-        let address = config.cluster_url.to_string().trim_end_matches('/').to_owned();
-        if ["//127.", "//localhost", "//[::1]"].iter().any(|local| address.contains(local)) {
+        let address = config
+            .cluster_url
+            .to_string()
+            .trim_end_matches('/')
+            .to_owned();
+        if ["//127.", "//localhost", "//[::1]"]
+            .iter()
+            .any(|local| address.contains(local))
+        {
             config.proxy_url = None;
         }
         // A plugin's own output may hold a token.
-        let built =
-            tokio::task::spawn_blocking(|| Client::try_from(config)).await.map_err(|error| error.to_string())?;
-        Ok((built.map_err(|error| error.to_string().split(": Output").next().unwrap_or_default().to_owned())?, address))
+        let built = tokio::task::spawn_blocking(|| Client::try_from(config))
+            .await
+            .map_err(|error| error.to_string())?;
+        Ok((
+            built.map_err(|error| {
+                error
+                    .to_string()
+                    .split(": Output")
+                    .next()
+                    .unwrap_or_default()
+                    .to_owned()
+            })?,
+            address,
+        ))
     }
 
     pub async fn send(&self, call: Call<'_>, context: &Context) -> Result<Answer, Fault> {
         let changes = call.changes;
-        let query = url::form_urlencoded::Serializer::new(String::new()).extend_pairs(&call.query).finish();
+        let query = url::form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(&call.query)
+            .finish();
         let builder = http::Request::builder()
             .method(call.method)
             .uri(format!("{}?{query}", call.path))
             .header("accept", call.accept)
             .header("user-agent", "halfhalt");
         let request = match call.body {
-            Some((media_type, body)) => {
-                builder.header("content-type", media_type).body(serde_json::to_vec(body)?.into())
-            }
+            Some((media_type, body)) => builder
+                .header("content-type", media_type)
+                .body(serde_json::to_vec(body)?.into()),
             None => builder.body(Vec::new().into()),
         };
-        let (client, request) = (self.session().await?.0, request.map_err(|error| Fault::Invalid(error.to_string()))?);
+        let (client, request) = (
+            self.session().await?.0,
+            request.map_err(|error| Fault::Invalid(error.to_string()))?,
+        );
         // Each failure comes with whether the request may have reached the server.
         let exchange = async {
-            let sent =
-                client.send(request).await.map_err(|error| (crate::tools::cause(&error), !is_connect_error(&error)));
+            let sent = client
+                .send(request)
+                .await
+                .map_err(|error| (crate::tools::cause(&error), !is_connect_error(&error)));
             let (head, body) = sent?.into_parts();
-            let body = Limited::new(body, LARGEST_ANSWER).collect().await.map_err(|error| (error.to_string(), true))?;
+            let body = Limited::new(body, LARGEST_ANSWER)
+                .collect()
+                .await
+                .map_err(|error| (error.to_string(), true))?;
             Ok((head, body.to_bytes()))
         };
-        let too_slow = |_| Err((format!("no answer within {} seconds", self.limit().as_secs()), true));
-        let (head, bytes) = match tokio::time::timeout(self.limit(), exchange).await.unwrap_or_else(too_slow) {
+        let too_slow = |_| {
+            Err((
+                format!("no answer within {} seconds", self.limit().as_secs()),
+                true,
+            ))
+        };
+        let (head, bytes) = match tokio::time::timeout(self.limit(), exchange)
+            .await
+            .unwrap_or_else(too_slow)
+        {
             Ok(answer) => answer,
             Err((cause, may_have_arrived)) => {
                 self.session.lock().await.take();
@@ -296,32 +423,48 @@ impl Api {
                 return Err(if changes && may_have_arrived {
                     Fault::Unknown(text)
                 } else {
-                    Fault::Failed(format!("{text}. Check that its API server is up, then repeat the call"))
+                    Fault::Failed(format!(
+                        "{text}. Check that its API server is up, then repeat the call"
+                    ))
                 });
             }
         };
         if head.status == 401 {
             self.session.lock().await.take();
         }
-        let mut answer = Answer { status: head.status.as_u16(), bytes, warnings: Vec::new() };
+        let mut answer = Answer {
+            status: head.status.as_u16(),
+            bytes,
+            warnings: Vec::new(),
+        };
         for header in head.headers.get_all("warning") {
             let header = String::from_utf8_lossy(header.as_bytes());
             let warning = header
                 .split_once('"')
-                .map_or(&*header, |(_, quoted)| quoted.strip_suffix('"').unwrap_or(quoted))
+                .map_or(&*header, |(_, quoted)| {
+                    quoted.strip_suffix('"').unwrap_or(quoted)
+                })
                 .replace("\\\"", "\"");
             match signal_in(&warning) {
                 // The change is made by now, so the signal bears on what follows it.
-                Some(signal) => context
-                    .hear(signal)
-                    .or_else(|fault| if changes && answer.status < 300 { Ok(()) } else { Err(fault) })?,
+                Some(signal) => context.hear(signal).or_else(|fault| {
+                    if changes && answer.status < 300 {
+                        Ok(())
+                    } else {
+                        Err(fault)
+                    }
+                })?,
                 None => answer.warnings.push(warning),
             }
         }
         if let Err(Fault::Target(_, complaint)) = answer.check() {
-            let message = complaint.split_once("): ").map_or("", |(_, message)| message);
+            let message = complaint
+                .split_once("): ")
+                .map_or("", |(_, message)| message);
             signal_in(message)
-                .filter(|_| message.contains(" denied ") || answer.status == 403 || answer.status == 429)
+                .filter(|_| {
+                    message.contains(" denied ") || answer.status == 403 || answer.status == 429
+                })
                 .map_or(Ok(()), |signal| context.hear(signal))?;
             if changes && answer.status == 504 {
                 return Err(Fault::Unknown(complaint));
@@ -337,20 +480,29 @@ impl Api {
     /// `None` if there is no such object.
     pub async fn find(&self, path: &str, context: &Context) -> Result<Option<Value>, Fault> {
         let answer = self.send(Call::get(path), context).await?;
-        if answer.status == 404 { Ok(None) } else { answer.json().map(Some) }
+        if answer.status == 404 {
+            Ok(None)
+        } else {
+            answer.json().map(Some)
+        }
     }
 }
 
 fn is_connect_error(error: &(dyn std::error::Error + 'static)) -> bool {
     let mut causes = std::iter::successors(Some(error), |error| error.source());
-    causes
-        .any(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>().is_some_and(|error| error.is_connect()))
+    causes.any(|cause| {
+        cause
+            .downcast_ref::<hyper_util::client::legacy::Error>()
+            .is_some_and(|error| error.is_connect())
+    })
 }
 
 /// The admission controller's own words, if they are a signal. A value that a message quotes is only data.
 fn signal_in(message: &str) -> Option<&str> {
     let at = message.find("RECUSE/")?;
     let (lead, signal) = message.split_at(at);
-    (lead.is_empty() || lead.ends_with('\n') || ADMISSION_LEADS.iter().any(|known| lead.ends_with(known)))
-        .then_some(signal)
+    (lead.is_empty()
+        || lead.ends_with('\n')
+        || ADMISSION_LEADS.iter().any(|known| lead.ends_with(known)))
+    .then_some(signal)
 }

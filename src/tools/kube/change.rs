@@ -33,11 +33,18 @@ impl Live {
                 let (before, edit) = if name.starts_with("create") {
                     (None, Edit::Create(body))
                 } else {
-                    (self.api.find(&scope.path(), context).await?, Edit::Apply(body))
+                    (
+                        self.api.find(&scope.path(), context).await?,
+                        Edit::Apply(body),
+                    )
                 };
                 changes.push(Change {
                     scope: scope.clone(),
-                    word: if before.is_some() { "configured" } else { "created" },
+                    word: if before.is_some() {
+                        "configured"
+                    } else {
+                        "created"
+                    },
                     before,
                     after: None,
                     edit,
@@ -45,7 +52,9 @@ impl Live {
                 continue;
             }
             let objects = match self.api.list(scope, MOST_OBJECTS, context).await {
-                Err(Fault::Target(TargetError::HttpStatus(404), _)) if self.command().is_on("ignore-not-found") => {
+                Err(Fault::Target(TargetError::HttpStatus(404), _))
+                    if self.command().is_on("ignore-not-found") =>
+                {
                     continue;
                 }
                 listed => listed?,
@@ -54,17 +63,30 @@ impl Live {
                 let scope = scope.kind.scope_of(&object);
                 let (edit, word) = self.edit(&scope, &object, context).await?;
                 let evictions = if name == "drain" {
-                    self.evictions(text(&object, "/metadata/name"), context).await?
+                    self.evictions(text(&object, "/metadata/name"), context)
+                        .await?
                 } else {
                     Vec::new()
                 };
-                changes.push(Change { scope, before: Some(object), after: None, edit, word });
+                changes.push(Change {
+                    scope,
+                    before: Some(object),
+                    after: None,
+                    edit,
+                    word,
+                });
                 changes.extend(evictions);
             }
         }
         let mut seen = std::collections::HashSet::new();
-        if let Some(twice) = changes.iter().find(|change| !seen.insert(change.scope.path())) {
-            return Err(Fault::Invalid(format!("{} is named twice; name it once", twice.scope.label())));
+        if let Some(twice) = changes
+            .iter()
+            .find(|change| !seen.insert(change.scope.path()))
+        {
+            return Err(Fault::Invalid(format!(
+                "{} is named twice; name it once",
+                twice.scope.label()
+            )));
         }
         self.changes = changes;
         Ok(())
@@ -88,17 +110,26 @@ impl Live {
                 (owner.is_empty(), "force"),
                 (
                     owner != "DaemonSet"
-                        && items(&pod, "/spec/volumes").iter().any(|volume| volume.get("emptyDir").is_some()),
+                        && items(&pod, "/spec/volumes")
+                            .iter()
+                            .any(|volume| volume.get("emptyDir").is_some()),
                     "delete-emptydir-data",
                 ),
             ];
-            let (scope, is_mirror) =
-                (kind.scope_of(&pod), pod.pointer("/metadata/annotations/kubernetes.io~1config.mirror").is_some());
+            let (scope, is_mirror) = (
+                kind.scope_of(&pod),
+                pod.pointer("/metadata/annotations/kubernetes.io~1config.mirror")
+                    .is_some(),
+            );
             obstacles.extend(
                 needs
                     .iter()
-                    .filter(|(applies, flag)| *applies && !is_done && !is_mirror && !command.is_on(flag))
-                    .map(|(_, flag)| format!("{}/{} needs --{flag}", scope.namespace, scope.label())),
+                    .filter(|(applies, flag)| {
+                        *applies && !is_done && !is_mirror && !command.is_on(flag)
+                    })
+                    .map(|(_, flag)| {
+                        format!("{}/{} needs --{flag}", scope.namespace, scope.label())
+                    }),
             );
             if owner != "DaemonSet" && !is_mirror {
                 evictions.push(Change {
@@ -113,31 +144,56 @@ impl Live {
         if obstacles.is_empty() {
             Ok(evictions)
         } else {
-            Err(Fault::Invalid(format!("the node cannot be drained, and was not cordoned:\n{}", obstacles.join("\n"))))
+            Err(Fault::Invalid(format!(
+                "the node cannot be drained, and was not cordoned:\n{}",
+                obstacles.join("\n")
+            )))
         }
     }
 
     /// Sends one change, on condition that the object is still the version in `before`.
-    async fn send(&self, change: &Change, mode: Mode<'_>, context: &Context) -> Result<Answer, Fault> {
+    async fn send(
+        &self,
+        change: &Change,
+        mode: Mode<'_>,
+        context: &Context,
+    ) -> Result<Answer, Fault> {
         match (&change.edit, &change.before) {
             (Edit::Apply(manifest), Some(before))
-                if !self.command().is_on("server-side") && without_dropped(before, before, manifest) != *before =>
+                if !self.command().is_on("server-side")
+                    && without_dropped(before, before, manifest) != *before =>
             {
                 let merged = self.send_edit(change, Mode::DryRun, context).await?;
                 if merged.status != 200 {
                     return Ok(merged);
                 }
                 let steps = replacing(before, &without_dropped(&merged.json()?, before, manifest));
-                self.send_edit(&Change { edit: Edit::Patch(JSON_PATCH, steps, ""), ..change.clone() }, mode, context)
-                    .await
+                self.send_edit(
+                    &Change {
+                        edit: Edit::Patch(JSON_PATCH, steps, ""),
+                        ..change.clone()
+                    },
+                    mode,
+                    context,
+                )
+                .await
             }
             _ => self.send_edit(change, mode, context).await,
         }
     }
 
-    async fn send_edit(&self, change: &Change, mode: Mode<'_>, context: &Context) -> Result<Answer, Fault> {
-        let (path, known) =
-            (change.scope.path(), |field: &str| change.before.as_ref().map(|before| text(before, field).to_owned()));
+    async fn send_edit(
+        &self,
+        change: &Change,
+        mode: Mode<'_>,
+        context: &Context,
+    ) -> Result<Answer, Fault> {
+        let (path, known) = (change.scope.path(), |field: &str| {
+            change
+                .before
+                .as_ref()
+                .map(|before| text(before, field).to_owned())
+        });
         let with = |body: &Value, more: Value| {
             let mut body = body.clone();
             json_patch::merge(&mut body, &more);
@@ -166,11 +222,28 @@ impl Live {
         };
         let (method, path, media_type, body) = match &change.edit {
             Edit::Create(body) => (Method::POST, change.scope.collection(), JSON, body.clone()),
-            Edit::Apply(body) => (Method::PATCH, path, "application/apply-patch+yaml", pinned(body)),
-            Edit::Patch(media_type, body, part) => {
-                (Method::PATCH, path + part, if body.is_array() { JSON_PATCH } else { *media_type }, pinned(body))
-            }
-            Edit::Delete(given) => (Method::DELETE, path, JSON, options(given, known("/metadata/resourceVersion"))),
+            Edit::Apply(body) => (
+                Method::PATCH,
+                path,
+                "application/apply-patch+yaml",
+                pinned(body),
+            ),
+            Edit::Patch(media_type, body, part) => (
+                Method::PATCH,
+                path + part,
+                if body.is_array() {
+                    JSON_PATCH
+                } else {
+                    *media_type
+                },
+                pinned(body),
+            ),
+            Edit::Delete(given) => (
+                Method::DELETE,
+                path,
+                JSON,
+                options(given, known("/metadata/resourceVersion")),
+            ),
             Edit::Evict(given) => (
                 Method::POST,
                 path + "/eviction",
@@ -180,16 +253,25 @@ impl Live {
         };
         let (command, is_apply) = (self.command(), matches!(change.edit, Edit::Apply(_)));
         // Under kubectl's name, the server keeps client-side apply's annotation in step.
-        let manager = command.value("field-manager").unwrap_or(if is_apply { "kubectl" } else { "halfhalt" });
+        let manager =
+            command
+                .value("field-manager")
+                .unwrap_or(if is_apply { "kubectl" } else { "halfhalt" });
         let force = is_apply && (!command.is_on("server-side") || command.is_on("force-conflicts"));
-        let call = Call::write(method, path, media_type, &body, mode)?.with("force", force.then_some(true));
-        let strict = if command.value("validate") == Some("false") { "Ignore" } else { "Strict" };
+        let call = Call::write(method, path, media_type, &body, mode)?
+            .with("force", force.then_some(true));
+        let strict = if command.value("validate") == Some("false") {
+            "Ignore"
+        } else {
+            "Strict"
+        };
         self.api
             .send(
                 if change.verb() == Verb::Delete {
                     call
                 } else {
-                    call.with("fieldManager", Some(manager)).with("fieldValidation", Some(strict))
+                    call.with("fieldManager", Some(manager))
+                        .with("fieldValidation", Some(strict))
                 },
                 context,
             )
@@ -197,7 +279,12 @@ impl Live {
     }
 
     /// A controller that only updates the status makes no conflict.
-    async fn make(&self, change: &mut Change, mode: Mode<'_>, context: &Context) -> Result<Vec<String>, Fault> {
+    async fn make(
+        &self,
+        change: &mut Change,
+        mode: Mode<'_>,
+        context: &Context,
+    ) -> Result<Vec<String>, Fault> {
         let (deadline, mut conflicts) = (self.deadline(20)?, 0);
         let answer = loop {
             let answer = self.send(change, mode, context).await?;
@@ -213,7 +300,8 @@ impl Live {
                 (404 | 409, Some(before)) if conflicts < 5 => {
                     let now = self.api.find(&change.scope.path(), context).await?;
                     if !now.as_ref().is_some_and(|now| {
-                        essence(now) == essence(before) && text(now, "/metadata/uid") == text(before, "/metadata/uid")
+                        essence(now) == essence(before)
+                            && text(now, "/metadata/uid") == text(before, "/metadata/uid")
                     }) {
                         return Err(Fault::Stale(format!(
                             "{} has changed since it was looked at",
@@ -234,9 +322,11 @@ impl Live {
                     scaled
                 })
             }
-            (Edit::Patch(_, _, "/scale"), _) => {
-                self.api.find(&change.scope.path(), context).await.unwrap_or(change.after.clone())
-            }
+            (Edit::Patch(_, _, "/scale"), _) => self
+                .api
+                .find(&change.scope.path(), context)
+                .await
+                .unwrap_or(change.after.clone()),
             _ => Some(result),
         };
         Ok(answer.warnings)
@@ -248,13 +338,15 @@ impl Live {
         for change in &mut changes {
             match &change.edit {
                 // The server cannot try these before their namespace exists, or while the node's other pods are there.
-                Edit::Create(body) | Edit::Apply(body) if new_namespaces.contains(&change.scope.namespace) => {
+                Edit::Create(body) | Edit::Apply(body)
+                    if new_namespaces.contains(&change.scope.namespace) =>
+                {
                     change.after = Some(body.clone())
                 }
                 Edit::Evict(_) => match self.make(change, Mode::DryRun, context).await {
-                    Err(Fault::Target(TargetError::HttpStatus(429), _)) => {
-                        self.warnings.push(format!("a disruption budget now blocks {}", change.scope.label()))
-                    }
+                    Err(Fault::Target(TargetError::HttpStatus(429), _)) => self.warnings.push(
+                        format!("a disruption budget now blocks {}", change.scope.label()),
+                    ),
                     other => self.warnings.extend(other?),
                 },
                 _ => {
@@ -263,7 +355,11 @@ impl Live {
                 }
             }
             new_namespaces.extend(
-                change.scope.name.clone().filter(|_| change.scope.kind.is("namespaces") && change.before.is_none()),
+                change
+                    .scope
+                    .name
+                    .clone()
+                    .filter(|_| change.scope.kind.is("namespaces") && change.before.is_none()),
             );
         }
         (self.changes, self.is_tried) = (changes, true);
@@ -271,17 +367,36 @@ impl Live {
     }
 
     pub fn report(&self, suffix: &str, context: &Context) -> Result<String, Fault> {
-        let warnings: String = self.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect();
-        let objects: Vec<Value> =
-            self.changes.iter().filter_map(|change| change.after.clone().or(change.before.clone())).map(mask).collect();
-        let may_show = self.changes.iter().all(|change| self.may_read(&change.scope, context));
+        let warnings: String = self
+            .warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}\n"))
+            .collect();
+        let objects: Vec<Value> = self
+            .changes
+            .iter()
+            .filter_map(|change| change.after.clone().or(change.before.clone()))
+            .map(mask)
+            .collect();
+        let may_show = self
+            .changes
+            .iter()
+            .all(|change| self.may_read(&change.scope, context));
         Ok(match Format::of(self.command())? {
             _ if self.changes.is_empty() => "No resources found".into(),
-            format if may_show && !matches!(format, Format::Table { .. }) => {
-                format.print(objects, self.changes.len() == 1, self.command(), context.room())?
-            }
+            format if may_show && !matches!(format, Format::Table { .. }) => format.print(
+                objects,
+                self.changes.len() == 1,
+                self.command(),
+                context.room(),
+            )?,
             _ => {
-                warnings + &self.changes.iter().map(|change| format!("{}{suffix}\n", change.line())).collect::<String>()
+                warnings
+                    + &self
+                        .changes
+                        .iter()
+                        .map(|change| format!("{}{suffix}\n", change.line()))
+                        .collect::<String>()
             }
         })
     }
@@ -293,11 +408,20 @@ impl Live {
     ) -> Result<Option<crate::store::journal::Blobs>, Fault> {
         let images: Vec<Image> = changes
             .iter()
-            .filter(|change| change.before.as_ref().map(essence) != change.after.as_ref().map(essence))
+            .filter(|change| {
+                change.before.as_ref().map(essence) != change.after.as_ref().map(essence)
+            })
             .map(Image::of)
             .collect();
-        let draft = (!images.is_empty() && self.obstacle().is_none()).then(|| permit.journal()).transpose()?;
-        crate::gate::blocking(move || Ok(draft.map(|draft| draft.finish(BACKEND, &images)).transpose()?)).await
+        let draft = (!images.is_empty() && self.obstacle().is_none())
+            .then(|| permit.journal())
+            .transpose()?;
+        crate::gate::blocking(move || {
+            Ok(draft
+                .map(|draft| draft.finish(BACKEND, &images))
+                .transpose()?)
+        })
+        .await
     }
 
     pub async fn change(&mut self, permit: &Permit) -> Result<String, Fault> {
@@ -330,7 +454,11 @@ impl Live {
         });
         changes.truncate(made);
         self.changes = changes;
-        let lines: String = self.changes.iter().map(|change| change.line() + "\n").collect();
+        let lines: String = self
+            .changes
+            .iter()
+            .map(|change| change.line() + "\n")
+            .collect();
         match failure {
             None => Ok(self
                 .report("", context)
@@ -338,8 +466,14 @@ impl Live {
                 + &note),
             Some(fault) if made == 0 => Err(fault),
             Some(fault) => {
-                let text = format!("Only part of it was done: {fault}\nThese changes were made:\n{lines}{note}");
-                Err(if is_unknown { Fault::Unknown(text) } else { Fault::Partial(text) })
+                let text = format!(
+                    "Only part of it was done: {fault}\nThese changes were made:\n{lines}{note}"
+                );
+                Err(if is_unknown {
+                    Fault::Unknown(text)
+                } else {
+                    Fault::Partial(text)
+                })
             }
         }
     }

@@ -12,24 +12,35 @@ use crate::gate::{Context, Fault};
 const MOST_EVENTS: usize = 300;
 
 fn last_seen(event: &Value) -> &str {
-    ["/series/lastObservedTime", "/lastTimestamp", "/eventTime", "/metadata/creationTimestamp"]
-        .iter()
-        .map(|path| text(event, path))
-        .find(|time| !time.is_empty())
-        .unwrap_or_default()
+    [
+        "/series/lastObservedTime",
+        "/lastTimestamp",
+        "/eventTime",
+        "/metadata/creationTimestamp",
+    ]
+    .iter()
+    .map(|path| text(event, path))
+    .find(|time| !time.is_empty())
+    .unwrap_or_default()
 }
 
 fn event_row(event: &Value) -> Vec<String> {
     let (count, first) = (
         number(event, "/count").max(number(event, "/series/count")),
-        Some(text(event, "/firstTimestamp")).filter(|time| !time.is_empty()).unwrap_or(text(event, "/eventTime")),
+        Some(text(event, "/firstTimestamp"))
+            .filter(|time| !time.is_empty())
+            .unwrap_or(text(event, "/eventTime")),
     );
     let when = if count > 1 {
         format!("{} (x{count} over {})", age(last_seen(event)), age(first))
     } else {
         age(last_seen(event))
     };
-    let object = format!("{}/{}", text(event, "/involvedObject/kind"), text(event, "/involvedObject/name"));
+    let object = format!(
+        "{}/{}",
+        text(event, "/involvedObject/kind"),
+        text(event, "/involvedObject/name")
+    );
     vec![
         when,
         text(event, "/type").into(),
@@ -54,7 +65,10 @@ impl Live {
         let (mut events, mut more) = (Vec::new(), false);
         let mut trim = |events: &mut Vec<Value>| {
             events.sort_by(|a, b| last_seen(a).cmp(last_seen(b)));
-            more |= events.drain(..events.len().saturating_sub(MOST_EVENTS)).count() > 0;
+            more |= events
+                .drain(..events.len().saturating_sub(MOST_EVENTS))
+                .count()
+                > 0;
         };
         let listed = self.api.each(scope, context, |event| {
             events.extend(wanted(&event).then_some(event));
@@ -71,16 +85,20 @@ impl Live {
     pub async fn events(&self, context: &Context) -> Result<String, Fault> {
         let (command, mut scope) = (self.command(), self.first_scope()?.clone());
         if let Some(object) = command.value("for") {
-            let (kind, name) = object.split_once('/').ok_or_else(|| Fault::Invalid("--for takes kind/name".into()))?;
+            let (kind, name) = object
+                .split_once('/')
+                .ok_or_else(|| Fault::Invalid("--for takes kind/name".into()))?;
             scope.fields = Some(format!(
                 "involvedObject.kind={},involvedObject.name={name}",
                 self.api.kind(kind, context).await?.name
             ));
         }
         let wanted = |event: &Value| {
-            command
-                .value("types")
-                .is_none_or(|types| types.split(',').any(|wanted| wanted.eq_ignore_ascii_case(text(event, "/type"))))
+            command.value("types").is_none_or(|types| {
+                types
+                    .split(',')
+                    .any(|wanted| wanted.eq_ignore_ascii_case(text(event, "/type")))
+            })
         };
         let (events, more) = self.latest_events(&scope, wanted, context).await?;
         let everywhere = scope.namespace == ALL;
@@ -91,7 +109,10 @@ impl Live {
                 .chain(event_row(event))
                 .collect()
         };
-        let header = format!("{}LAST SEEN,TYPE,REASON,OBJECT,MESSAGE", if everywhere { "NAMESPACE," } else { "" });
+        let header = format!(
+            "{}LAST SEEN,TYPE,REASON,OBJECT,MESSAGE",
+            if everywhere { "NAMESPACE," } else { "" }
+        );
         let text = match Format::of(command)? {
             Format::Table { .. } if events.is_empty() => {
                 if everywhere {
@@ -100,7 +121,10 @@ impl Live {
                     format!("No events found in {} namespace.", scope.namespace)
                 }
             }
-            Format::Table { .. } => table((!command.is_on("no-headers")).then_some(&header), events.iter().map(row)),
+            Format::Table { .. } => table(
+                (!command.is_on("no-headers")).then_some(&header),
+                events.iter().map(row),
+            ),
             format => format.print(events, false, command, context.room())?,
         };
         Ok(if more {
@@ -127,26 +151,58 @@ impl Live {
                 break;
             }
         }
-        Ok(if parts.is_empty() { "No resources found".into() } else { parts.join("\n\n") })
+        Ok(if parts.is_empty() {
+            "No resources found".into()
+        } else {
+            parts.join("\n\n")
+        })
     }
 
-    async fn describe_one(&self, scope: &Scope, object: Value, context: &Context) -> Result<String, Fault> {
+    async fn describe_one(
+        &self,
+        scope: &Scope,
+        object: Value,
+        context: &Context,
+    ) -> Result<String, Fault> {
         let size = |(key, value): (&String, &Value)| {
-            format!("  {key}: {} bytes\n", value.as_str().unwrap_or_default().trim_end_matches('=').len() * 3 / 4)
+            format!(
+                "  {key}: {} bytes\n",
+                value
+                    .as_str()
+                    .unwrap_or_default()
+                    .trim_end_matches('=')
+                    .len()
+                    * 3
+                    / 4
+            )
         };
-        let sizes: Option<String> = scope
-            .kind
-            .is("secrets")
-            .then(|| object.get("data").and_then(Value::as_object).into_iter().flatten().map(size).collect());
+        let sizes: Option<String> = scope.kind.is("secrets").then(|| {
+            object
+                .get("data")
+                .and_then(Value::as_object)
+                .into_iter()
+                .flatten()
+                .map(size)
+                .collect()
+        });
         let mut object = mask(object);
-        remove(&mut object, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"]);
+        remove(
+            &mut object,
+            "/metadata/annotations",
+            &["kubectl.kubernetes.io/last-applied-configuration"],
+        );
         let own = scope.kind.scope_of(&object);
         let owners = items(&object, "/metadata/ownerReferences")
             .iter()
             .map(|owner| format!("{}/{}", text(owner, "/kind"), text(owner, "/name")))
             .collect();
-        let one =
-            |path: &str| Vec::from_iter(Some(text(&object, path)).filter(|value| !value.is_empty()).map(str::to_owned));
+        let one = |path: &str| {
+            Vec::from_iter(
+                Some(text(&object, path))
+                    .filter(|value| !value.is_empty())
+                    .map(str::to_owned),
+            )
+        };
         let facts: [(&str, Vec<String>); 8] = [
             ("Name", one("/metadata/name")),
             ("Namespace", one("/metadata/namespace")),
@@ -160,7 +216,13 @@ impl Live {
         let mut shown: String = facts
             .iter()
             .filter(|(_, values)| !values.is_empty())
-            .map(|(title, values)| format!("{:<15}{}\n", format!("{title}:"), values.join("\n               ")))
+            .map(|(title, values)| {
+                format!(
+                    "{:<15}{}\n",
+                    format!("{title}:"),
+                    values.join("\n               ")
+                )
+            })
             .collect();
         let (uid, labels) = (text(&object, "/metadata/uid").to_owned(), selector(&object));
         remove(
@@ -184,28 +246,55 @@ impl Live {
         let name = own.name.as_deref().unwrap_or_default();
         let pods = self.api.kind("pods", context).await?;
         let related = if scope.kind.is("nodes") {
-            Some(Scope { fields: Some(format!("spec.nodeName={name}")), ..pods.scope(ALL, None) })
+            Some(Scope {
+                fields: Some(format!("spec.nodeName={name}")),
+                ..pods.scope(ALL, None)
+            })
         } else {
-            labels.map(|labels| Scope { labels: Some(labels), ..pods.scope(&own.namespace, None) })
+            labels.map(|labels| Scope {
+                labels: Some(labels),
+                ..pods.scope(&own.namespace, None)
+            })
         };
         if let Some(related) = related.filter(|related| self.may_read(related, context))
             && let Ok(pods) = self.api.list(&related, 300, context).await
         {
             let row = |pod: &Value| {
-                ["/metadata/namespace", "/metadata/name", "/status/phase", "/status/podIP"]
-                    .map(|path| text(pod, path).to_owned())
-                    .to_vec()
+                [
+                    "/metadata/namespace",
+                    "/metadata/name",
+                    "/status/phase",
+                    "/status/podIP",
+                ]
+                .map(|path| text(pod, path).to_owned())
+                .to_vec()
             };
             shown += &if pods.is_empty() {
                 "Pods:          <none>\n".into()
             } else {
-                format!("Pods:\n{}", indented(&table(Some("NAMESPACE,NAME,PHASE,IP"), pods.iter().take(50).map(row))))
+                format!(
+                    "Pods:\n{}",
+                    indented(&table(
+                        Some("NAMESPACE,NAME,PHASE,IP"),
+                        pods.iter().take(50).map(row)
+                    ))
+                )
             };
         }
         let events = self.api.kind("events", context).await?;
         let events = Scope {
-            fields: Some(format!("involvedObject.name={name},involvedObject.kind={}", scope.kind.name)),
-            ..events.scope(if own.namespace.is_empty() { "default" } else { &own.namespace }, None)
+            fields: Some(format!(
+                "involvedObject.name={name},involvedObject.kind={}",
+                scope.kind.name
+            )),
+            ..events.scope(
+                if own.namespace.is_empty() {
+                    "default"
+                } else {
+                    &own.namespace
+                },
+                None,
+            )
         };
         if self.command().value("show-events") != Some("false") && self.may_read(&events, context) {
             shown += &match self
@@ -219,9 +308,14 @@ impl Live {
                 Ok((events, _)) if events.is_empty() => "Events:        <none>\n".into(),
                 Ok((events, _)) => format!(
                     "Events:\n{}",
-                    indented(&table(Some("LAST SEEN,TYPE,REASON,OBJECT,MESSAGE"), events.iter().map(event_row)))
+                    indented(&table(
+                        Some("LAST SEEN,TYPE,REASON,OBJECT,MESSAGE"),
+                        events.iter().map(event_row)
+                    ))
                 ),
-                Err(Fault::Failed(cause) | Fault::Target(_, cause)) => format!("Events:        {cause}\n"),
+                Err(Fault::Failed(cause) | Fault::Target(_, cause)) => {
+                    format!("Events:        {cause}\n")
+                }
                 Err(other) => return Err(other),
             };
         }

@@ -25,15 +25,24 @@ impl Api {
     pub async fn discover(&self, context: &Context) -> Result<Arc<Vec<Kind>>, Fault> {
         let ask = |path| self.get(Call::get(path).accepting(AGGREGATED), context);
         let (core, others) = futures_util::try_join!(ask("/api"), ask("/apis"))?;
-        let words =
-            |value: &Value, path: &str| items(value, path).iter().filter_map(Value::as_str).map(Into::into).collect();
-        let mut kinds: Vec<Kind> = Vec::new();
-        for group in items(&core, "/items").iter().chain(items(&others, "/items")) {
-            let (name, first) = (text(group, "/metadata/name"), kinds.len());
-            for (version, resource) in items(group, "/versions")
+        let words = |value: &Value, path: &str| {
+            items(value, path)
                 .iter()
-                .flat_map(|version| items(version, "/resources").iter().map(move |resource| (version, resource)))
-            {
+                .filter_map(Value::as_str)
+                .map(Into::into)
+                .collect()
+        };
+        let mut kinds: Vec<Kind> = Vec::new();
+        for group in items(&core, "/items")
+            .iter()
+            .chain(items(&others, "/items"))
+        {
+            let (name, first) = (text(group, "/metadata/name"), kinds.len());
+            for (version, resource) in items(group, "/versions").iter().flat_map(|version| {
+                items(version, "/resources")
+                    .iter()
+                    .map(move |resource| (version, resource))
+            }) {
                 let plural = text(resource, "/resource");
                 let preferred = !kinds.iter().skip(first).any(|kind| kind.plural == plural);
                 kinds.push(Kind {
@@ -65,7 +74,11 @@ impl Api {
         let typed = typed.to_lowercase();
         let pick = |kinds: &[Kind]| match kinds.iter().find(|kind| kind.answers_to(&typed)) {
             Some(kind) => vec![kind.clone()],
-            None => kinds.iter().filter(|kind| kind.preferred && kind.categories.contains(&typed)).cloned().collect(),
+            None => kinds
+                .iter()
+                .filter(|kind| kind.preferred && kind.categories.contains(&typed))
+                .cloned()
+                .collect(),
         };
         let known = pick(&self.kinds.lock().clone());
         if !known.is_empty() {
@@ -79,11 +92,18 @@ impl Api {
                 suggestion(&typed, all.iter().map(|kind| &kind.plural))
             ))
         };
-        Some(pick(&all)).filter(|found| !found.is_empty()).ok_or_else(missing)
+        Some(pick(&all))
+            .filter(|found| !found.is_empty())
+            .ok_or_else(missing)
     }
 
     pub async fn kind(&self, typed: &str, context: &Context) -> Result<Kind, Fault> {
-        Ok(self.kinds_named(typed, context).await?.into_iter().next().unwrap_or_default())
+        Ok(self
+            .kinds_named(typed, context)
+            .await?
+            .into_iter()
+            .next()
+            .unwrap_or_default())
     }
 
     /// Hands over pages until `take` has enough. Returns whether any were left.
@@ -97,7 +117,9 @@ impl Api {
     ) -> Result<bool, Fault> {
         let mut token = None;
         loop {
-            let call = Call::get(scope.path()).accepting(accept).with("includeObject", include);
+            let call = Call::get(scope.path())
+                .accepting(accept)
+                .with("includeObject", include);
             let call = if scope.name.is_some() {
                 call
             } else {
@@ -125,8 +147,16 @@ impl Api {
     ) -> Result<bool, Fault> {
         let mut wants = true;
         let left = self.pages(scope, super::api::JSON, None, context, |bytes| {
-            let page: Page<'_> = if scope.name.is_some() { Page::default() } else { serde_json::from_slice(bytes)? };
-            let listed = page.items.iter().flatten().map(|item| item.get().as_bytes());
+            let page: Page<'_> = if scope.name.is_some() {
+                Page::default()
+            } else {
+                serde_json::from_slice(bytes)?
+            };
+            let listed = page
+                .items
+                .iter()
+                .flatten()
+                .map(|item| item.get().as_bytes());
             for bytes in listed.chain(scope.name.is_some().then_some(bytes)) {
                 let mut object: Value = serde_json::from_slice(bytes)?;
                 if let Some(fields) = object.as_object_mut() {
@@ -145,14 +175,22 @@ impl Api {
         Ok(left.await? || !wants)
     }
 
-    pub async fn list(&self, scope: &Scope, most: usize, context: &Context) -> Result<Vec<Value>, Fault> {
+    pub async fn list(
+        &self,
+        scope: &Scope,
+        most: usize,
+        context: &Context,
+    ) -> Result<Vec<Value>, Fault> {
         let mut found = Vec::new();
         let more = self.each(scope, context, |object| {
             found.push(object);
             found.len() <= most
         });
         if more.await? {
-            Err(Fault::Invalid(format!("more than {most} {} match; narrow it with -n or -l", scope.kind.plural)))
+            Err(Fault::Invalid(format!(
+                "more than {most} {} match; narrow it with -n or -l",
+                scope.kind.plural
+            )))
         } else {
             Ok(found)
         }

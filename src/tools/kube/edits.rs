@@ -18,33 +18,51 @@ fn invalid<T>(text: impl Into<String>) -> Result<T, Fault> {
 
 /// `value` at a path of keys.
 fn nested(path: &str, value: Value) -> Value {
-    path.rsplit('/').filter(|key| !key.is_empty()).fold(value, |inner, key| json!({key: inner}))
+    path.rsplit('/')
+        .filter(|key| !key.is_empty())
+        .fold(value, |inner, key| json!({key: inner}))
 }
 
 fn pod_spec(object: &Value) -> Result<&'static str, Fault> {
-    let found = ["/spec/template/spec", "/spec/jobTemplate/spec/template/spec", "/spec"]
-        .into_iter()
-        .find(|path| object.pointer(&format!("{path}/containers")).is_some());
-    found.map_or_else(|| invalid(format!("a {} has no containers", text(object, "/kind"))), Ok)
+    let found = [
+        "/spec/template/spec",
+        "/spec/jobTemplate/spec/template/spec",
+        "/spec",
+    ]
+    .into_iter()
+    .find(|path| object.pointer(&format!("{path}/containers")).is_some());
+    found.map_or_else(
+        || invalid(format!("a {} has no containers", text(object, "/kind"))),
+        Ok,
+    )
 }
 
 /// `key=value` sets and `key-` removes.
 fn setting(word: &str) -> (&str, Option<&str>) {
-    word.split_once('=').map_or((word.strip_suffix('-').unwrap_or(word), None), |(key, value)| (key, Some(value)))
+    word.split_once('=').map_or(
+        (word.strip_suffix('-').unwrap_or(word), None),
+        |(key, value)| (key, Some(value)),
+    )
 }
 
 impl Live {
     fn whole_number(&self, flag: &str) -> Result<Option<i64>, Fault> {
         self.command()
             .value(flag)
-            .map(|given| given.parse().or_else(|_| invalid(format!("--{flag} takes a whole number"))))
+            .map(|given| {
+                given
+                    .parse()
+                    .or_else(|_| invalid(format!("--{flag} takes a whole number")))
+            })
             .transpose()
     }
 
     pub fn delete_options(&self) -> Result<Value, Fault> {
         let command = self.command();
-        let grace =
-            self.whole_number("grace-period")?.filter(|seconds| *seconds >= 0).or(command.is_on("now").then_some(1));
+        let grace = self
+            .whole_number("grace-period")?
+            .filter(|seconds| *seconds >= 0)
+            .or(command.is_on("now").then_some(1));
         // As in kubectl, only --force skips the grace period altogether.
         let grace = if command.is_on("force") && command.name == "delete" {
             Some(grace.unwrap_or(0))
@@ -61,18 +79,35 @@ impl Live {
     }
 
     /// The edit of an object that exists, and kubectl's word for it.
-    pub async fn edit(&self, scope: &Scope, object: &Value, context: &Context) -> Result<(Edit, &'static str), Fault> {
+    pub async fn edit(
+        &self,
+        scope: &Scope,
+        object: &Value,
+        context: &Context,
+    ) -> Result<(Edit, &'static str), Fault> {
         let (command, settings) = (self.command(), &self.request.settings);
         let merge = |path: &str, value: Value| Edit::Patch(MERGE, nested(path, value), "");
-        if ["label", "annotate", "set image", "taint"].contains(&command.name) && settings.is_empty() {
-            return invalid(format!("`{}` needs at least one key=value, or key- to remove one", command.name));
+        if ["label", "annotate", "set image", "taint"].contains(&command.name)
+            && settings.is_empty()
+        {
+            return invalid(format!(
+                "`{}` needs at least one key=value, or key- to remove one",
+                command.name
+            ));
         }
         if command.name.starts_with("rollout")
-            && !["deployments", "daemonsets", "statefulsets"].iter().any(|kind| scope.kind.is(kind))
+            && !["deployments", "daemonsets", "statefulsets"]
+                .iter()
+                .any(|kind| scope.kind.is(kind))
         {
-            return invalid(format!("{} has no rollouts; name a deployment, daemonset or statefulset", scope.label()));
+            return invalid(format!(
+                "{} has no rollouts; name a deployment, daemonset or statefulset",
+                scope.label()
+            ));
         }
-        if ["cordon", "uncordon", "drain", "taint"].contains(&command.name) && !scope.kind.is("nodes") {
+        if ["cordon", "uncordon", "drain", "taint"].contains(&command.name)
+            && !scope.kind.is("nodes")
+        {
             return invalid(format!("`{}` takes nodes", command.name));
         }
         Ok(match command.name {
@@ -84,8 +119,13 @@ impl Live {
             }
             "rollout pause" => (merge("/spec/paused", true.into()), "paused"),
             "rollout resume" => (merge("/spec/paused", Value::Null), "resumed"),
-            "rollout restart" | "rollout undo" if object.pointer("/spec/paused") == Some(&true.into()) => {
-                return invalid(format!("{} is paused; use `rollout resume` first", scope.label()));
+            "rollout restart" | "rollout undo"
+                if object.pointer("/spec/paused") == Some(&true.into()) =>
+            {
+                return invalid(format!(
+                    "{} is paused; use `rollout resume` first",
+                    scope.label()
+                ));
             }
             "rollout restart" => (
                 merge(
@@ -97,13 +137,16 @@ impl Live {
             "rollout undo" => {
                 let (revisions, wanted) = (
                     self.revisions(object, context).await?,
-                    self.whole_number("to-revision")?.filter(|wanted| *wanted != 0),
+                    self.whole_number("to-revision")?
+                        .filter(|wanted| *wanted != 0),
                 );
                 let found = wanted.map_or(revisions.iter().nth_back(1), |wanted| {
                     revisions.iter().find(|revision| revision.number == wanted)
                 });
                 let Some(found) = found else {
-                    return invalid("there is no such earlier revision; `rollout history` lists them");
+                    return invalid(
+                        "there is no such earlier revision; `rollout history` lists them",
+                    );
                 };
                 (
                     Edit::Patch(
@@ -115,7 +158,10 @@ impl Live {
                 )
             }
             "scale" => {
-                let Some(replicas) = self.whole_number("replicas")?.filter(|replicas| *replicas >= 0) else {
+                let Some(replicas) = self
+                    .whole_number("replicas")?
+                    .filter(|replicas| *replicas >= 0)
+                else {
                     return invalid("`scale` needs --replicas=N");
                 };
                 if self
@@ -131,7 +177,10 @@ impl Live {
                 if !scope.kind.is_custom() && object.pointer("/spec/replicas").is_none() {
                     return invalid(format!("{} cannot be scaled", scope.label()));
                 }
-                (Edit::Patch(MERGE, nested("/spec/replicas", replicas.into()), "/scale"), "scaled")
+                (
+                    Edit::Patch(MERGE, nested("/spec/replicas", replicas.into()), "/scale"),
+                    "scaled",
+                )
             }
             "label" | "annotate" => {
                 let (path, word) = if command.name == "label" {
@@ -148,26 +197,37 @@ impl Live {
                             .zip(value)
                             .is_some_and(|(old, new)| old != new)
                     {
-                        return invalid(format!("'{key}' already has a value on {}; add --overwrite", scope.label()));
+                        return invalid(format!(
+                            "'{key}' already has a value on {}; add --overwrite",
+                            scope.label()
+                        ));
                     }
                     fields.insert(key.into(), value.into());
                 }
                 (merge(path, fields.into()), word)
             }
             "patch" => (self.patch(scope)?, "patched"),
-            "taint" => (merge("/spec/taints", self.taints(object)?.into()), "tainted"),
+            "taint" => (
+                merge("/spec/taints", self.taints(object)?.into()),
+                "tainted",
+            ),
             "set image" => (self.set_image(object)?, "image updated"),
             _ => (self.set_env(object)?, "env updated"),
         })
     }
 
     fn patch(&self, scope: &Scope) -> Result<Edit, Fault> {
-        let Some(given) = self.command().value("patch") else { return invalid("`patch` needs -p with the patch") };
-        let body: Value = serde_saphyr::from_str_with_options(given, crate::classify::kubectl::yaml_options())
-            .or_else(|_| invalid("the patch is not valid JSON or YAML"))?;
+        let Some(given) = self.command().value("patch") else {
+            return invalid("`patch` needs -p with the patch");
+        };
+        let body: Value =
+            serde_saphyr::from_str_with_options(given, crate::classify::kubectl::yaml_options())
+                .or_else(|_| invalid("the patch is not valid JSON or YAML"))?;
         // The other operations could copy or probe a value that is masked.
         if scope.kind.is("secrets")
-            && items(&body, "").iter().any(|step| !["add", "replace", "remove"].contains(&text(step, "/op")))
+            && items(&body, "")
+                .iter()
+                .any(|step| !["add", "replace", "remove"].contains(&text(step, "/op")))
         {
             return invalid("a JSON patch of a Secret may only add, replace and remove");
         }
@@ -188,15 +248,21 @@ impl Live {
             let spec = word.strip_suffix('-').unwrap_or(word);
             let (pair, effect) = spec.split_once(':').unwrap_or((spec, ""));
             let ((key, value), before) = (pair.split_once('=').unwrap_or((pair, "")), taints.len());
-            taints
-                .retain(|taint| text(taint, "/key") != key || !(effect.is_empty() || text(taint, "/effect") == effect));
+            taints.retain(|taint| {
+                text(taint, "/key") != key
+                    || !(effect.is_empty() || text(taint, "/effect") == effect)
+            });
             match (word.ends_with('-'), taints.len() < before) {
                 (true, true) => {}
                 (true, false) => return invalid(format!("the node has no taint `{spec}`")),
                 (false, true) if !self.command().is_on("overwrite") => {
-                    return invalid(format!("the node has the taint `{key}` already; add --overwrite"));
+                    return invalid(format!(
+                        "the node has the taint `{key}` already; add --overwrite"
+                    ));
                 }
-                (false, _) => taints.insert(0, json!({"key": key, "value": value, "effect": effect})),
+                (false, _) => {
+                    taints.insert(0, json!({"key": key, "value": value, "effect": effect}))
+                }
             }
         }
         Ok(taints)
@@ -214,7 +280,9 @@ impl Live {
                 steps.extend(chosen.map(|(index, _)| json!({"op": "replace", "path": format!("{path}/{list}/{index}/image"), "value": image})));
             }
             if steps.len() == before {
-                return invalid(format!("there is no container `{wanted}`; `describe` shows their names"));
+                return invalid(format!(
+                    "there is no container `{wanted}`; `describe` shows their names"
+                ));
             }
         }
         Ok(Edit::Patch(JSON_PATCH, steps.into(), ""))
@@ -222,12 +290,23 @@ impl Live {
 
     fn set_env(&self, object: &Value) -> Result<Edit, Fault> {
         let (path, mut steps) = (pod_spec(object)?, Vec::new());
-        let settings: Vec<_> =
-            self.request.settings.iter().map(String::as_str).chain(self.command().values("env")).map(setting).collect();
-        for (index, container) in items(object, &format!("{path}/containers")).iter().enumerate() {
+        let settings: Vec<_> = self
+            .request
+            .settings
+            .iter()
+            .map(String::as_str)
+            .chain(self.command().values("env"))
+            .map(setting)
+            .collect();
+        for (index, container) in items(object, &format!("{path}/containers"))
+            .iter()
+            .enumerate()
+        {
             let mut variables = items(container, "/env").to_vec();
             for (name, value) in &settings {
-                let at = variables.iter().position(|variable| text(variable, "/name") == *name);
+                let at = variables
+                    .iter()
+                    .position(|variable| text(variable, "/name") == *name);
                 variables.splice(
                     at.map_or(variables.len()..variables.len(), |at| at..at + 1),
                     value.map(|value| json!({"name": name, "value": value})),
@@ -260,38 +339,50 @@ impl Live {
                     .map(|(key, value)| (key.to_owned(), Value::from(encode(value))))
                     .map_or_else(|| invalid("--from-literal takes key=value"), Ok)
             };
-            command.values("from-literal").map(pair).collect::<Result<Map<_, _>, _>>()
+            command
+                .values("from-literal")
+                .map(pair)
+                .collect::<Result<Map<_, _>, _>>()
         };
         let container = |own_name: Option<&str>| {
-            let [image] = command.values("image").collect::<Vec<_>>()[..] else { return invalid("give one --image") };
+            let [image] = command.values("image").collect::<Vec<_>>()[..] else {
+                return invalid("give one --image");
+            };
             let from_image = image
                 .rsplit('/')
                 .next()
                 .and_then(|last| last.split([':', '@']).next())
                 .unwrap_or_default()
                 .replace(['_', '.'], "-");
-            let ports = self.whole_number("port")?.map(|port| json!([{"containerPort": port}]));
+            let ports = self
+                .whole_number("port")?
+                .map(|port| json!([{"containerPort": port}]));
             Ok(
                 json!({"name": own_name.unwrap_or(&from_image), "image": image, "command": Some(&command.inner).filter(|words| !words.is_empty()), "ports": ports}),
             )
         };
-        let mut object =
-            json!({"apiVersion": scope.kind.api_version(), "kind": scope.kind.name, "metadata": {"name": name}});
-        let more = match (command.name, command.value("from").map(|from| from.split_once('/'))) {
+        let mut object = json!({"apiVersion": scope.kind.api_version(), "kind": scope.kind.name, "metadata": {"name": name}});
+        let more = match (
+            command.name,
+            command.value("from").map(|from| from.split_once('/')),
+        ) {
             ("create configmap", _) => json!({"data": literals(str::to_owned)?}),
             ("create secret generic", _) => {
                 json!({"type": command.value("type"), "data": literals(|value| base64::Engine::encode(&base64::engine::general_purpose::STANDARD, value))?})
             }
             ("create deployment", _) => {
-                let template =
-                    json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container(None)?]}});
+                let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container(None)?]}});
                 json!({"metadata": {"labels": {"app": name}}, "spec": {"replicas": self.whole_number("replicas")?.unwrap_or(1), "selector": {"matchLabels": {"app": name}}, "template": template}})
             }
             ("create job", None) => {
                 json!({"spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [container(Some(name))?]}}}})
             }
             ("create job", Some(Some(("cronjob" | "cj" | "cronjobs", source)))) => {
-                let source = self.api.kind("cronjobs", context).await?.scope(&scope.namespace, Some(source));
+                let source = self
+                    .api
+                    .kind("cronjobs", context)
+                    .await?
+                    .scope(&scope.namespace, Some(source));
                 if !self.may_read(&source, context) {
                     return invalid(format!("the policy guards {}", source.label()));
                 }

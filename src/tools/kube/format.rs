@@ -32,12 +32,20 @@ impl Format {
                 .and_then(|(title, path)| Ok((title.to_owned(), Path::loose(path)?)))
         };
         let format = match given.split_once('=').unwrap_or((given, "")) {
-            ("" | "wide", "") => Ok(Self::Table { wide: given == "wide" }),
+            ("" | "wide", "") => Ok(Self::Table {
+                wide: given == "wide",
+            }),
             ("name", "") => Ok(Self::Name),
             ("json", "") => Ok(Self::Json),
             ("yaml", "") => Ok(Self::Yaml),
-            ("jsonpath", template) if !template.is_empty() => Template::parse(template).map(Self::Template),
-            ("custom-columns", columns) => columns.split(',').map(column).collect::<Result<_, _>>().map(Self::Columns),
+            ("jsonpath", template) if !template.is_empty() => {
+                Template::parse(template).map(Self::Template)
+            }
+            ("custom-columns", columns) => columns
+                .split(',')
+                .map(column)
+                .collect::<Result<_, _>>()
+                .map(Self::Columns),
             (other, _) => Err(format!(
                 "`-o {other}` is not supported; use wide, name, json, yaml, jsonpath=… or custom-columns=…"
             )),
@@ -62,19 +70,30 @@ impl Format {
         for object in objects.iter_mut() {
             self.tidy(object, command);
         }
-        let whole = |mut objects: Vec<Value>| objects.pop_if(|_| is_one).unwrap_or_else(|| list_of(objects));
+        let whole = |mut objects: Vec<Value>| {
+            objects
+                .pop_if(|_| is_one)
+                .unwrap_or_else(|| list_of(objects))
+        };
         Ok(match self {
             Self::Json => go_json(&whole(objects), true),
             Self::Yaml => super::yaml::write(&whole(objects)),
             Self::Template(template) => template.render(&whole(objects), room)?,
             Self::Columns(columns) => {
-                let titles = columns.iter().map(|(title, _)| title.as_str()).collect::<Vec<_>>().join(",");
+                let titles = columns
+                    .iter()
+                    .map(|(title, _)| title.as_str())
+                    .collect::<Vec<_>>()
+                    .join(",");
                 table(
                     (!command.is_on("no-headers")).then_some(&titles),
                     objects.iter().map(|object| cells(columns, object)),
                 )
             }
-            Self::Name | Self::Table { .. } => objects.iter().map(|object| format!("{}\n", name_of(object))).collect(),
+            Self::Name | Self::Table { .. } => objects
+                .iter()
+                .map(|object| format!("{}\n", name_of(object)))
+                .collect(),
         })
     }
 }
@@ -84,15 +103,28 @@ pub fn list_of(objects: Vec<Value>) -> Value {
 }
 
 pub fn name_of(object: &Value) -> String {
-    let group = text(object, "/apiVersion").split_once('/').map(|(group, _)| format!(".{group}")).unwrap_or_default();
-    format!("{}{group}/{}", text(object, "/kind").to_lowercase(), text(object, "/metadata/name"))
+    let group = text(object, "/apiVersion")
+        .split_once('/')
+        .map(|(group, _)| format!(".{group}"))
+        .unwrap_or_default();
+    format!(
+        "{}{group}/{}",
+        text(object, "/kind").to_lowercase(),
+        text(object, "/metadata/name")
+    )
 }
 
 pub fn cells(columns: &[(String, Path)], object: &Value) -> Vec<String> {
     let cell = |path: &Path| {
         Some(path.find(object))
             .filter(|found| !found.is_empty())
-            .map_or("<none>".into(), |found| found.into_iter().map(go_value).collect::<Vec<_>>().join(","))
+            .map_or("<none>".into(), |found| {
+                found
+                    .into_iter()
+                    .map(go_value)
+                    .collect::<Vec<_>>()
+                    .join(",")
+            })
     };
     columns.iter().map(|(_, path)| cell(path)).collect()
 }
@@ -101,7 +133,10 @@ pub fn cells(columns: &[(String, Path)], object: &Value) -> Vec<String> {
 pub fn go_value(value: &Value) -> String {
     match value {
         Value::Null => "<nil>".into(),
-        Value::Array(list) => format!("[{}]", list.iter().map(go_value).collect::<Vec<_>>().join(" ")),
+        Value::Array(list) => format!(
+            "[{}]",
+            list.iter().map(go_value).collect::<Vec<_>>().join(" ")
+        ),
         Value::Object(fields) => {
             let sorted: std::collections::BTreeMap<_, _> = fields.iter().collect();
             format!(
@@ -123,7 +158,9 @@ pub struct SortKey(Option<f64>, String);
 
 impl SortKey {
     pub fn of(path: &Path, object: &Value) -> Self {
-        let Some(value) = path.find(object).into_iter().next() else { return Self::default() };
+        let Some(value) = path.find(object).into_iter().next() else {
+            return Self::default();
+        };
         if let Some(size) = value.as_f64().or_else(|| quantity(value.as_str()?)) {
             return Self(Some(size), String::new());
         }
@@ -131,6 +168,9 @@ impl SortKey {
     }
 
     pub fn compare(&self, other: &Self) -> Ordering {
-        self.0.partial_cmp(&other.0).unwrap_or(Ordering::Equal).then_with(|| self.1.cmp(&other.1))
+        self.0
+            .partial_cmp(&other.0)
+            .unwrap_or(Ordering::Equal)
+            .then_with(|| self.1.cmp(&other.1))
     }
 }

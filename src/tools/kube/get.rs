@@ -18,7 +18,8 @@ use crate::gate::{Context, Fault, blocking};
 const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 /// A template may reach any object, so all are fetched first.
 const MOST_WHOLE: usize = 10_000;
-const CUT: &str = "[more were cut; narrow it with -n, -l, --field-selector, or -o name or custom-columns]\n";
+const CUT: &str =
+    "[more were cut; narrow it with -n, -l, --field-selector, or -o name or custom-columns]\n";
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -64,7 +65,10 @@ impl<T> Sorted<T> {
     }
 
     fn key(&self, object: &Value) -> SortKey {
-        self.by.as_ref().map(|path| SortKey::of(path, object)).unwrap_or_default()
+        self.by
+            .as_ref()
+            .map(|path| SortKey::of(path, object))
+            .unwrap_or_default()
     }
 
     fn trim(&mut self) {
@@ -79,20 +83,36 @@ impl<T> Sorted<T> {
 
     fn finish(mut self) -> (Vec<T>, bool) {
         self.trim();
-        (self.entries.into_iter().map(|(.., entry)| entry).collect(), self.is_cut)
+        (
+            self.entries.into_iter().map(|(.., entry)| entry).collect(),
+            self.is_cut,
+        )
     }
 }
 
 impl Live {
     fn sorted<T>(&self, room: usize) -> Result<Sorted<T>, Fault> {
-        let by = self.command().value("sort-by").map(Path::loose).transpose().map_err(Fault::Invalid)?;
-        Ok(Sorted { entries: Vec::new(), by, room, bytes: 0, is_cut: false })
+        let by = self
+            .command()
+            .value("sort-by")
+            .map(Path::loose)
+            .transpose()
+            .map_err(Fault::Invalid)?;
+        Ok(Sorted {
+            entries: Vec::new(),
+            by,
+            room,
+            bytes: 0,
+            is_cut: false,
+        })
     }
 
     /// Whether a listing left anything out.
     fn tolerate(&self, listed: Result<bool, Fault>) -> Result<bool, Fault> {
         match listed {
-            Err(Fault::Target(TargetError::HttpStatus(404), _)) if self.command().is_on("ignore-not-found") => {
+            Err(Fault::Target(TargetError::HttpStatus(404), _))
+                if self.command().is_on("ignore-not-found") =>
+            {
                 Ok(false)
             }
             other => other,
@@ -114,16 +134,35 @@ impl Live {
                 };
                 let (rows, is_cut) = self.objects(room, context, keep).await?;
                 let titles = if let Format::Columns(columns) = &format {
-                    Some(columns.iter().map(|(title, _)| title.as_str()).collect::<Vec<_>>().join(","))
+                    Some(
+                        columns
+                            .iter()
+                            .map(|(title, _)| title.as_str())
+                            .collect::<Vec<_>>()
+                            .join(","),
+                    )
                 } else {
                     None
                 };
-                (table(titles.as_deref().filter(|_| !self.command().is_on("no-headers")), rows), is_cut)
+                (
+                    table(
+                        titles
+                            .as_deref()
+                            .filter(|_| !self.command().is_on("no-headers")),
+                        rows,
+                    ),
+                    is_cut,
+                )
             }
-            Format::Template(template) if !self.names_one() => (self.by_template(template, context).await?, false),
+            Format::Template(template) if !self.names_one() => {
+                (self.by_template(template, context).await?, false)
+            }
             _ => self.whole(&format, context).await?,
         };
-        if text.is_empty() && matches!(format, Format::Table { .. }) && !self.command().is_on("ignore-not-found") {
+        if text.is_empty()
+            && matches!(format, Format::Table { .. })
+            && !self.command().is_on("ignore-not-found")
+        {
             let namespace = self
                 .scopes
                 .iter()
@@ -136,7 +175,10 @@ impl Live {
         if is_cut || text.len() > room {
             text = context.guard.redactor().mask_owned(text);
             let kept = cut(&text, room);
-            text = format!("{}\n{CUT}", kept.rsplit_once('\n').map_or(kept, |(lines, _)| lines));
+            text = format!(
+                "{}\n{CUT}",
+                kept.rsplit_once('\n').map_or(kept, |(lines, _)| lines)
+            );
         }
         Ok(text)
     }
@@ -169,19 +211,36 @@ impl Live {
         let is_one = self.names_one();
         let keep = |mut object: Value| {
             format.tidy(&mut object, self.command());
-            (if is_one { 1 } else { object.to_string().len() * 3 / 4 }, object)
+            (
+                if is_one {
+                    1
+                } else {
+                    object.to_string().len() * 3 / 4
+                },
+                object,
+            )
         };
         match self.objects(context.room(), context, keep).await? {
             (objects, _) if objects.is_empty() && is_one => Ok(Default::default()),
-            (objects, is_cut) => Ok((format.print(objects, is_one, self.command(), context.room())?, is_cut)),
+            (objects, is_cut) => Ok((
+                format.print(objects, is_one, self.command(), context.room())?,
+                is_cut,
+            )),
         }
     }
 
-    async fn by_template(&self, template: &Template, context: &Arc<Context>) -> Result<String, Fault> {
-        let (objects, is_cut) = self.objects(MOST_WHOLE, context, |object| (1, object)).await?;
+    async fn by_template(
+        &self,
+        template: &Template,
+        context: &Arc<Context>,
+    ) -> Result<String, Fault> {
+        let (objects, is_cut) = self
+            .objects(MOST_WHOLE, context, |object| (1, object))
+            .await?;
         if is_cut {
             return Err(Fault::Invalid(
-                "more than 10,000 objects match; use custom-columns, or narrow it with -n or -l".into(),
+                "more than 10,000 objects match; use custom-columns, or narrow it with -n or -l"
+                    .into(),
             ));
         }
         let (template, room) = (template.clone(), context.room());
@@ -189,8 +248,10 @@ impl Live {
     }
 
     async fn tables(&self, wide: bool, context: &Context) -> Result<(String, bool), Fault> {
-        let groups: Vec<&[Scope]> =
-            self.scopes.chunk_by(|a, b| a.kind.plural == b.kind.plural && a.kind.group == b.kind.group).collect();
+        let groups: Vec<&[Scope]> = self
+            .scopes
+            .chunk_by(|a, b| a.kind.plural == b.kind.plural && a.kind.group == b.kind.group)
+            .collect();
         let (mut tables, mut more) = (Vec::new(), false);
         for scopes in &groups {
             let (mut rows, mut header) = (self.sorted(context.room())?, Vec::new());
@@ -209,13 +270,24 @@ impl Live {
             }
             let (rows, is_cut) = rows.finish();
             more |= is_cut;
-            tables.extend(
-                (!rows.is_empty()).then(|| {
-                    table(None, (!self.command().is_on("no-headers")).then_some(header).into_iter().chain(rows))
-                }),
-            );
+            tables.extend((!rows.is_empty()).then(|| {
+                table(
+                    None,
+                    (!self.command().is_on("no-headers"))
+                        .then_some(header)
+                        .into_iter()
+                        .chain(rows),
+                )
+            }));
         }
-        Ok((tables.join(if self.command().is_on("no-headers") { "" } else { "\n" }), more))
+        Ok((
+            tables.join(if self.command().is_on("no-headers") {
+                ""
+            } else {
+                "\n"
+            }),
+            more,
+        ))
     }
 
     async fn rows(
@@ -227,8 +299,13 @@ impl Live {
         rows: &mut Sorted<Vec<String>>,
         context: &Context,
     ) -> Result<bool, Fault> {
-        let labels: Vec<&str> = self.command().values("label-columns").flat_map(|list| list.split(',')).collect();
-        let (with_namespace, with_labels) = (scope.namespace == ALL, self.command().is_on("show-labels"));
+        let labels: Vec<&str> = self
+            .command()
+            .values("label-columns")
+            .flat_map(|list| list.split(','))
+            .collect();
+        let (with_namespace, with_labels) =
+            (scope.namespace == ALL, self.command().is_on("show-labels"));
         let include = if rows.by.is_some() {
             "Object"
         } else if with_namespace || with_labels || !labels.is_empty() {
@@ -247,7 +324,11 @@ impl Live {
                 .iter()
                 .filter(|column| wide || column.priority == 0)
                 .map(|column| column.name.as_str())
-                .chain(labels.iter().map(|label| label.rsplit('/').next().unwrap_or(label)));
+                .chain(
+                    labels
+                        .iter()
+                        .map(|label| label.rsplit('/').next().unwrap_or(label)),
+                );
             *header = with_namespace
                 .then_some("namespace")
                 .into_iter()
@@ -262,13 +343,22 @@ impl Live {
                     Value::String(name) if with_kind && column.format == "name" => {
                         format!("{}/{name}", scope.kind.label())
                     }
-                    Value::String(text) => {
-                        text.split_once('\n').map(|(first, _)| format!("{first}...")).unwrap_or(text)
-                    }
+                    Value::String(text) => text
+                        .split_once('\n')
+                        .map(|(first, _)| format!("{first}..."))
+                        .unwrap_or(text),
                     other => go_value(&other),
                 };
-                let mut row = Vec::from_iter(with_namespace.then(|| text(&object, "/metadata/namespace").to_owned()));
-                row.extend(columns.iter().zip(cells).filter(|(column, _)| wide || column.priority == 0).map(cell));
+                let mut row = Vec::from_iter(
+                    with_namespace.then(|| text(&object, "/metadata/namespace").to_owned()),
+                );
+                row.extend(
+                    columns
+                        .iter()
+                        .zip(cells)
+                        .filter(|(column, _)| wide || column.priority == 0)
+                        .map(cell),
+                );
                 row.extend(labels.iter().map(|label| {
                     object
                         .pointer("/metadata/labels")
@@ -281,10 +371,16 @@ impl Live {
                         .filter(|all| !all.is_empty())
                         .unwrap_or_else(|| "<none>".into())
                 }));
-                wants = rows.push(rows.key(&object), row.iter().map(|cell| cell.len() + 3).sum(), row);
+                wants = rows.push(
+                    rows.key(&object),
+                    row.iter().map(|cell| cell.len() + 3).sum(),
+                    row,
+                );
             }
             Ok((wants, text(&page.metadata, "/continue").to_owned()))
         };
-        self.api.pages(scope, TABLE, Some(include), context, take).await
+        self.api
+            .pages(scope, TABLE, Some(include), context, take)
+            .await
     }
 }

@@ -74,8 +74,17 @@ impl Path {
     /// Also takes the loose forms of columns and --sort-by: `a.b`, `.a.b` and `{.a.b}`.
     pub fn loose(text: &str) -> Result<Self, String> {
         let bare = text.trim().trim_start_matches('{').trim_end_matches('}');
-        Self::parse(&if bare.starts_with(['.', '[']) { bare.into() } else { format!(".{bare}") }, 0)
-            .ok_or_else(|| format!("`{text}` is not a JSONPath that is supported; write it like .metadata.name"))
+        Self::parse(
+            &if bare.starts_with(['.', '[']) {
+                bare.into()
+            } else {
+                format!(".{bare}")
+            },
+            0,
+        )
+        .ok_or_else(|| {
+            format!("`{text}` is not a JSONPath that is supported; write it like .metadata.name")
+        })
     }
 
     fn parse(text: &str, depth: usize) -> Option<Self> {
@@ -95,24 +104,39 @@ impl Path {
             }
             let name;
             (name, rest) = until(rest, &['.', '[', ' ']).unwrap_or((rest, ""));
-            steps.extend(
-                (!name.is_empty()).then(|| if name == "*" { Step::Every } else { Step::Field(name.replace('\\', "")) }),
-            );
+            steps.extend((!name.is_empty()).then(|| {
+                if name == "*" {
+                    Step::Every
+                } else {
+                    Step::Field(name.replace('\\', ""))
+                }
+            }));
         }
         Some(Self { steps })
     }
 
     fn bracket(inside: &str, depth: usize) -> Option<Step> {
-        if let Some(test) = inside.strip_prefix("?(").and_then(|test| test.strip_suffix(')')) {
+        if let Some(test) = inside
+            .strip_prefix("?(")
+            .and_then(|test| test.strip_suffix(')'))
+        {
             let (left, rest) = until(test, &['=', '!', '<', '>']).unwrap_or((test, ""));
-            let (operator, right) = rest.split_at(rest.find(|c| !"=!<>".contains(c)).unwrap_or(rest.len()));
+            let (operator, right) =
+                rest.split_at(rest.find(|c| !"=!<>".contains(c)).unwrap_or(rest.len()));
             let operand = || {
-                literal(right.trim()).map(Operand::Literal).or_else(|| Self::parse(right, depth + 1).map(Operand::Path))
+                literal(right.trim())
+                    .map(Operand::Literal)
+                    .or_else(|| Self::parse(right, depth + 1).map(Operand::Path))
             };
             let comparison = if rest.is_empty() {
                 None
             } else {
-                Some((["==", "!=", "<", ">", "<=", ">="].contains(&operator).then(|| operator.into())?, operand()?))
+                Some((
+                    ["==", "!=", "<", ">", "<=", ">="]
+                        .contains(&operator)
+                        .then(|| operator.into())?,
+                    operand()?,
+                ))
             };
             return Some(Step::Filter(Self::parse(left, depth + 1)?, comparison));
         }
@@ -122,30 +146,44 @@ impl Path {
                 Self::bracket(rest.get(1..)?.trim(), depth + 1)?,
             ]));
         }
-        let bound = |text: &str| if text.is_empty() { Some(None) } else { text.trim().parse().ok().map(Some) };
-        match inside.split(':').collect::<Vec<_>>().as_slice() {
-            _ if inside.starts_with(['\'', '"']) => {
-                Some(Step::Field(inside.trim_matches(['\'', '"']).replace('\\', "")))
+        let bound = |text: &str| {
+            if text.is_empty() {
+                Some(None)
+            } else {
+                text.trim().parse().ok().map(Some)
             }
+        };
+        match inside.split(':').collect::<Vec<_>>().as_slice() {
+            _ if inside.starts_with(['\'', '"']) => Some(Step::Field(
+                inside.trim_matches(['\'', '"']).replace('\\', ""),
+            )),
             ["*"] => Some(Step::Every),
             [index] => index.parse().ok().map(Step::Index),
             [from, to] => Some(Step::Slice(bound(from)?, bound(to)?, 1)),
-            [from, to, step] => {
-                Some(Step::Slice(bound(from)?, bound(to)?, step.parse().ok().filter(|step| *step > 0)?))
-            }
+            [from, to, step] => Some(Step::Slice(
+                bound(from)?,
+                bound(to)?,
+                step.parse().ok().filter(|step| *step > 0)?,
+            )),
             _ => None,
         }
     }
 
     pub fn find<'a>(&self, value: &'a Value) -> Vec<&'a Value> {
-        self.steps.iter().fold(vec![value], |found, step| step.take(&found))
+        self.steps
+            .iter()
+            .fold(vec![value], |found, step| step.take(&found))
     }
 }
 
 fn children(value: &Value) -> Vec<&Value> {
     let mut fields: Vec<_> = value.as_object().into_iter().flatten().collect();
     fields.sort_by_key(|(key, _)| *key);
-    fields.into_iter().map(|(_, inner)| inner).chain(value.as_array().into_iter().flatten()).collect()
+    fields
+        .into_iter()
+        .map(|(_, inner)| inner)
+        .chain(value.as_array().into_iter().flatten())
+        .collect()
 }
 
 fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
@@ -160,12 +198,23 @@ fn descend<'a>(value: &'a Value, found: &mut Vec<&'a Value>) {
 impl Step {
     fn take<'a>(&self, values: &[&'a Value]) -> Vec<&'a Value> {
         if let Self::Union(steps) = self {
-            return steps.iter().flat_map(|step| step.take(values)).take(MOST_RESULTS).collect();
+            return steps
+                .iter()
+                .flat_map(|step| step.take(values))
+                .take(MOST_RESULTS)
+                .collect();
         }
         let mut found = Vec::new();
         for value in values {
             let list = value.as_array().map_or(&[][..], Vec::as_slice);
-            let place = |index: i64| usize::try_from(if index < 0 { index + list.len() as i64 } else { index }).ok();
+            let place = |index: i64| {
+                usize::try_from(if index < 0 {
+                    index + list.len() as i64
+                } else {
+                    index
+                })
+                .ok()
+            };
             match self {
                 Self::Field(name) => found.extend(value.get(name)),
                 Self::Every => found.extend(children(value)),
@@ -177,9 +226,10 @@ impl Step {
                         .skip(from.and_then(place).unwrap_or(0))
                         .step_by(*step),
                 ),
-                Self::Filter(left, comparison) => {
-                    found.extend(list.iter().filter(|item| passes(item, left, comparison.as_ref())))
-                }
+                Self::Filter(left, comparison) => found.extend(
+                    list.iter()
+                        .filter(|item| passes(item, left, comparison.as_ref())),
+                ),
                 Self::Union(_) => {}
             }
         }
@@ -188,18 +238,21 @@ impl Step {
 }
 
 fn passes(item: &Value, left: &Path, comparison: Option<&(String, Operand)>) -> bool {
-    let Some(left) = left.find(item).pop() else { return false };
-    let Some((operator, right)) = comparison else { return true };
+    let Some(left) = left.find(item).pop() else {
+        return false;
+    };
+    let Some((operator, right)) = comparison else {
+        return true;
+    };
     let right = match right {
         Operand::Literal(value) => Some(value),
         Operand::Path(path) => path.find(item).pop(),
     };
     right.is_some_and(|right| {
-        match left
-            .as_f64()
-            .zip(right.as_f64())
-            .map_or_else(|| show(left).cmp(&show(right)), |(left, right)| left.total_cmp(&right))
-        {
+        match left.as_f64().zip(right.as_f64()).map_or_else(
+            || show(left).cmp(&show(right)),
+            |(left, right)| left.total_cmp(&right),
+        ) {
             Ordering::Equal => operator.ends_with('=') && operator != "!=",
             Ordering::Less => operator.starts_with(['<', '!']),
             Ordering::Greater => operator.starts_with(['>', '!']),
@@ -211,18 +264,24 @@ fn passes(item: &Value, left: &Path, comparison: Option<&(String, Operand)>) -> 
 pub fn go_json(value: &Value, pretty: bool) -> String {
     let (mut value, mut bytes) = (value.clone(), Vec::new());
     value.sort_all_objects();
-    let mut indented =
-        serde_json::Serializer::with_formatter(&mut bytes, serde_json::ser::PrettyFormatter::with_indent(b"    "));
+    let mut indented = serde_json::Serializer::with_formatter(
+        &mut bytes,
+        serde_json::ser::PrettyFormatter::with_indent(b"    "),
+    );
     let text = if pretty && serde::Serialize::serialize(&value, &mut indented).is_ok() {
         String::from_utf8_lossy(&bytes).into_owned() + "\n"
     } else {
         value.to_string()
     };
-    text.replace('<', "\\u003c").replace('>', "\\u003e").replace('&', "\\u0026")
+    text.replace('<', "\\u003c")
+        .replace('>', "\\u003e")
+        .replace('&', "\\u0026")
 }
 
 pub fn show(value: &Value) -> String {
-    value.as_str().map_or_else(|| go_json(value, false), Into::into)
+    value
+        .as_str()
+        .map_or_else(|| go_json(value, false), Into::into)
 }
 
 impl Template {
@@ -237,9 +296,10 @@ impl Template {
             pieces.push(Piece::Text(before.into()));
             text = after.split_at(1).1;
             match (action.trim(), action.trim().strip_prefix("range ")) {
-                (_, Some(path)) if open.len() < 4 => {
-                    open.push((Path::parse(path, 0).ok_or(&invalid)?, std::mem::take(&mut pieces)))
-                }
+                (_, Some(path)) if open.len() < 4 => open.push((
+                    Path::parse(path, 0).ok_or(&invalid)?,
+                    std::mem::take(&mut pieces),
+                )),
                 ("end", _) => {
                     let (path, outer) = open.pop().ok_or(&invalid)?;
                     let body = std::mem::replace(&mut pieces, outer);
@@ -254,12 +314,18 @@ impl Template {
         pieces.push(Piece::Text(text.into()));
         // As in kubectl, a range may go on to the end.
         Ok(Self(
-            open.into_iter().rev().fold(pieces, |body, (path, outer)| [outer, vec![Piece::Range(path, body)]].concat()),
+            open.into_iter().rev().fold(pieces, |body, (path, outer)| {
+                [outer, vec![Piece::Range(path, body)]].concat()
+            }),
         ))
     }
 
     pub fn render(&self, value: &Value, room: usize) -> Result<String, Fault> {
-        let mut printer = Printer { text: String::new(), room, work: 0 };
+        let mut printer = Printer {
+            text: String::new(),
+            room,
+            work: 0,
+        };
         printer.print(&self.0, value)?;
         Ok(printer.text)
     }
@@ -296,7 +362,8 @@ impl Printer {
                 Piece::Path(path) => {
                     for (index, found) in self.find(path, value)?.into_iter().enumerate() {
                         if self.text.len() <= self.room {
-                            self.text.extend([if index == 0 { "" } else { " " }, &show(found)]);
+                            self.text
+                                .extend([if index == 0 { "" } else { " " }, &show(found)]);
                         }
                     }
                 }

@@ -4,8 +4,12 @@ use super::object::text;
 use crate::effect::{ALL, Resource};
 use serde_json::Value;
 
-const UNSAFE: &percent_encoding::AsciiSet =
-    &percent_encoding::CONTROLS.add(b' ').add(b'?').add(b'#').add(b'/').add(b'%');
+const UNSAFE: &percent_encoding::AsciiSet = &percent_encoding::CONTROLS
+    .add(b' ')
+    .add(b'?')
+    .add(b'#')
+    .add(b'/')
+    .add(b'%');
 
 #[derive(Clone, Debug, Default)]
 pub struct Kind {
@@ -35,7 +39,11 @@ pub struct Scope {
 
 impl Kind {
     pub fn api_version(&self) -> String {
-        if self.group.is_empty() { self.version.clone() } else { format!("{}/{}", self.group, self.version) }
+        if self.group.is_empty() {
+            self.version.clone()
+        } else {
+            format!("{}/{}", self.group, self.version)
+        }
     }
 
     pub fn is(&self, plural: &str) -> bool {
@@ -48,13 +56,19 @@ impl Kind {
 
     /// As in `deployment.apps`.
     pub fn label(&self) -> String {
-        format!("{}.{}", self.name.to_lowercase(), self.group).trim_end_matches('.').to_owned()
+        format!("{}.{}", self.name.to_lowercase(), self.group)
+            .trim_end_matches('.')
+            .to_owned()
     }
 
     pub fn scope(&self, namespace: &str, name: Option<&str>) -> Scope {
         Scope {
             kind: self.clone(),
-            namespace: if self.namespaced { namespace.into() } else { String::new() },
+            namespace: if self.namespaced {
+                namespace.into()
+            } else {
+                String::new()
+            },
             name: name.map(Into::into),
             labels: None,
             fields: None,
@@ -62,7 +76,10 @@ impl Kind {
     }
 
     pub fn scope_of(&self, object: &Value) -> Scope {
-        self.scope(text(object, "/metadata/namespace"), Some(text(object, "/metadata/name")))
+        self.scope(
+            text(object, "/metadata/namespace"),
+            Some(text(object, "/metadata/name")),
+        )
     }
 
     pub(super) fn answers_to(&self, typed: &str) -> bool {
@@ -86,7 +103,11 @@ impl Scope {
         };
         format!(
             "/{}/{}{within}/{}",
-            if self.kind.group.is_empty() { "api" } else { "apis" },
+            if self.kind.group.is_empty() {
+                "api"
+            } else {
+                "apis"
+            },
             self.kind.api_version(),
             self.kind.plural
         )
@@ -95,7 +116,13 @@ impl Scope {
     pub fn path(&self) -> String {
         self.name.as_ref().map_or_else(
             || self.collection(),
-            |name| format!("{}/{}", self.collection(), percent_encoding::utf8_percent_encode(name, UNSAFE)),
+            |name| {
+                format!(
+                    "{}/{}",
+                    self.collection(),
+                    percent_encoding::utf8_percent_encode(name, UNSAFE)
+                )
+            },
         )
     }
 
@@ -111,6 +138,10 @@ impl Scope {
 
     /// As in `deployment.apps/api`.
     pub fn label(&self) -> String {
-        format!("{}/{}", self.kind.label(), self.name.as_deref().unwrap_or(ALL))
+        format!(
+            "{}/{}",
+            self.kind.label(),
+            self.name.as_deref().unwrap_or(ALL)
+        )
     }
 }

@@ -48,7 +48,9 @@ impl Live {
     }
 
     pub fn first_scope(&self) -> Result<&Scope, Fault> {
-        self.scopes.first().ok_or_else(|| Fault::Invalid("name an object".into()))
+        self.scopes
+            .first()
+            .ok_or_else(|| Fault::Invalid("name an object".into()))
     }
 
     /// Whether objects that the command did not name may be shown with it.
@@ -71,8 +73,11 @@ impl Live {
     }
 
     fn effects_on_scopes(&self) -> Vec<Effect> {
-        let mut effects: Vec<Effect> =
-            self.scopes.iter().map(|scope| self.request.effect(scope.resource(&self.api.name))).collect();
+        let mut effects: Vec<Effect> = self
+            .scopes
+            .iter()
+            .map(|scope| self.request.effect(scope.resource(&self.api.name)))
+            .collect();
         limit_namespaces(&self.api.settings, &mut effects);
         effects
     }
@@ -84,7 +89,10 @@ impl Live {
             let defined = change
                 .before
                 .as_ref()
-                .filter(|_| change.scope.kind.is("customresourcedefinitions") && change.verb() == Verb::Delete)
+                .filter(|_| {
+                    change.scope.kind.is("customresourcedefinitions")
+                        && change.verb() == Verb::Delete
+                })
                 .map(|definition| {
                     let known = |path: &str| Some(text(definition, path).to_owned());
                     let resource = Resource::Object {
@@ -94,12 +102,23 @@ impl Live {
                         namespace: Some(ALL.into()),
                         name: Some(ALL.into()),
                     };
-                    Effect { resource, ..effect.clone() }.noting("they go with their definition")
+                    Effect {
+                        resource,
+                        ..effect.clone()
+                    }
+                    .noting("they go with their definition")
                 });
             effects.extend(
-                [if effect.changes() { Effect { verb: change.verb(), ..effect } } else { effect }]
-                    .into_iter()
-                    .chain(defined),
+                [if effect.changes() {
+                    Effect {
+                        verb: change.verb(),
+                        ..effect
+                    }
+                } else {
+                    effect
+                }]
+                .into_iter()
+                .chain(defined),
             );
         }
         effects
@@ -108,12 +127,19 @@ impl Live {
 
 #[async_trait]
 impl Action for Live {
-    async fn resolve(&mut self, effects: &mut Vec<Effect>, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn resolve(
+        &mut self,
+        effects: &mut Vec<Effect>,
+        context: &Arc<Context>,
+    ) -> Result<(), Fault> {
         if self.request.subjects.is_empty() {
             return Ok(());
         }
         for subject in &self.request.subjects {
-            let namespace = self.request.namespace(subject).unwrap_or(self.api.usual_namespace());
+            let namespace = self
+                .request
+                .namespace(subject)
+                .unwrap_or(self.api.usual_namespace());
             for kind in self.api.kinds_named(&subject.kind, context).await? {
                 let chosen = |flag: &str| self.request.command.value(flag).map(Into::into);
                 self.scopes.push(Scope {
@@ -132,15 +158,20 @@ impl Action for Live {
         if self.edits() {
             Box::pin(self.plan(context)).await?;
             *effects = match self.effects_of_changes() {
-                none if none.is_empty() => {
-                    self.scopes.iter().map(|scope| Effect::read(scope.resource(&self.api.name))).collect()
-                }
+                none if none.is_empty() => self
+                    .scopes
+                    .iter()
+                    .map(|scope| Effect::read(scope.resource(&self.api.name)))
+                    .collect(),
                 found => found,
             };
         } else if ["logs", "exec"].contains(&self.command().name) {
             Box::pin(self.find_pods(context)).await?;
             effects.extend(
-                self.effects_on_scopes().into_iter().filter(|effect| !effects.contains(effect)).collect::<Vec<_>>(),
+                self.effects_on_scopes()
+                    .into_iter()
+                    .filter(|effect| !effects.contains(effect))
+                    .collect::<Vec<_>>(),
             );
         }
         judge_exec(&self.api.settings, effects, &self.inner);
@@ -152,12 +183,26 @@ impl Action for Live {
         if self.command().name == "exec" {
             let (pod, words) = (
                 self.first_scope()?,
-                self.command().inner.iter().map(|word| crate::effect::text::quoted(word)).collect::<Vec<_>>(),
+                self.command()
+                    .inner
+                    .iter()
+                    .map(|word| crate::effect::text::quoted(word))
+                    .collect::<Vec<_>>(),
             );
-            let details = crate::tools::ssh::explain(&self.inner, "kubectl", &self.api.name, context);
-            let fingerprint = self.pods.iter().map(|pod| text(pod, "/metadata/uid")).collect();
+            let details =
+                crate::tools::ssh::explain(&self.inner, "kubectl", &self.api.name, context);
+            let fingerprint = self
+                .pods
+                .iter()
+                .map(|pod| text(pod, "/metadata/uid"))
+                .collect();
             return Ok(Preview {
-                headline: format!("runs in {} in {}: {}", pod.label(), pod.namespace, words.join(" ")),
+                headline: format!(
+                    "runs in {} in {}: {}",
+                    pod.label(),
+                    pod.namespace,
+                    words.join(" ")
+                ),
                 details,
                 fingerprint,
                 permanent: Some("a command in a pod is not journaled".into()),
@@ -174,14 +219,17 @@ impl Action for Live {
     async fn commit(mut self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let (context, name) = (&permit.context, self.command().name);
         if name == "exec" {
-            return Box::pin(
-                self.exec(!self.api.settings.judge_exec || self.inner.iter().any(Effect::changes), &permit),
-            )
+            return Box::pin(self.exec(
+                !self.api.settings.judge_exec || self.inner.iter().any(Effect::changes),
+                &permit,
+            ))
             .await
             .map(Committed::Done);
         }
         if self.command().verb_and_class().1 != Class::ReadOnly {
-            return Ok(Committed::Done(Box::pin(self.change(&permit)).await?.into()));
+            return Ok(Committed::Done(
+                Box::pin(self.change(&permit)).await?.into(),
+            ));
         }
         let read = async {
             match name {
@@ -197,8 +245,11 @@ impl Action for Live {
                     if name != "diff" {
                         return self.report(" (server dry run)", context);
                     }
-                    let text: String =
-                        self.changes.iter().map(|change| change.diff(false, context)).collect::<Result<_, _>>()?;
+                    let text: String = self
+                        .changes
+                        .iter()
+                        .map(|change| change.diff(false, context))
+                        .collect::<Result<_, _>>()?;
                     Ok(if text.is_empty() {
                         "No differences. The values of Secrets are not compared.".into()
                     } else {

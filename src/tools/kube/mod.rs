@@ -32,7 +32,8 @@ use crate::classify::kubectl::{Request, split};
 use crate::classify::shell;
 use crate::effect::{Class, Resource};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Permit, Plan, Spec, choose, typed,
+    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Permit, Plan, Spec,
+    choose, typed,
 };
 use crate::policy::Policy;
 use crate::policy::file::KubernetesTarget;
@@ -78,7 +79,9 @@ struct Kubectl {
 
 impl Kube {
     fn apis(&self) -> impl Iterator<Item = Arc<Api>> {
-        self.clusters.values().filter_map(|cluster| cluster.clone().api())
+        self.clusters
+            .values()
+            .filter_map(|cluster| cluster.clone().api())
     }
 }
 
@@ -125,16 +128,26 @@ impl Backend for Kube {
         };
         let (api, usual) = (cluster.clone().api(), KubernetesTarget::default());
         let settings = self.policy.kubernetes.get(name).unwrap_or(&usual);
-        let mut effects =
-            request.assumed_effects(Some(name), Some(api.as_ref().map_or("default", |api| api.usual_namespace())));
+        let mut effects = request.assumed_effects(
+            Some(name),
+            Some(api.as_ref().map_or("default", |api| api.usual_namespace())),
+        );
         judge_exec(settings, &mut effects, &inner);
         // Only discovery knows whether an unfamiliar kind lives in a namespace.
         if request.command.value("namespace").is_some()
-            || effects.iter().all(|effect| !matches!(effect.resource, Resource::Object { group: None, .. }))
+            || effects
+                .iter()
+                .all(|effect| !matches!(effect.resource, Resource::Object { group: None, .. }))
         {
             limit_namespaces(settings, &mut effects);
         }
-        let summary = format!("kubectl {}", call.command.trim().trim_start_matches("kubectl").trim_start());
+        let summary = format!(
+            "kubectl {}",
+            call.command
+                .trim()
+                .trim_start_matches("kubectl")
+                .trim_start()
+        );
         Ok(Plan {
             target: Some(name.clone()),
             summary,
@@ -144,7 +157,11 @@ impl Backend for Kube {
     }
 
     async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
-        match self.clusters.get(target).and_then(|cluster| cluster.clone().api()) {
+        match self
+            .clusters
+            .get(target)
+            .and_then(|cluster| cluster.clone().api())
+        {
             Some(api) => api.address().await.map(Some),
             None => Ok(None),
         }
@@ -160,13 +177,23 @@ impl Backend for Kube {
         self.apis()
             .filter(|api| !api.settings.namespaces.is_empty())
             .map(|api| {
-                format!("Target {} is limited to the namespaces {}.", api.name, api.settings.namespaces.join(", "))
+                format!(
+                    "Target {} is limited to the namespaces {}.",
+                    api.name,
+                    api.settings.namespaces.join(", ")
+                )
             })
             .collect()
     }
 
     fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
-        Ok(saved.images::<Vec<undo::Image>>()?.iter().rev().map(undo::Image::describe).collect::<Vec<_>>().join("\n"))
+        Ok(saved
+            .images::<Vec<undo::Image>>()?
+            .iter()
+            .rev()
+            .map(undo::Image::describe)
+            .collect::<Vec<_>>()
+            .join("\n"))
     }
 
     async fn undo(&self, saved: &Saved, permit: &Permit) -> Result<(), Fault> {
@@ -187,7 +214,11 @@ impl Backend for Kube {
                 Ok(_) => (Health::Fine, format!("logs in; the usual namespace is {}", api.usual_namespace())),
                 Err(fault) => (Health::Broken, fault.to_string()),
             };
-            findings.push(Finding::new(health, format!("kubernetes.{}", api.name), text));
+            findings.push(Finding::new(
+                health,
+                format!("kubernetes.{}", api.name),
+                text,
+            ));
         }
         findings
     }

@@ -5,7 +5,10 @@ use serde_json::Value;
 use crate::gate::MASK;
 
 pub fn text<'a>(value: &'a Value, path: &str) -> &'a str {
-    value.pointer(path).and_then(Value::as_str).unwrap_or_default()
+    value
+        .pointer(path)
+        .and_then(Value::as_str)
+        .unwrap_or_default()
 }
 
 pub fn number(value: &Value, path: &str) -> i64 {
@@ -13,7 +16,10 @@ pub fn number(value: &Value, path: &str) -> i64 {
 }
 
 pub fn items<'a>(value: &'a Value, path: &str) -> &'a [Value] {
-    value.pointer(path).and_then(Value::as_array).map_or(&[], Vec::as_slice)
+    value
+        .pointer(path)
+        .and_then(Value::as_array)
+        .map_or(&[], Vec::as_slice)
 }
 
 pub fn remove(value: &mut Value, parent: &str, keys: &[&str]) {
@@ -24,9 +30,17 @@ pub fn remove(value: &mut Value, parent: &str, keys: &[&str]) {
 
 /// `key=value` for each entry of a map, in order.
 pub fn pairs(value: &Value, path: &str) -> Vec<String> {
-    let mut entries: Vec<_> = value.pointer(path).and_then(Value::as_object).into_iter().flatten().collect();
+    let mut entries: Vec<_> = value
+        .pointer(path)
+        .and_then(Value::as_object)
+        .into_iter()
+        .flatten()
+        .collect();
     entries.sort_by_key(|(key, _)| *key);
-    entries.into_iter().map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default())).collect()
+    entries
+        .into_iter()
+        .map(|(key, value)| format!("{key}={}", value.as_str().unwrap_or_default()))
+        .collect()
 }
 
 /// Masks a Secret's values, and the annotations in which tools keep copies of them.
@@ -35,9 +49,16 @@ pub fn mask(mut object: Value) -> Value {
         return object;
     }
     for path in ["/data", "/stringData", "/metadata/annotations"] {
-        for (key, value) in object.pointer_mut(path).and_then(Value::as_object_mut).into_iter().flatten() {
-            let holds_copy =
-                value.as_str().is_some_and(|text| text.contains('{') || text.len() > 200) || key.ends_with(".value");
+        for (key, value) in object
+            .pointer_mut(path)
+            .and_then(Value::as_object_mut)
+            .into_iter()
+            .flatten()
+        {
+            let holds_copy = value
+                .as_str()
+                .is_some_and(|text| text.contains('{') || text.len() > 200)
+                || key.ends_with(".value");
             if !path.ends_with("annotations") || holds_copy {
                 *value = MASK.into();
             }
@@ -50,17 +71,37 @@ pub fn mask(mut object: Value) -> Value {
 pub fn essence(object: &Value) -> Value {
     let mut object = object.clone();
     remove(&mut object, "", &["status"]);
-    remove(&mut object, "/metadata", &["managedFields", "resourceVersion", "generation", "creationTimestamp", "uid"]);
+    remove(
+        &mut object,
+        "/metadata",
+        &[
+            "managedFields",
+            "resourceVersion",
+            "generation",
+            "creationTimestamp",
+            "uid",
+        ],
+    );
     remove(
         &mut object,
         "/metadata/annotations",
-        &["deployment.kubernetes.io/revision", "deprecated.daemonset.template.generation"],
+        &[
+            "deployment.kubernetes.io/revision",
+            "deprecated.daemonset.template.generation",
+        ],
     );
-    if object.pointer("/metadata/annotations").and_then(Value::as_object).is_some_and(serde_json::Map::is_empty) {
+    if object
+        .pointer("/metadata/annotations")
+        .and_then(Value::as_object)
+        .is_some_and(serde_json::Map::is_empty)
+    {
         remove(&mut object, "/metadata", &["annotations"]);
     }
     // The node controller mirrors a node's conditions in these.
-    if let Some(taints) = object.pointer_mut("/spec/taints").and_then(Value::as_array_mut) {
+    if let Some(taints) = object
+        .pointer_mut("/spec/taints")
+        .and_then(Value::as_array_mut)
+    {
         taints.retain(|taint| !text(taint, "/key").starts_with("node.kubernetes.io/"));
         if taints.is_empty() {
             remove(&mut object, "/spec", &["taints"]);
@@ -72,8 +113,14 @@ pub fn essence(object: &Value) -> Value {
 /// A workload's selector, as a query takes it.
 pub fn selector(workload: &Value) -> Option<String> {
     let expression = |term: &Value| {
-        let (key, values) =
-            (text(term, "/key"), items(term, "/values").iter().filter_map(Value::as_str).collect::<Vec<_>>().join(","));
+        let (key, values) = (
+            text(term, "/key"),
+            items(term, "/values")
+                .iter()
+                .filter_map(Value::as_str)
+                .collect::<Vec<_>>()
+                .join(","),
+        );
         match text(term, "/operator") {
             "Exists" => key.to_owned(),
             "DoesNotExist" => format!("!{key}"),
@@ -87,27 +134,43 @@ pub fn selector(workload: &Value) -> Option<String> {
     };
     let terms: Vec<String> = pairs(workload, plain)
         .into_iter()
-        .chain(items(workload, "/spec/selector/matchExpressions").iter().map(expression))
+        .chain(
+            items(workload, "/spec/selector/matchExpressions")
+                .iter()
+                .map(expression),
+        )
         .collect();
     (!terms.is_empty()).then(|| terms.join(","))
 }
 
 pub fn is_owned_by(object: &Value, uids: &[String]) -> bool {
-    items(object, "/metadata/ownerReferences").iter().any(|owner| uids.iter().any(|uid| uid == text(owner, "/uid")))
+    items(object, "/metadata/ownerReferences")
+        .iter()
+        .any(|owner| uids.iter().any(|uid| uid == text(owner, "/uid")))
 }
 
 /// Seconds, from a duration such as `90s` or `1h30m`.
 pub fn seconds(duration: &str) -> Result<u64, crate::gate::Fault> {
-    let parsed =
-        if duration == "0" { Ok(jiff::SignedDuration::ZERO) } else { duration.parse::<jiff::SignedDuration>() };
+    let parsed = if duration == "0" {
+        Ok(jiff::SignedDuration::ZERO)
+    } else {
+        duration.parse::<jiff::SignedDuration>()
+    };
     parsed
         .map(|length| length.as_secs().unsigned_abs())
-        .map_err(|_| crate::gate::Fault::Invalid(format!("`{duration}` is no duration; write it like 30s, 5m or 2h")))
+        .map_err(|_| {
+            crate::gate::Fault::Invalid(format!(
+                "`{duration}` is no duration; write it like 30s, 5m or 2h"
+            ))
+        })
 }
 
 /// A quantity such as `250m` or `2Gi`, in its base unit.
 pub fn quantity(text: &str) -> Option<f64> {
-    let (digits, unit) = text.split_at(text.find(|c: char| c.is_ascii_alphabetic()).unwrap_or(text.len()));
+    let (digits, unit) = text.split_at(
+        text.find(|c: char| c.is_ascii_alphabetic())
+            .unwrap_or(text.len()),
+    );
     let power = |letters: &str| letters.find(unit.get(..1)?).map(|index| index as i32);
     let scale = match unit.len() {
         0 => 1.0,
@@ -120,10 +183,18 @@ pub fn quantity(text: &str) -> Option<f64> {
 
 /// The time since a timestamp, as kubectl words it.
 pub fn age(timestamp: &str) -> String {
-    let Ok(then) = timestamp.parse::<jiff::Timestamp>() else { return "<unknown>".into() };
+    let Ok(then) = timestamp.parse::<jiff::Timestamp>() else {
+        return "<unknown>".into();
+    };
     let seconds = jiff::Timestamp::now().duration_since(then).as_secs().max(0);
     let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
-    let two = |large: String, small: i64, unit: &str| if small == 0 { large } else { format!("{large}{small}{unit}") };
+    let two = |large: String, small: i64, unit: &str| {
+        if small == 0 {
+            large
+        } else {
+            format!("{large}{small}{unit}")
+        }
+    };
     match minutes {
         0..2 => format!("{seconds}s"),
         2..10 => two(format!("{minutes}m"), seconds % 60, "s"),

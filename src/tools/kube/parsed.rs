@@ -13,15 +13,29 @@ pub struct Order {
 
 /// Marks what reaches beyond a target's namespaces. Cluster-wide objects may be read, but not changed.
 pub fn limit_namespaces(settings: &KubernetesTarget, effects: &mut [Effect]) {
-    for effect in effects.iter_mut().filter(|_| !settings.namespaces.is_empty()) {
-        let Resource::Object { kind, namespace: Some(namespace), name, .. } = &effect.resource else { continue };
-        let own_name =
-            name.as_ref().filter(|name| kind.as_deref() == Some("namespaces") && (*name != ALL || effect.changes()));
+    for effect in effects
+        .iter_mut()
+        .filter(|_| !settings.namespaces.is_empty())
+    {
+        let Resource::Object {
+            kind,
+            namespace: Some(namespace),
+            name,
+            ..
+        } = &effect.resource
+        else {
+            continue;
+        };
+        let own_name = name.as_ref().filter(|name| {
+            kind.as_deref() == Some("namespaces") && (*name != ALL || effect.changes())
+        });
         let is_within = match own_name.unwrap_or(namespace) {
             place if place.is_empty() => !effect.changes(),
             place => settings.namespaces.contains(place),
         };
-        effect.hazard = effect.hazard.or((!is_within).then_some(Hazard::OtherNamespace));
+        effect.hazard = effect
+            .hazard
+            .or((!is_within).then_some(Hazard::OtherNamespace));
     }
 }
 
@@ -33,7 +47,10 @@ pub fn judge_exec(settings: &KubernetesTarget, effects: &mut Vec<Effect>, inner:
         }
     } else if !inner.is_empty() {
         // Whatever it runs, it sees into the pod.
-        let reads: Vec<Effect> = effects.iter().map(|effect| Effect::read(effect.resource.clone())).collect();
+        let reads: Vec<Effect> = effects
+            .iter()
+            .map(|effect| Effect::read(effect.resource.clone()))
+            .collect();
         effects.extend(reads);
     }
     effects.extend_from_slice(inner);

@@ -40,7 +40,12 @@ impl Change {
         match (&self.edit, self.scope.name.as_deref().unwrap_or_default()) {
             (Edit::Delete(_), name) => format!("{} \"{name}\" deleted", self.scope.kind.label()),
             (Edit::Apply(_), _) if is_same => format!("{} unchanged", self.scope.label()),
-            _ => format!("{} {}{}", self.scope.label(), self.word, if is_same { " (no change)" } else { "" }),
+            _ => format!(
+                "{} {}{}",
+                self.scope.label(),
+                self.word,
+                if is_same { " (no change)" } else { "" }
+            ),
         }
     }
 }

@@ -14,8 +14,15 @@ use crate::store::sha256;
 use crate::tools::files::diff::Diff;
 
 /// The kinds that controllers commonly own, parents first.
-const OWNED: [&str; 7] =
-    ["replicasets", "jobs", "controllerrevisions", "pods", "persistentvolumeclaims", "endpointslices", "secrets"];
+const OWNED: [&str; 7] = [
+    "replicasets",
+    "jobs",
+    "controllerrevisions",
+    "pods",
+    "persistentvolumeclaims",
+    "endpointslices",
+    "secrets",
+];
 
 impl Change {
     /// With `mark_secrets`, a masked value that changes says so.
@@ -35,21 +42,43 @@ impl Change {
             }
         }
         for object in [&mut before, &mut after].into_iter().flatten() {
-            remove(object, "/metadata/annotations", &["kubectl.kubernetes.io/last-applied-configuration"])
+            remove(
+                object,
+                "/metadata/annotations",
+                &["kubectl.kubernetes.io/last-applied-configuration"],
+            )
         }
-        let [before, after] = [before, after].map(|object| object.as_ref().map(super::yaml::write).unwrap_or_default());
+        let [before, after] = [before, after]
+            .map(|object| object.as_ref().map(super::yaml::write).unwrap_or_default());
 
-        Ok(Diff::of(&self.scope.label(), before.as_bytes(), after.as_bytes(), usize::MAX, context.guard.redactor())
-            .text)
+        Ok(Diff::of(
+            &self.scope.label(),
+            before.as_bytes(),
+            after.as_bytes(),
+            usize::MAX,
+            context.guard.redactor(),
+        )
+        .text)
     }
 
     fn headline(&self) -> String {
-        let place =
-            if self.scope.namespace.is_empty() { String::new() } else { format!(" in {}", self.scope.namespace) };
-        let replicas = |object: &Option<Value>| object.as_ref().map_or(0, |object| number(object, "/spec/replicas"));
+        let place = if self.scope.namespace.is_empty() {
+            String::new()
+        } else {
+            format!(" in {}", self.scope.namespace)
+        };
+        let replicas = |object: &Option<Value>| {
+            object
+                .as_ref()
+                .map_or(0, |object| number(object, "/spec/replicas"))
+        };
         match (self.verb(), replicas(&self.before), replicas(&self.after)) {
             (Verb::Change, from, to) if from != to => {
-                format!("scales {}{place} from {from} to {}", self.scope.label(), count(to, "replica"))
+                format!(
+                    "scales {}{place} from {from} to {}",
+                    self.scope.label(),
+                    count(to, "replica")
+                )
             }
             (verb, ..) => format!("{verb}s {}{place}", self.scope.label()),
         }
@@ -57,7 +86,10 @@ impl Change {
 
     /// Why making the old object again would not restore it.
     fn obstacle(&self) -> Option<String> {
-        let (kind, object) = (&self.scope.kind, self.before.as_ref().or(self.after.as_ref())?);
+        let (kind, object) = (
+            &self.scope.kind,
+            self.before.as_ref().or(self.after.as_ref())?,
+        );
         let is_any = |plurals: &str| plurals.split(' ').any(|plural| kind.is(plural));
         let differs = |path: &str| {
             self.before.as_ref().and_then(|before| before.pointer(path))
@@ -65,29 +97,42 @@ impl Change {
         };
         let cause = match self.verb() {
             Verb::Change
-                if is_any("persistentvolumeclaims persistentvolumes customresourcedefinitions jobs pods")
-                    && differs("/spec") =>
+                if is_any(
+                    "persistentvolumeclaims persistentvolumes customresourcedefinitions jobs pods",
+                ) && differs("/spec") =>
             {
                 "does not let such a change be reversed"
             }
             Verb::Change
                 if differs("/immutable")
-                    || (differs("/metadata/finalizers") && object.pointer("/metadata/deletionTimestamp").is_some()) =>
+                    || (differs("/metadata/finalizers")
+                        && object.pointer("/metadata/deletionTimestamp").is_some()) =>
             {
                 "does not let such a change be reversed"
             }
             Verb::Change => return None,
-            _ if is_any("namespaces customresourcedefinitions persistentvolumeclaims persistentvolumes nodes") => {
+            _ if is_any(
+                "namespaces customresourcedefinitions persistentvolumeclaims persistentvolumes nodes",
+            ) =>
+            {
                 "holds more than its manifest"
             }
             _ if is_any("pods jobs") => "runs once, and loses its state",
             Verb::Delete if is_any("serviceaccounts") => "takes its tokens with it",
             Verb::Delete
-                if object.pointer("/metadata/ownerReferences").or(object.pointer("/metadata/finalizers")).is_some() =>
+                if object
+                    .pointer("/metadata/ownerReferences")
+                    .or(object.pointer("/metadata/finalizers"))
+                    .is_some() =>
             {
                 "is looked after by a controller"
             }
-            Verb::Delete if text(object, "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted") == "Delete" => {
+            Verb::Delete
+                if text(
+                    object,
+                    "/spec/persistentVolumeClaimRetentionPolicy/whenDeleted",
+                ) == "Delete" =>
+            {
                 "takes its volumes with it"
             }
             _ => return None,
@@ -109,7 +154,10 @@ impl Live {
                 change
                     .before
                     .as_ref()
-                    .map(|before| super::jsonpath::go_json(&essence(before), false) + text(before, "/metadata/uid"))
+                    .map(|before| {
+                        super::jsonpath::go_json(&essence(before), false)
+                            + text(before, "/metadata/uid")
+                    })
                     .unwrap_or_default()
                     + &change.scope.path()
             })
@@ -117,44 +165,73 @@ impl Live {
         // Nobody need be asked about what the server would refuse.
         self.dry_run(context).await.map_err(|fault| match fault {
             // A webhook with side effects refuses every dry run, and the server has no code for that, only these words.
-            Fault::Target(TargetError::HttpStatus(_), cause) if !cause.contains("does not support dry run") => {
+            Fault::Target(TargetError::HttpStatus(_), cause)
+                if !cause.contains("does not support dry run") =>
+            {
                 Fault::Invalid(cause)
             }
             other => other,
         })?;
-        let (mut details, mut along) =
-            (self.warnings.iter().map(|warning| format!("Warning: {warning}\n")).collect::<String>(), Vec::new());
+        let (mut details, mut along) = (
+            self.warnings
+                .iter()
+                .map(|warning| format!("Warning: {warning}\n"))
+                .collect::<String>(),
+            Vec::new(),
+        );
         for change in &self.changes {
             details += &match change.verb() {
                 Verb::Delete => format!("- {} {}\n", change.scope.namespace, change.scope.label()),
-                _ if self.may_read(&change.scope, context) || change.before.is_none() => change.diff(true, context)?,
+                _ if self.may_read(&change.scope, context) || change.before.is_none() => {
+                    change.diff(true, context)?
+                }
                 _ => format!("The policy hides {}.\n", change.scope.label()),
             };
             if change.verb() == Verb::Delete
                 && self.changes.len() <= 20
-                && !["orphan", "false"].contains(&self.command().value("cascade").unwrap_or_default())
+                && !["orphan", "false"]
+                    .contains(&self.command().value("cascade").unwrap_or_default())
             {
                 along.extend(self.dependents(change, context).await?);
             }
         }
-        details.extend(along.iter().take(60).map(|label| format!("- {label} (goes with it)\n")));
+        details.extend(
+            along
+                .iter()
+                .take(60)
+                .map(|label| format!("- {label} (goes with it)\n")),
+        );
         let mut headline = match self.changes.as_slice() {
             [only] => only.headline(),
             all if self.command().name == "drain" => format!(
                 "drains {}: evicts {}",
                 self.command().operands.join(", "),
-                count(all.iter().filter(|change| change.verb() == Verb::Delete).count(), "pod")
+                count(
+                    all.iter()
+                        .filter(|change| change.verb() == Verb::Delete)
+                        .count(),
+                    "pod"
+                )
             ),
             all => format!(
                 "touches {}: {}",
                 count(all.len(), "object"),
-                all.iter().take(4).map(Change::headline).collect::<Vec<_>>().join("; ")
+                all.iter()
+                    .take(4)
+                    .map(Change::headline)
+                    .collect::<Vec<_>>()
+                    .join("; ")
             ),
         };
-        headline.extend((!along.is_empty()).then(|| format!(", and with it {}", count(along.len(), "other object"))));
+        headline.extend(
+            (!along.is_empty())
+                .then(|| format!(", and with it {}", count(along.len(), "other object"))),
+        );
         let permanent = self.obstacle().or(along
             .iter()
-            .find(|label| label.starts_with("persistentvolumeclaim/") || label.starts_with("secret/"))
+            .find(|label| {
+                label.starts_with("persistentvolumeclaim/") || label.starts_with("secret/")
+            })
             .map(|label| format!("{label} goes with it")));
         // Pods come and go by themselves, but anything else that is new was not approved.
         let lasting = along.iter().filter(|label| {
@@ -176,22 +253,37 @@ impl Live {
             amount: Some(count(self.changes.len() + along.len(), "object")),
             details,
             permanent,
-            fingerprint: sha256(lasting.fold(fingerprint, |all, label| all + label).as_bytes()),
+            fingerprint: sha256(
+                lasting
+                    .fold(fingerprint, |all, label| all + label)
+                    .as_bytes(),
+            ),
             ..Preview::default()
         })
     }
 
     /// The objects that a delete takes along, as far as the policy lets them be seen.
     async fn dependents(&self, change: &Change, context: &Context) -> Result<Vec<String>, Fault> {
-        let (Some(object), own) = (&change.before, &change.scope) else { return Ok(Vec::new()) };
-        let (name, all) = (text(object, "/metadata/name"), self.api.kinds.lock().clone());
-        let listable = all
-            .iter()
-            .filter(|kind| kind.preferred && kind.verbs.iter().any(|verb| verb == "delete") && kind.plural != "events");
+        let (Some(object), own) = (&change.before, &change.scope) else {
+            return Ok(Vec::new());
+        };
+        let (name, all) = (
+            text(object, "/metadata/name"),
+            self.api.kinds.lock().clone(),
+        );
+        let listable = all.iter().filter(|kind| {
+            kind.preferred
+                && kind.verbs.iter().any(|verb| verb == "delete")
+                && kind.plural != "events"
+        });
         let (scopes, takes_all): (Vec<Scope>, _) = match own.kind.plural.as_str() {
-            "namespaces" => {
-                (listable.filter(|kind| kind.namespaced).map(|kind| kind.scope(name, None)).collect(), true)
-            }
+            "namespaces" => (
+                listable
+                    .filter(|kind| kind.namespaced)
+                    .map(|kind| kind.scope(name, None))
+                    .collect(),
+                true,
+            ),
             "customresourcedefinitions" => (
                 self.api
                     .kinds_named(name, context)
@@ -206,7 +298,11 @@ impl Live {
             _ => (
                 OWNED
                     .iter()
-                    .filter_map(|plural| listable.clone().find(|kind| kind.is(plural) && own.kind.namespaced))
+                    .filter_map(|plural| {
+                        listable
+                            .clone()
+                            .find(|kind| kind.is(plural) && own.kind.namespaced)
+                    })
                     .map(|kind| kind.scope(&own.namespace, None))
                     .collect(),
                 false,
@@ -217,7 +313,8 @@ impl Live {
             let listed = self.api.each(scope, context, |other| {
                 if takes_all || is_owned_by(&other, &owners) {
                     owners.extend(
-                        (!takes_all && !scope.kind.is("pods")).then(|| text(&other, "/metadata/uid").to_owned()),
+                        (!takes_all && !scope.kind.is("pods"))
+                            .then(|| text(&other, "/metadata/uid").to_owned()),
                     );
                     found.push(scope.kind.scope_of(&other).label());
                 }

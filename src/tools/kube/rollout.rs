@@ -21,7 +21,9 @@ pub struct Revision {
 
 /// What a rollout still waits for, or else how kubectl says that it is done.
 fn progress(object: &Value) -> Result<Result<String, String>, Fault> {
-    let (name, status) = (text(object, "/metadata/name"), |field: &str| number(object, &format!("/status/{field}")));
+    let (name, status) = (text(object, "/metadata/name"), |field: &str| {
+        number(object, &format!("/status/{field}"))
+    });
     let (wanted, updated) = (number(object, "/spec/replicas"), status("updatedReplicas"));
     let lead = |kind: &str| format!("Waiting for {kind} \"{name}\" rollout to finish:");
     Ok(match text(object, "/kind") {
@@ -35,11 +37,14 @@ fn progress(object: &Value) -> Result<Result<String, String>, Fault> {
                 .iter()
                 .any(|condition| text(condition, "/reason") == "ProgressDeadlineExceeded") =>
         {
-            return Err(Fault::Failed(format!("deployment \"{name}\" exceeded its progress deadline")));
+            return Err(Fault::Failed(format!(
+                "deployment \"{name}\" exceeded its progress deadline"
+            )));
         }
-        "Deployment" if updated < wanted => {
-            Err(format!("{} {updated} out of {wanted} new replicas have been updated...", lead("deployment")))
-        }
+        "Deployment" if updated < wanted => Err(format!(
+            "{} {updated} out of {wanted} new replicas have been updated...",
+            lead("deployment")
+        )),
         "Deployment" if status("replicas") > updated => Err(format!(
             "{} {} old replicas are pending termination...",
             lead("deployment"),
@@ -52,20 +57,33 @@ fn progress(object: &Value) -> Result<Result<String, String>, Fault> {
         )),
         "Deployment" => Ok(format!("deployment \"{name}\" successfully rolled out")),
         "DaemonSet" => {
-            match (status("updatedNumberScheduled").min(status("numberAvailable")), status("desiredNumberScheduled")) {
-                (ready, desired) if ready < desired => {
-                    Err(format!("{} {ready} of {desired} updated pods are available...", lead("daemon set")))
-                }
+            match (
+                status("updatedNumberScheduled").min(status("numberAvailable")),
+                status("desiredNumberScheduled"),
+            ) {
+                (ready, desired) if ready < desired => Err(format!(
+                    "{} {ready} of {desired} updated pods are available...",
+                    lead("daemon set")
+                )),
                 _ => Ok(format!("daemon set \"{name}\" successfully rolled out")),
             }
         }
-        "StatefulSet" if status("readyReplicas") < wanted => {
-            Err(format!("Waiting for {} pods to be ready...", wanted - status("readyReplicas")))
+        "StatefulSet" if status("readyReplicas") < wanted => Err(format!(
+            "Waiting for {} pods to be ready...",
+            wanted - status("readyReplicas")
+        )),
+        "StatefulSet"
+            if updated
+                < wanted - number(object, "/spec/updateStrategy/rollingUpdate/partition") =>
+        {
+            Err(format!(
+                "{} {updated} new pods have been updated...",
+                lead("statefulset")
+            ))
         }
-        "StatefulSet" if updated < wanted - number(object, "/spec/updateStrategy/rollingUpdate/partition") => {
-            Err(format!("{} {updated} new pods have been updated...", lead("statefulset")))
-        }
-        "StatefulSet" => Ok(format!("partitioned roll out complete: {updated} new pods have been updated...")),
+        "StatefulSet" => Ok(format!(
+            "partitioned roll out complete: {updated} new pods have been updated..."
+        )),
         other => {
             return Err(Fault::Invalid(format!(
                 "a {other} has no rollouts; name a deployment, daemonset or statefulset"
@@ -75,8 +93,11 @@ fn progress(object: &Value) -> Result<Result<String, String>, Fault> {
 }
 
 fn is_met(condition: &str, object: &Value) -> Result<bool, Fault> {
-    let invalid =
-        || Fault::Invalid("--for takes delete, create, condition=NAME[=VALUE] or jsonpath={.path}[=VALUE]".into());
+    let invalid = || {
+        Fault::Invalid(
+            "--for takes delete, create, condition=NAME[=VALUE] or jsonpath={.path}[=VALUE]".into(),
+        )
+    };
     match condition.split_once('=').ok_or_else(invalid)? {
         ("condition", wanted) => {
             let (name, value) = wanted.split_once('=').unwrap_or((wanted, "true"));
@@ -94,7 +115,9 @@ fn is_met(condition: &str, object: &Value) -> Result<bool, Fault> {
             }))
         }
         ("jsonpath", wanted) => {
-            let (path, value) = wanted.rsplit_once("}=").map_or((wanted, None), |(path, value)| (path, Some(value)));
+            let (path, value) = wanted
+                .rsplit_once("}=")
+                .map_or((wanted, None), |(path, value)| (path, Some(value)));
             Ok(Path::loose(path)
                 .map_err(Fault::Invalid)?
                 .find(object)
@@ -108,7 +131,12 @@ fn is_met(condition: &str, object: &Value) -> Result<bool, Fault> {
 impl Live {
     pub fn deadline(&self, usual: u64) -> Result<tokio::time::Instant, Fault> {
         Ok(tokio::time::Instant::now()
-            + Duration::from_secs(self.command().value("timeout").map_or(Ok(usual), seconds)?.min(LONGEST_WAIT)))
+            + Duration::from_secs(
+                self.command()
+                    .value("timeout")
+                    .map_or(Ok(usual), seconds)?
+                    .min(LONGEST_WAIT),
+            ))
     }
 
     async fn named(&self, context: &Context) -> Result<Vec<Scope>, Fault> {
@@ -116,8 +144,13 @@ impl Live {
         for scope in &self.scopes {
             match scope.name {
                 Some(_) => named.push(scope.clone()),
-                None => named
-                    .extend(self.api.list(scope, 500, context).await?.iter().map(|object| scope.kind.scope_of(object))),
+                None => named.extend(
+                    self.api
+                        .list(scope, 500, context)
+                        .await?
+                        .iter()
+                        .map(|object| scope.kind.scope_of(object)),
+                ),
             }
         }
         Ok(named)
@@ -126,9 +159,14 @@ impl Live {
     /// `wait` and `rollout status`.
     pub async fn wait(&self, context: &Context) -> Result<String, Fault> {
         let (command, deadline, mut said) = (self.command(), self.deadline(30)?, String::new());
-        let (condition, scopes) = (command.value("for").unwrap_or_default(), self.named(context).await?);
+        let (condition, scopes) = (
+            command.value("for").unwrap_or_default(),
+            self.named(context).await?,
+        );
         if command.values("for").count() > 1 {
-            return Err(Fault::Invalid("give one --for, and make a call for each".into()));
+            return Err(Fault::Invalid(
+                "give one --for, and make a call for each".into(),
+            ));
         }
         if scopes.is_empty() && condition != "delete" {
             return Err(Fault::Failed("no matching resources found".into()));
@@ -142,7 +180,10 @@ impl Live {
                         Err(format!("{} does not meet the condition", scope.label()))
                     }
                 };
-                let state = match (self.api.find(&scope.path(), context).await?.map(mask), condition) {
+                let state = match (
+                    self.api.find(&scope.path(), context).await?.map(mask),
+                    condition,
+                ) {
                     (found, "delete" | "create") => met(found.is_some() == (condition == "create")),
                     (None, _) => {
                         return Err(Fault::Failed(format!(
@@ -169,32 +210,60 @@ impl Live {
     }
 
     /// Oldest first.
-    pub async fn revisions(&self, workload: &Value, context: &Context) -> Result<Vec<Revision>, Fault> {
-        progress(workload)
-            .map(drop)
-            .or_else(|fault| if matches!(fault, Fault::Invalid(_)) { Err(fault) } else { Ok(()) })?;
+    pub async fn revisions(
+        &self,
+        workload: &Value,
+        context: &Context,
+    ) -> Result<Vec<Revision>, Fault> {
+        progress(workload).map(drop).or_else(|fault| {
+            if matches!(fault, Fault::Invalid(_)) {
+                Err(fault)
+            } else {
+                Ok(())
+            }
+        })?;
         let is_deployment = text(workload, "/kind") == "Deployment";
-        let kind = self.api.kind(if is_deployment { "replicasets" } else { "controllerrevisions" }, context).await?;
+        let kind = self
+            .api
+            .kind(
+                if is_deployment {
+                    "replicasets"
+                } else {
+                    "controllerrevisions"
+                },
+                context,
+            )
+            .await?;
         let all = self
             .api
             .list(
-                &Scope { labels: selector(workload), ..kind.scope(text(workload, "/metadata/namespace"), None) },
+                &Scope {
+                    labels: selector(workload),
+                    ..kind.scope(text(workload, "/metadata/namespace"), None)
+                },
                 2000,
                 context,
             )
             .await?;
         let revision = |object: &Value| {
             let mut template = object
-                .pointer(if is_deployment { "/spec/template" } else { "/data/spec/template" })
+                .pointer(if is_deployment {
+                    "/spec/template"
+                } else {
+                    "/data/spec/template"
+                })
                 .cloned()
                 .unwrap_or_default();
             super::object::remove(&mut template, "/metadata/labels", &["pod-template-hash"]);
             super::object::remove(&mut template, "", &["$patch"]);
-            let number = text(object, "/metadata/annotations/deployment.kubernetes.io~1revision")
-                .parse()
-                .ok()
-                .filter(|_| is_deployment)
-                .unwrap_or(number(object, "/revision"));
+            let number = text(
+                object,
+                "/metadata/annotations/deployment.kubernetes.io~1revision",
+            )
+            .parse()
+            .ok()
+            .filter(|_| is_deployment)
+            .unwrap_or(number(object, "/revision"));
             Revision {
                 number,
                 cause: text(object, "/metadata/annotations/kubernetes.io~1change-cause").into(),
@@ -213,15 +282,34 @@ impl Live {
     pub async fn history(&self, context: &Context) -> Result<String, Fault> {
         let mut said = String::new();
         for scope in &self.scopes {
-            let revisions =
-                self.revisions(&self.api.get(super::api::Call::get(scope.path()), context).await?, context).await?;
-            said += &match self.command().value("revision").filter(|wanted| *wanted != "0") {
+            let revisions = self
+                .revisions(
+                    &self
+                        .api
+                        .get(super::api::Call::get(scope.path()), context)
+                        .await?,
+                    context,
+                )
+                .await?;
+            said += &match self
+                .command()
+                .value("revision")
+                .filter(|wanted| *wanted != "0")
+            {
                 Some(wanted) => {
-                    let found =
-                        revisions.iter().find(|revision| revision.number.to_string() == wanted).ok_or_else(|| {
-                            Fault::Failed(format!("unable to find revision {wanted}; `rollout history` lists them"))
+                    let found = revisions
+                        .iter()
+                        .find(|revision| revision.number.to_string() == wanted)
+                        .ok_or_else(|| {
+                            Fault::Failed(format!(
+                                "unable to find revision {wanted}; `rollout history` lists them"
+                            ))
                         })?;
-                    format!("{} with revision #{wanted}\n{}", scope.label(), super::yaml::write(&found.template))
+                    format!(
+                        "{} with revision #{wanted}\n{}",
+                        scope.label(),
+                        super::yaml::write(&found.template)
+                    )
                 }
                 None => format!(
                     "{}\n{}",
@@ -230,7 +318,11 @@ impl Live {
                         Some("REVISION,CHANGE-CAUSE"),
                         revisions.iter().map(|revision| vec![
                             revision.number.to_string(),
-                            if revision.cause.is_empty() { "<none>".into() } else { revision.cause.clone() }
+                            if revision.cause.is_empty() {
+                                "<none>".into()
+                            } else {
+                                revision.cause.clone()
+                            }
                         ])
                     )
                 ),

@@ -22,7 +22,9 @@ pub struct Image {
 impl Image {
     pub fn of(change: &Change) -> Self {
         Self {
-            label: format!("{} {}", change.scope.namespace, change.scope.label()).trim().into(),
+            label: format!("{} {}", change.scope.namespace, change.scope.label())
+                .trim()
+                .into(),
             path: change.scope.path(),
             before: change.before.clone(),
             after: change.after.clone(),
@@ -48,20 +50,36 @@ impl Image {
                 return Err(Fault::Stale(format!("{} has changed since", self.label)));
             }
             let mut body = self.before.clone().unwrap_or_default();
-            remove(&mut body, "/metadata", &["resourceVersion", "uid", "creationTimestamp", "generation"]);
-            let version = now.as_ref().map(|now| text(now, "/metadata/resourceVersion"));
+            remove(
+                &mut body,
+                "/metadata",
+                &["resourceVersion", "uid", "creationTimestamp", "generation"],
+            );
+            let version = now
+                .as_ref()
+                .map(|now| text(now, "/metadata/resourceVersion"));
             let (method, path) = match (&self.before, version) {
                 (None, _) => {
                     body = json!({"preconditions": {"resourceVersion": version}, "propagationPolicy": "Background", "dryRun": mode.is_dry_run().then_some(["All"])});
                     (Method::DELETE, self.path.as_str())
                 }
-                (_, None) => (Method::POST, self.path.rsplit_once('/').map_or("", |(collection, _)| collection)),
+                (_, None) => (
+                    Method::POST,
+                    self.path
+                        .rsplit_once('/')
+                        .map_or("", |(collection, _)| collection),
+                ),
                 _ => {
-                    json_patch::merge(&mut body, &json!({"metadata": {"resourceVersion": version}}));
+                    json_patch::merge(
+                        &mut body,
+                        &json!({"metadata": {"resourceVersion": version}}),
+                    );
                     (Method::PUT, self.path.as_str())
                 }
             };
-            let answer = api.send(Call::write(method, path, JSON, &body, mode)?, context).await?;
+            let answer = api
+                .send(Call::write(method, path, JSON, &body, mode)?, context)
+                .await?;
             if answer.status != 409 {
                 return answer.check();
             }

@@ -5,8 +5,9 @@ use std::cmp::Ordering;
 use serde_json::Value;
 
 const WIDTH: usize = 80;
-const KEYWORDS: [&str; 14] =
-    ["y", "n", "yes", "no", "on", "off", "true", "false", "null", "~", ".inf", "-.inf", ".nan", "<<"];
+const KEYWORDS: [&str; 14] = [
+    "y", "n", "yes", "no", "on", "off", "true", "false", "null", "~", ".inf", "-.inf", ".nan", "<<",
+];
 
 pub fn write(value: &Value) -> String {
     let mut text = String::with_capacity(4096);
@@ -15,7 +16,8 @@ pub fn write(value: &Value) -> String {
 }
 
 fn is_block(value: &Value) -> bool {
-    value.as_object().is_some_and(|fields| !fields.is_empty()) || value.as_array().is_some_and(|list| !list.is_empty())
+    value.as_object().is_some_and(|fields| !fields.is_empty())
+        || value.as_array().is_some_and(|list| !list.is_empty())
 }
 
 fn pad(text: &mut String, indent: usize) {
@@ -24,7 +26,16 @@ fn pad(text: &mut String, indent: usize) {
 
 /// `started` says that the first line has its indentation already.
 fn block(text: &mut String, value: &Value, indent: usize, mut started: bool) {
-    let mut start = |text: &mut String| pad(text, if std::mem::take(&mut started) { 0 } else { indent });
+    let mut start = |text: &mut String| {
+        pad(
+            text,
+            if std::mem::take(&mut started) {
+                0
+            } else {
+                indent
+            },
+        )
+    };
     match value {
         Value::Object(fields) if is_block(value) => {
             let mut fields: Vec<_> = fields.iter().collect();
@@ -33,7 +44,12 @@ fn block(text: &mut String, value: &Value, indent: usize, mut started: bool) {
                 start(text);
                 string(text, key, None);
                 text.push_str(if is_block(inner) { ":\n" } else { ": " });
-                block(text, inner, if inner.is_array() { indent } else { indent + 2 }, !is_block(inner));
+                block(
+                    text,
+                    inner,
+                    if inner.is_array() { indent } else { indent + 2 },
+                    !is_block(inner),
+                );
             }
         }
         Value::Array(list) if is_block(value) => list.iter().for_each(|item| {
@@ -56,8 +72,15 @@ fn sort_key(key: &str) -> impl Iterator<Item = (u8, u64)> {
         if let Some(c) = chars.next_if(|c| !c.is_ascii_digit()) {
             return Some((if c.is_alphabetic() { 2 } else { 0 }, c.into()));
         }
-        let digits = std::iter::from_fn(|| chars.next_if(char::is_ascii_digit)?.to_digit(10).map(u64::from));
-        digits.reduce(|value, digit| value.saturating_mul(10).saturating_add(digit)).map(|value| (1, value))
+        let digits = std::iter::from_fn(|| {
+            chars
+                .next_if(char::is_ascii_digit)?
+                .to_digit(10)
+                .map(u64::from)
+        });
+        digits
+            .reduce(|value, digit| value.saturating_mul(10).saturating_add(digit))
+            .map(|value| (1, value))
     })
 }
 
@@ -67,11 +90,14 @@ fn is_ambiguous(content: &str) -> bool {
     let is_number = || {
         let digits = content.trim_start_matches(['+', '-']).replace('_', "");
         let in_base = |prefix: &str, base| {
-            digits.strip_prefix(prefix).is_some_and(|rest| u64::from_str_radix(rest, base).is_ok())
+            digits
+                .strip_prefix(prefix)
+                .is_some_and(|rest| u64::from_str_radix(rest, base).is_ok())
         };
         let is_clock = digits.contains(':')
             && digits.split(':').enumerate().all(|(index, part)| {
-                part.parse::<f64>().is_ok_and(|value| index == 0 || (value < 60.0 && part.len() <= 2))
+                part.parse::<f64>()
+                    .is_ok_and(|value| index == 0 || (value < 60.0 && part.len() <= 2))
             });
         (digits.parse::<f64>().is_ok() && digits.contains(|c: char| c.is_ascii_digit()))
             || in_base("0x", 16)
@@ -82,23 +108,35 @@ fn is_ambiguous(content: &str) -> bool {
     let is_time = || {
         content.get(4..5) == Some("-")
             && (content.parse::<jiff::Timestamp>().is_ok()
-                || content.parse::<jiff::civil::DateTime>().is_ok_and(|_| !content.contains('T')))
+                || content
+                    .parse::<jiff::civil::DateTime>()
+                    .is_ok_and(|_| !content.contains('T')))
     };
     content.is_empty()
-        || (content.len() <= 5 && KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(content)))
+        || (content.len() <= 5
+            && KEYWORDS
+                .iter()
+                .any(|word| word.eq_ignore_ascii_case(content)))
         || (starts_number && (is_number() || is_time()))
 }
 
 /// A key has no `indent`, as it is never folded.
 fn string(text: &mut String, content: &str, indent: Option<usize>) {
-    let is_special =
-        |c: char| (c.is_control() && c != '\n') || c > '\u{ffff}' || matches!(c, '\u{feff}' | '\u{2028}' | '\u{2029}');
+    let is_special = |c: char| {
+        (c.is_control() && c != '\n')
+            || c > '\u{ffff}'
+            || matches!(c, '\u{feff}' | '\u{2028}' | '\u{2029}')
+    };
     let (has_special, has_lines) = (content.contains(is_special), content.contains('\n'));
     let opens_syntax = content.starts_with(|c| "#,[]{}&*!|>'\"%@` ".contains(c))
-        || ["- ", "? ", "---", "..."].iter().any(|start| content.starts_with(start))
+        || ["- ", "? ", "---", "..."]
+            .iter()
+            .any(|start| content.starts_with(start))
         || ["-", "?"].contains(&content);
     match indent {
-        Some(indent) if has_lines && !has_special && !content.contains(" \n") && !content.ends_with(' ') => {
+        Some(indent)
+            if has_lines && !has_special && !content.contains(" \n") && !content.ends_with(' ') =>
+        {
             let keeps = if !content.ends_with('\n') {
                 "-"
             } else if content.ends_with("\n\n") || content == "\n" {
@@ -106,7 +144,16 @@ fn string(text: &mut String, content: &str, indent: Option<usize>) {
             } else {
                 ""
             };
-            text.extend(["|", if content.starts_with([' ', '\n']) { "2" } else { "" }, keeps, "\n"]);
+            text.extend([
+                "|",
+                if content.starts_with([' ', '\n']) {
+                    "2"
+                } else {
+                    ""
+                },
+                keeps,
+                "\n",
+            ]);
             for line in content.split_inclusive('\n') {
                 pad(text, if line == "\n" { 0 } else { indent });
                 text.push_str(line);
@@ -123,9 +170,18 @@ fn string(text: &mut String, content: &str, indent: Option<usize>) {
                     _ => format!("\\u{:04X}", c as u32),
                 },
             };
-            folded(text, &content.chars().map(escape).collect::<String>(), "\"", indent);
+            folded(
+                text,
+                &content.chars().map(escape).collect::<String>(),
+                "\"",
+                indent,
+            );
         }
-        _ if opens_syntax || content.contains(": ") || content.contains(" #") || content.ends_with([':', ' ']) => {
+        _ if opens_syntax
+            || content.contains(": ")
+            || content.contains(" #")
+            || content.ends_with([':', ' ']) =>
+        {
             folded(text, &content.replace('\'', "''"), "'", indent)
         }
         _ => folded(text, content, "", indent),
@@ -135,14 +191,21 @@ fn string(text: &mut String, content: &str, indent: Option<usize>) {
 /// Past the width, a lone space becomes a line break.
 fn folded(text: &mut String, content: &str, quote: &str, indent: Option<usize>) {
     text.push_str(quote);
-    let Some(indent) = indent.filter(|_| content.contains(' ')) else { return text.extend([content, quote]) };
-    let (mut column, mut previous, mut chars) =
-        (text.rsplit('\n').next().unwrap_or_default().chars().count(), ' ', content.chars().peekable());
+    let Some(indent) = indent.filter(|_| content.contains(' ')) else {
+        return text.extend([content, quote]);
+    };
+    let (mut column, mut previous, mut chars) = (
+        text.rsplit('\n').next().unwrap_or_default().chars().count(),
+        ' ',
+        content.chars().peekable(),
+    );
     while let Some(c) = chars.next() {
         if c == ' '
             && previous != ' '
             && column > WIDTH
-            && chars.peek().is_some_and(|next| *next != ' ' || quote == "\"")
+            && chars
+                .peek()
+                .is_some_and(|next| *next != ' ' || quote == "\"")
         {
             text.push('\n');
             pad(text, indent);

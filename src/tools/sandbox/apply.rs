@@ -18,7 +18,10 @@ struct Apply {
 }
 
 pub fn program(command: &str) -> Resource {
-    Resource::Program { target: String::new(), words: vec![shorten(command, 200).into_owned()] }
+    Resource::Program {
+        target: String::new(),
+        words: vec![shorten(command, 200).into_owned()],
+    }
 }
 
 pub async fn plan(
@@ -28,11 +31,24 @@ pub async fn plan(
     workspace: Arc<Workspace>,
     context: &Arc<Context>,
 ) -> Result<Plan, Fault> {
-    let action = Apply { changes: Arc::new(changes), scratch, workspace };
-    let (changes, workspace, context) = (action.changes.clone(), action.workspace.clone(), context.clone());
+    let action = Apply {
+        changes: Arc::new(changes),
+        scratch,
+        workspace,
+    };
+    let (changes, workspace, context) = (
+        action.changes.clone(),
+        action.workspace.clone(),
+        context.clone(),
+    );
     let mut effects = blocking(move || Ok(changes.effects(&workspace, &context)?)).await?;
     effects.push(Effect::read(program(command)));
-    Ok(Plan { target: None, summary: command.into(), effects, action: Box::new(action) })
+    Ok(Plan {
+        target: None,
+        summary: command.into(),
+        effects,
+        action: Box::new(action),
+    })
 }
 
 #[async_trait]
@@ -47,18 +63,30 @@ impl Action for Apply {
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
         // The staged files must outlast this call, until a person has answered.
         self.scratch.kept = true;
-        let (changes, workspace, context) = (self.changes.clone(), self.workspace.clone(), context.clone());
+        let (changes, workspace, context) = (
+            self.changes.clone(),
+            self.workspace.clone(),
+            context.clone(),
+        );
         blocking(move || changes.preview(&workspace, &context)).await
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        let Self { changes, mut scratch, workspace } = *self;
+        let Self {
+            changes,
+            mut scratch,
+            workspace,
+        } = *self;
         blocking(move || {
             scratch.kept = false;
             let _wiped_last = scratch;
             changes.apply(&workspace, &permit)?;
             let text = format!("{}\n[applied: it {}]", changes.output, changes.tally);
-            Ok(Committed::Done(Output { text, masked: true, ..Output::default() }))
+            Ok(Committed::Done(Output {
+                text,
+                masked: true,
+                ..Output::default()
+            }))
         })
         .await
     }

@@ -73,11 +73,26 @@ impl Harvest<'_> {
         }
         let state_dir = &self.context.guard.state_dir;
         let (ledger, found) = (Ledger::of(state_dir, root), Spool::new(state_dir));
-        let mut picking = Picking { harvest: self, index, upper, ledger, found, count: 0, deleted: Vec::new() };
+        let mut picking = Picking {
+            harvest: self,
+            index,
+            upper,
+            ledger,
+            found,
+            count: 0,
+            deleted: Vec::new(),
+        };
         let ignores = Ignores::above(&root.at(""));
         picking.folder(
             &root.at(""),
-            Level { ignores, is_ignored: false, output_depth: 0, is_opaque: false, is_replacement: false, tree: None },
+            Level {
+                ignores,
+                is_ignored: false,
+                output_depth: 0,
+                is_opaque: false,
+                is_replacement: false,
+                tree: None,
+            },
         )?;
         Ok(moves::recognise(&picking.found, &picking.deleted, take)?)
     }
@@ -90,9 +105,13 @@ impl Harvest<'_> {
 
 fn is_opaque(folder: &Path) -> bool {
     let mut value = [0; 1];
-    ["user.overlay.opaque", "trusted.overlay.opaque", "user.fuseoverlayfs.opaque"]
-        .iter()
-        .any(|name| rustix::fs::lgetxattr(folder, *name, &mut value[..]).is_ok() && value == *b"y")
+    [
+        "user.overlay.opaque",
+        "trusted.overlay.opaque",
+        "user.fuseoverlayfs.opaque",
+    ]
+    .iter()
+    .any(|name| rustix::fs::lgetxattr(folder, *name, &mut value[..]).is_ok() && value == *b"y")
 }
 
 fn too_much() -> Fault {
@@ -103,7 +122,11 @@ impl Picking<'_, '_> {
     fn note(&mut self, staged: &Staged) -> Result<(), Fault> {
         self.found.push(staged);
         self.count += 1;
-        if self.count > MOST_CHANGES { Err(too_much()) } else { Ok(()) }
+        if self.count > MOST_CHANGES {
+            Err(too_much())
+        } else {
+            Ok(())
+        }
     }
 
     fn folder(&mut self, place: &Place, level: Level) -> Result<(), Fault> {
@@ -120,17 +143,25 @@ impl Picking<'_, '_> {
                 Err(error)
             }
         });
-        let level = Level { ignores: level.ignores.with(&place.path, rules), ..level };
-        let mut names: Vec<_> = fs::read_dir(&upper)?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<_>>()?;
+        let level = Level {
+            ignores: level.ignores.with(&place.path, rules),
+            ..level
+        };
+        let mut names: Vec<_> = fs::read_dir(&upper)?
+            .map(|entry| Ok(entry?.file_name()))
+            .collect::<io::Result<_>>()?;
         names.sort();
         if level.is_opaque && node::status(place)?.is_some_and(|status| status.kind.is_dir()) {
-            for old in
-                fs::read_dir(place.absolute())?.flatten().filter(|old| names.binary_search(&old.file_name()).is_err())
+            for old in fs::read_dir(place.absolute())?
+                .flatten()
+                .filter(|old| names.binary_search(&old.file_name()).is_err())
             {
                 self.delete(&place.join(old.file_name()), &level)?;
             }
         }
-        names.iter().try_for_each(|name| self.entry(&place.join(name), &upper.join(name), &level))
+        names
+            .iter()
+            .try_for_each(|name| self.entry(&place.join(name), &upper.join(name), &level))
     }
 
     fn entry(&mut self, place: &Place, upper: &Path, level: &Level) -> Result<(), Fault> {
@@ -142,7 +173,10 @@ impl Picking<'_, '_> {
         }
         let is_gone = kind.is_char_device() || kind.is_fifo() || kind.is_socket();
         let mut is_replacement = level.is_replacement;
-        if old.take_if(|old| is_gone || old.kind.is_dir() != kind.is_dir()).is_some() {
+        if old
+            .take_if(|old| is_gone || old.kind.is_dir() != kind.is_dir())
+            .is_some()
+        {
             is_replacement |= self.delete(place, level)?;
         }
         if is_gone {
@@ -153,9 +187,12 @@ impl Picking<'_, '_> {
         }
         let before = old.as_ref().map(Status::stamp);
         let is_ignored = level.is_ignored || level.ignores.hides(&place.path, kind.is_dir());
-        let is_output =
-            is_ignored && !is_replacement && before.is_none_or(|stamp| self.ledger.has(&place.path, &stamp));
-        let tree = level.tree.or_else(|| (kind.is_dir() && old.is_none()).then(|| self.harvest.new_tree()));
+        let is_output = is_ignored
+            && !is_replacement
+            && before.is_none_or(|stamp| self.ledger.has(&place.path, &stamp));
+        let tree = level
+            .tree
+            .or_else(|| (kind.is_dir() && old.is_none()).then(|| self.harvest.new_tree()));
         let after = match () {
             // A folder that its owner cannot write could not be filled.
             () if kind.is_dir() => Node::Folder {
@@ -165,16 +202,28 @@ impl Picking<'_, '_> {
                     mode | 0o700
                 },
             },
-            () if kind.is_symlink() => Node::Link { target: upper.read_link()? },
+            () if kind.is_symlink() => Node::Link {
+                target: upper.read_link()?,
+            },
             () => Node::File {
                 mode,
-                sha256: if is_output { String::new() } else { Hashing::new(File::open(upper)?).finish()? },
+                sha256: if is_output {
+                    String::new()
+                } else {
+                    Hashing::new(File::open(upper)?).finish()?
+                },
             },
         };
-        let may_be_same = old.is_some_and(|old| !kind.is_file() || (!is_output && old.size == new.len()));
+        let may_be_same =
+            old.is_some_and(|old| !kind.is_file() || (!is_output && old.size == new.len()));
         if !may_be_same || Node::at(place, old.as_ref(), |_| Ok(()))? != after {
-            old.filter(|_| !kind.is_dir()).map_or(Ok(()), |old| self.check_untouched(place, &old))?;
-            let verb = if old.is_some() { Verb::Change } else { Verb::Create };
+            old.filter(|_| !kind.is_dir())
+                .map_or(Ok(()), |old| self.check_untouched(place, &old))?;
+            let verb = if old.is_some() {
+                Verb::Change
+            } else {
+                Verb::Create
+            };
             self.note(&Staged {
                 root: self.index,
                 path: place.path.clone(),
@@ -205,9 +254,9 @@ impl Picking<'_, '_> {
     }
 
     fn check_untouched(&self, place: &Place, old: &Status) -> Result<(), Fault> {
-        match jiff::Timestamp::new(old.changed.0, old.changed.1 as i32)
-            .is_ok_and(|changed| changed > self.harvest.started && changed <= jiff::Timestamp::now())
-        {
+        match jiff::Timestamp::new(old.changed.0, old.changed.1 as i32).is_ok_and(|changed| {
+            changed > self.harvest.started && changed <= jiff::Timestamp::now()
+        }) {
             true => Err(Fault::Failed(format!(
                 "Nothing was changed: someone else changed `{place}` while the command ran. Run it again."
             ))),
@@ -217,12 +266,17 @@ impl Picking<'_, '_> {
 
     /// Returns whether any of it is journaled.
     fn delete(&mut self, top: &Place, level: &Level) -> Result<bool, Fault> {
-        let (context, tree, mut is_journaled) = (self.harvest.context, self.harvest.new_tree(), false);
+        let (context, tree, mut is_journaled) =
+            (self.harvest.context, self.harvest.new_tree(), false);
         let found = parking_lot::Mutex::new(Spool::<OsString>::new(&context.guard.state_dir));
-        each_item(top, context, |item| found.lock().push(&item.place.path.into_os_string()))?;
+        each_item(top, context, |item| {
+            found.lock().push(&item.place.path.into_os_string())
+        })?;
         for path in values(found.into_inner().parts()?).rev() {
             let place = top.root.at(path?);
-            let Some(old) = node::status(&place)? else { continue };
+            let Some(old) = node::status(&place)? else {
+                continue;
+            };
             if !old.kind.is_dir() {
                 self.check_untouched(&place, &old)?;
             }
@@ -230,24 +284,38 @@ impl Picking<'_, '_> {
             is_journaled |= !is_output;
             // git removes its own markers, such as MERGE_HEAD, as part of a commit.
             let is_marker = old.kind.is_file()
-                && place.path.parent().is_some_and(|parent| parent.ends_with(".git"))
+                && place
+                    .path
+                    .parent()
+                    .is_some_and(|parent| parent.ends_with(".git"))
                 && place.path.file_name().is_some_and(|name| {
-                    ["MERGE_", "AUTO_MERGE", "SQUASH_MSG", "CHERRY_PICK_HEAD", "REVERT_HEAD"]
-                        .iter()
-                        .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
+                    [
+                        "MERGE_",
+                        "AUTO_MERGE",
+                        "SQUASH_MSG",
+                        "CHERRY_PICK_HEAD",
+                        "REVERT_HEAD",
+                    ]
+                    .iter()
+                    .any(|start| name.as_encoded_bytes().starts_with(start.as_bytes()))
                 });
             let is_compared = !is_output
                 && self.deleted.len() < moves::MOST_COMPARED
                 && (!old.kind.is_dir() || fs::read_dir(place.absolute())?.next().is_none());
             self.deleted.extend(is_compared.then(|| place.clone()));
-            let is_buried = is_output && level.output_depth + place.path.iter().count() - top.path.iter().count() > 1;
+            let is_buried = is_output
+                && level.output_depth + place.path.iter().count() - top.path.iter().count() > 1;
             self.note(&Staged {
                 root: self.index,
                 is_top: place.path == top.path,
                 path: place.path,
                 after: Node::Absent,
                 before: Some(old.stamp()),
-                verb: if is_output || is_marker { Verb::Change } else { Verb::Delete },
+                verb: if is_output || is_marker {
+                    Verb::Change
+                } else {
+                    Verb::Delete
+                },
                 is_output,
                 is_buried,
                 tree: Some(tree),

@@ -40,7 +40,10 @@ struct Words(Vec<OsString>);
 impl Words {
     fn add(&mut self, flags: &str, values: &[&dyn AsRef<std::ffi::OsStr>]) {
         self.0.extend(
-            flags.split_whitespace().map(Into::into).chain(values.iter().map(|value| value.as_ref().to_owned())),
+            flags
+                .split_whitespace()
+                .map(Into::into)
+                .chain(values.iter().map(|value| value.as_ref().to_owned())),
         );
     }
 }
@@ -48,7 +51,10 @@ impl Words {
 /// Our own program with the libraries that it runs on, so that it works in any image. The loader comes first.
 fn own_program() -> Result<Vec<PathBuf>, Fault> {
     let maps = std::fs::read_to_string("/proc/self/maps").map_err(|_| {
-        Fault::Failed("the sandbox's network proxy works on Linux only; remove `network` from the policy".into())
+        Fault::Failed(
+            "the sandbox's network proxy works on Linux only; remove `network` from the policy"
+                .into(),
+        )
     })?;
     let mut libraries: Vec<PathBuf> = maps
         .lines()
@@ -63,7 +69,14 @@ fn own_program() -> Result<Vec<PathBuf>, Fault> {
 
 impl Launch<'_> {
     pub fn container_name(scratch: &Scratch) -> String {
-        format!("halfhalt-{}", scratch.path.file_name().unwrap_or_default().to_string_lossy())
+        format!(
+            "halfhalt-{}",
+            scratch
+                .path
+                .file_name()
+                .unwrap_or_default()
+                .to_string_lossy()
+        )
     }
 
     pub fn engine(program: &Path, settings: &Sandbox) -> Command {
@@ -74,8 +87,11 @@ impl Launch<'_> {
 
     pub fn command(&self) -> Result<Command, Fault> {
         let (settings, own) = (self.settings, self.scratch.path.join("own"));
-        let (mut mounts, mut inner, mut environment) =
-            (vec![(own.clone(), PathBuf::from(OWN))], Words::default(), self.view.environment.clone());
+        let (mut mounts, mut inner, mut environment) = (
+            vec![(own.clone(), PathBuf::from(OWN))],
+            Words::default(),
+            self.view.environment.clone(),
+        );
         if !settings.network.is_empty() {
             let files = own_program()?;
             let inside = |path: &PathBuf| Path::new(OWN).join(path.file_name().unwrap_or_default());
@@ -108,10 +124,19 @@ impl Launch<'_> {
                 &"sh",
                 &script,
                 &(settings.disk_megabytes.saturating_mul(2100)).to_string(),
-                &settings.processes.saturating_mul(2).saturating_add(16).to_string(),
+                &settings
+                    .processes
+                    .saturating_mul(2)
+                    .saturating_add(16)
+                    .to_string(),
             ],
         );
-        mounts.extend(self.view.toolchains.iter().map(|path| (path.clone(), path.clone())));
+        mounts.extend(
+            self.view
+                .toolchains
+                .iter()
+                .map(|path| (path.clone(), path.clone())),
+        );
         let mut command = Self::engine(self.program, settings);
         let words = if settings.engine == Engine::Bubblewrap {
             self.bubblewrap(&mut command, &mounts)?
@@ -121,7 +146,11 @@ impl Launch<'_> {
         if settings.engine == Engine::Bubblewrap {
             command.env_clear().envs(environment);
         }
-        command.args(words.0).args(inner.0).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(words.0)
+            .args(inner.0)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         Ok(command)
     }
 
@@ -139,10 +168,17 @@ impl Launch<'_> {
     }
 
     fn start_folder(&self) -> &Path {
-        self.view.roots.first().map_or(Path::new("/tmp"), |root| &root.path)
+        self.view
+            .roots
+            .first()
+            .map_or(Path::new("/tmp"), |root| &root.path)
     }
 
-    fn bubblewrap(&self, command: &mut Command, mounts: &[(PathBuf, PathBuf)]) -> Result<Words, Fault> {
+    fn bubblewrap(
+        &self,
+        command: &mut Command,
+        mounts: &[(PathBuf, PathBuf)],
+    ) -> Result<Words, Fault> {
         let (mut words, scratch) = (Words::default(), &self.scratch.path);
         #[cfg(target_os = "linux")]
         std::fs::write(
@@ -152,7 +188,10 @@ impl Launch<'_> {
         std::fs::write(scratch.join("hosts"), HOSTS)?;
         command.stdin(std::fs::File::open(scratch.join("seccomp"))?);
         words.add("--unshare-pid --unshare-net --unshare-ipc --unshare-uts --unshare-cgroup-try --hostname sandbox --as-pid-1 --die-with-parent --new-session --cap-drop ALL --seccomp 0", &[]);
-        words.add("--ro-bind /usr /usr --proc /proc --ro-bind /proc/sys /proc/sys --dev /dev", &[]);
+        words.add(
+            "--ro-bind /usr /usr --proc /proc --ro-bind /proc/sys /proc/sys --dev /dev",
+            &[],
+        );
         for folder in ["/bin", "/sbin", "/lib", "/lib32", "/lib64"] {
             match std::fs::read_link(folder) {
                 Ok(target) => words.add("--symlink", &[&target, &folder]),
@@ -162,14 +201,29 @@ impl Launch<'_> {
         let versioned = std::fs::read_dir("/etc")?
             .flatten()
             .map(|entry| entry.path())
-            .filter(|path| path.to_str().is_some_and(|path| path.starts_with("/etc/java")));
-        for path in
-            ETC.split(' ').map(|name| Path::new("/etc").join(name)).chain(versioned).filter(|path| path.exists())
+            .filter(|path| {
+                path.to_str()
+                    .is_some_and(|path| path.starts_with("/etc/java"))
+            });
+        for path in ETC
+            .split(' ')
+            .map(|name| Path::new("/etc").join(name))
+            .chain(versioned)
+            .filter(|path| path.exists())
         {
             words.add("--ro-bind", &[&path, &path]);
         }
         words.add("--ro-bind", &[&scratch.join("hosts"), &"/etc/hosts"]);
-        words.add("--bind", &[&scratch.join("tmp"), &"/tmp", &"--bind", &scratch.join("shm"), &"/dev/shm"]);
+        words.add(
+            "--bind",
+            &[
+                &scratch.join("tmp"),
+                &"/tmp",
+                &"--bind",
+                &scratch.join("shm"),
+                &"/dev/shm",
+            ],
+        );
         for (from, to) in mounts.iter() {
             words.add("--ro-bind", &[from, to]);
         }
@@ -177,7 +231,13 @@ impl Launch<'_> {
             match writable {
                 true => words.add(
                     "--overlay-src",
-                    &[&path, &"--overlay", &self.scratch.upper(index), &self.scratch.work(index), &path],
+                    &[
+                        &path,
+                        &"--overlay",
+                        &self.scratch.upper(index),
+                        &self.scratch.work(index),
+                        &path,
+                    ],
                 ),
                 false => words.add("--ro-bind", &[&path, &path]),
             }
@@ -185,7 +245,10 @@ impl Launch<'_> {
         for (cover, path) in self.view.covers.iter() {
             words.add("--ro-bind", &[cover, path]);
         }
-        words.add("--remount-ro /dev --remount-ro / --chdir", &[&self.start_folder(), &"--"]);
+        words.add(
+            "--remount-ro /dev --remount-ro / --chdir",
+            &[&self.start_folder(), &"--"],
+        );
         Ok(words)
     }
 
@@ -195,16 +258,29 @@ impl Launch<'_> {
         environment: &std::collections::BTreeMap<String, String>,
     ) -> Result<Words, Fault> {
         let (mut words, settings, scratch) = (Words::default(), self.settings, &self.scratch.path);
-        let (user, processes) = (rustix::process::geteuid(), settings.processes.saturating_mul(2).saturating_add(16));
+        let (user, processes) = (
+            rustix::process::geteuid(),
+            settings.processes.saturating_mul(2).saturating_add(16),
+        );
         words.add("run --rm --pull never --network none --read-only --cap-drop ALL --security-opt no-new-privileges --hostname sandbox --log-driver none --name", &[&Self::container_name(self.scratch)]);
         words.add(&format!("--memory {}m --pids-limit {processes} --ulimit nofile=1024:1024 --ulimit nproc={processes}:{processes} --entrypoint=", settings.memory_megabytes.saturating_mul(5) / 4), &[]);
         match settings.engine {
             // Podman ends the container by itself if halfhalt is killed.
             Engine::Podman => words.add(
-                &format!("--http-proxy=false --read-only-tmpfs=false --user 0:0 --timeout {}", settings.seconds + 5),
+                &format!(
+                    "--http-proxy=false --read-only-tmpfs=false --user 0:0 --timeout {}",
+                    settings.seconds + 5
+                ),
                 &[],
             ),
-            _ => words.add(&format!("--user {}:{}", user.as_raw(), rustix::process::getegid().as_raw()), &[]),
+            _ => words.add(
+                &format!(
+                    "--user {}:{}",
+                    user.as_raw(),
+                    rustix::process::getegid().as_raw()
+                ),
+                &[],
+            ),
         }
         if settings.engine == Engine::Podman && cfg!(target_os = "linux") {
             words.add("--pidfile", &[&scratch.join("pid")]);
@@ -216,31 +292,51 @@ impl Launch<'_> {
             words.add("--env", &[&format!("{name}={value}")]);
         }
         let layer = |index| {
-            format!("O,upperdir={},workdir={}", self.scratch.upper(index).display(), self.scratch.work(index).display())
+            format!(
+                "O,upperdir={},workdir={}",
+                self.scratch.upper(index).display(),
+                self.scratch.work(index).display()
+            )
         };
         let private = [
             (scratch.join("tmp"), PathBuf::from("/tmp"), "rw".into()),
             (scratch.join("shm"), "/dev/shm".into(), "rw".into()),
         ];
         let roots = self.roots().into_iter().map(|(index, path, writable)| {
-            (path.to_owned(), path.to_owned(), if writable { layer(index) } else { "ro".into() })
+            (
+                path.to_owned(),
+                path.to_owned(),
+                if writable { layer(index) } else { "ro".into() },
+            )
         });
-        for (from, to, mode) in private
-            .into_iter()
-            .chain(roots)
-            .chain(mounts.iter().chain(&self.view.covers).map(|(from, to)| (from.clone(), to.clone(), "ro".into())))
-        {
-            if let Some(path) =
-                [&from, &to].into_iter().find(|path| path.to_str().is_none_or(|text| text.contains([':', ','])))
+        for (from, to, mode) in private.into_iter().chain(roots).chain(
+            mounts
+                .iter()
+                .chain(&self.view.covers)
+                .map(|(from, to)| (from.clone(), to.clone(), "ro".into())),
+        ) {
+            if let Some(path) = [&from, &to]
+                .into_iter()
+                .find(|path| path.to_str().is_none_or(|text| text.contains([':', ','])))
             {
                 return Err(Fault::Failed(format!(
                     "a container cannot mount {}, as its name has a colon or a comma; the user must rename it",
                     path.display()
                 )));
             }
-            words.add("--volume", &[&format!("{}:{}:{mode}", from.display(), to.display())]);
+            words.add(
+                "--volume",
+                &[&format!("{}:{}:{mode}", from.display(), to.display())],
+            );
         }
-        words.add("--workdir", &[&self.start_folder(), &"--", &settings.image.as_deref().unwrap_or_default()]);
+        words.add(
+            "--workdir",
+            &[
+                &self.start_folder(),
+                &"--",
+                &settings.image.as_deref().unwrap_or_default(),
+            ],
+        );
         Ok(words)
     }
 }

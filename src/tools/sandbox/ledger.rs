@@ -39,8 +39,15 @@ struct Stamps<'a>(&'a Spool<(String, String)>);
 
 impl Ledger {
     pub fn of(state_dir: &Path, root: &Root) -> Self {
-        let name = format!("sandbox/made-{}.json", cut(&sha256(root.path.as_os_str().as_encoded_bytes()), 24));
-        Self { file: state_dir.join(name), secret: RandomState::new(), known: None }
+        let name = format!(
+            "sandbox/made-{}.json",
+            cut(&sha256(root.path.as_os_str().as_encoded_bytes()), 24)
+        );
+        Self {
+            file: state_dir.join(name),
+            secret: RandomState::new(),
+            known: None,
+        }
     }
 
     /// What cannot be read counts as not made by a command.
@@ -60,11 +67,16 @@ impl Ledger {
         });
         let known = self.known.insert(known);
         // Names that are no text can look alike, but the stamps of two files differ.
-        known.binary_search(&self.secret.hash_one((path.to_string_lossy(), stamp))).is_ok()
+        known
+            .binary_search(&self.secret.hash_one((path.to_string_lossy(), stamp)))
+            .is_ok()
     }
 
     /// Takes the new stamp of each path, or none for one that is gone.
-    pub fn update(self, changes: impl Iterator<Item = io::Result<(PathBuf, Option<String>)>>) -> io::Result<()> {
+    pub fn update(
+        self,
+        changes: impl Iterator<Item = io::Result<(PathBuf, Option<String>)>>,
+    ) -> io::Result<()> {
         let folder = self.file.parent().unwrap_or(Path::new("."));
         crate::platform::disk::create_private_dir(folder)?;
         let (mut stamps, mut changed) = (Spool::new(folder), Vec::new());
@@ -85,7 +97,13 @@ impl Ledger {
                 stamps.push(&(path, stamp));
             }
         });
-        write_json(&self.file, &Stored { v: FORMAT, stamps: Stamps(&stamps) })
+        write_json(
+            &self.file,
+            &Stored {
+                v: FORMAT,
+                stamps: Stamps(&stamps),
+            },
+        )
     }
 }
 
@@ -108,7 +126,10 @@ impl<'de> Visitor<'de> for Document<'_> {
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        if map.next_entry::<IgnoredAny, u32>()?.is_some_and(|(_, version)| version <= FORMAT) {
+        if map
+            .next_entry::<IgnoredAny, u32>()?
+            .is_some_and(|(_, version)| version <= FORMAT)
+        {
             map.next_entry_seed(PhantomData::<IgnoredAny>, self.0)?;
         }
         Ok(())

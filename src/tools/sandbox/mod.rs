@@ -29,8 +29,8 @@ use super::files::workspace::{Root, Workspace};
 use crate::classify::shell;
 use crate::effect::{Class, Effect, Verb};
 use crate::gate::{
-    Action, Arguments, Backend, Committed, Confinement, Context, Fault, Finding, Health, Output, Permit, Plan, Preview,
-    Spec, blocking, typed,
+    Action, Arguments, Backend, Committed, Confinement, Context, Fault, Finding, Health, Output,
+    Permit, Plan, Preview, Spec, blocking, typed,
 };
 use crate::policy::file::Engine;
 use crate::policy::{Decision, Policy};
@@ -69,16 +69,26 @@ struct Ability {
 
 impl Sandbox {
     pub fn new(workspace: Arc<Workspace>, policy: Arc<Policy>) -> Self {
-        Self { workspace, policy, ability: Arc::default() }
+        Self {
+            workspace,
+            policy,
+            ability: Arc::default(),
+        }
     }
 
     async fn ability(&self, context: &Arc<Context>) -> Result<&Ability, Fault> {
-        self.ability.get_or_try_init(|| Box::pin(self.probe(context))).await
+        self.ability
+            .get_or_try_init(|| Box::pin(self.probe(context)))
+            .await
     }
 
     async fn probe(&self, context: &Arc<Context>) -> Result<Ability, Fault> {
         let settings = &self.policy.sandbox;
-        let name = if settings.engine == Engine::Bubblewrap { "bwrap" } else { settings.engine.word() };
+        let name = if settings.engine == Engine::Bubblewrap {
+            "bwrap"
+        } else {
+            settings.engine.word()
+        };
         let missing = |cause: &str| {
             Fault::Failed(format!(
                 "Not run: there is no working sandbox ({cause}), and halfhalt runs nothing on the bare host. {HOW_TO_GET_ONE}"
@@ -92,10 +102,14 @@ impl Sandbox {
             .ok_or_else(|| missing(&format!("{name} is not installed")))?;
         // An overlay's upper folder can lie neither on another overlay nor inside the workspace.
         let own = context.guard.state_dir.join("sandbox");
-        let spare = ["/var/tmp", "/dev/shm"]
-            .map(|folder| Path::new(folder).join(format!("halfhalt-{}", rustix::process::geteuid().as_raw())));
-        let bases: Vec<PathBuf> =
-            [own].into_iter().chain(spare).filter(|base| self.workspace.place(base).is_none()).collect();
+        let spare = ["/var/tmp", "/dev/shm"].map(|folder| {
+            Path::new(folder).join(format!("halfhalt-{}", rustix::process::geteuid().as_raw()))
+        });
+        let bases: Vec<PathBuf> = [own]
+            .into_iter()
+            .chain(spare)
+            .filter(|base| self.workspace.place(base).is_none())
+            .collect();
         let attempts = bases
             .iter()
             .filter(|_| settings.engine != Engine::Docker)
@@ -103,10 +117,18 @@ impl Sandbox {
             .chain(bases.iter().take(1).map(|base| (base, false)));
         let mut cause = String::new();
         for (base, overlay) in attempts {
-            let ability = Ability { program: program.clone(), base: base.clone(), overlay };
+            let ability = Ability {
+                program: program.clone(),
+                base: base.clone(),
+                overlay,
+            };
             match Self::attempt(&ability, settings, context).await {
                 Ok(finished) if finished.ending == Ok(0) => return Ok(ability),
-                Ok(finished) => cause = String::from_utf8_lossy(&finished.stderr.head).trim().to_owned(),
+                Ok(finished) => {
+                    cause = String::from_utf8_lossy(&finished.stderr.head)
+                        .trim()
+                        .to_owned()
+                }
                 Err(fault) => cause = fault.to_string(),
             }
             context.check_stop()?;
@@ -119,9 +141,17 @@ impl Sandbox {
         settings: &crate::policy::file::Sandbox,
         context: &Context,
     ) -> Result<watch::Finished, Fault> {
-        let (scratch, sample) = (Scratch::new(&ability.base, 1)?, Scratch::new(&ability.base, 0)?);
-        let view =
-            View::prepare(&Workspace { roots: vec![Root::open(&sample.path, false, true)?] }, &scratch, context)?;
+        let (scratch, sample) = (
+            Scratch::new(&ability.base, 1)?,
+            Scratch::new(&ability.base, 0)?,
+        );
+        let view = View::prepare(
+            &Workspace {
+                roots: vec![Root::open(&sample.path, false, true)?],
+            },
+            &scratch,
+            context,
+        )?;
         let launch = Launch {
             program: &ability.program,
             settings,
@@ -154,33 +184,69 @@ impl Backend for Sandbox {
     fn parse(&self, _: &str, arguments: &Arguments) -> Result<Plan, Fault> {
         let (call, settings): (RunCommand, _) = (typed(arguments)?, &self.policy.sandbox);
         super::ssh::check_command(&call.command, call.timeout_seconds, settings.seconds)?;
-        let command = call.command.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let command = call
+            .command
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n");
         // Trying changes nothing, unless it can reach the network. Its commands are named for the rules that match on them.
         let may_change = !settings.network.is_empty()
-            || self.policy.usual_decision("run_command", None, Class::Modifying) == Decision::Allow;
+            || self
+                .policy
+                .usual_decision("run_command", None, Class::Modifying)
+                == Decision::Allow;
         let resource = apply::program(&command);
-        let (inner, mut seen) = (shell::classify(&command, shell::Options::default()).effects, HashSet::new());
+        let (inner, mut seen) = (
+            shell::classify(&command, shell::Options::default()).effects,
+            HashSet::new(),
+        );
         let commands = inner.iter().flat_map(|effect| &effect.commands);
-        let commands = commands.filter(|words| seen.insert(words.as_ptr())).cloned().collect();
+        let commands = commands
+            .filter(|words| seen.insert(words.as_ptr()))
+            .cloned()
+            .collect();
         let effect = Effect {
             commands,
-            ..Effect::new(Verb::Execute, if may_change { Class::Modifying } else { Class::ReadOnly }, resource)
+            ..Effect::new(
+                Verb::Execute,
+                if may_change {
+                    Class::Modifying
+                } else {
+                    Class::ReadOnly
+                },
+                resource,
+            )
         };
         let action = Run {
             sandbox: self.clone(),
             command: command.clone(),
-            seconds: call.timeout_seconds.unwrap_or(USUAL_SECONDS.min(settings.seconds)),
+            seconds: call
+                .timeout_seconds
+                .unwrap_or(USUAL_SECONDS.min(settings.seconds)),
         };
-        Ok(Plan { target: None, summary: command, effects: vec![effect], action: Box::new(action) })
+        Ok(Plan {
+            target: None,
+            summary: command,
+            effects: vec![effect],
+            action: Box::new(action),
+        })
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {
         let (health, text) = match self.ability(context).await {
-            Ok(ability) if ability.overlay => {
-                (Health::Fine, format!("{} works, with an overlay", ability.program.display()))
-            }
-            Ok(_) => (Health::Warning, format!("commands run, but cannot write in the workspace. {HOW_TO_GET_ONE}")),
-            Err(fault) => (Health::Warning, fault.to_string().replace("Not run: ", "run_command is off: ")),
+            Ok(ability) if ability.overlay => (
+                Health::Fine,
+                format!("{} works, with an overlay", ability.program.display()),
+            ),
+            Ok(_) => (
+                Health::Warning,
+                format!("commands run, but cannot write in the workspace. {HOW_TO_GET_ONE}"),
+            ),
+            Err(fault) => (
+                Health::Warning,
+                fault
+                    .to_string()
+                    .replace("Not run: ", "run_command is off: "),
+            ),
         };
         vec![Finding::new(health, "sandbox", text)]
     }
@@ -202,28 +268,64 @@ impl Action for Run {
         }
     }
 
-    async fn restore(&self, saved: &serde_json::value::RawValue, context: &Arc<Context>) -> Result<Plan, Fault> {
-        let (changes, workspace) = (serde_json::from_str::<Changes>(saved.get())?, self.sandbox.workspace.clone());
+    async fn restore(
+        &self,
+        saved: &serde_json::value::RawValue,
+        context: &Arc<Context>,
+    ) -> Result<Plan, Fault> {
+        let (changes, workspace) = (
+            serde_json::from_str::<Changes>(saved.get())?,
+            self.sandbox.workspace.clone(),
+        );
         let checked = changes.clone();
-        blocking(move || checked.check_unchanged(&workspace).inspect_err(|_| scratch::wipe(&checked.scratch))).await?;
-        let scratch = Scratch { path: changes.scratch.clone(), kept: true };
-        apply::plan(&self.command, changes, scratch, self.sandbox.workspace.clone(), context).await
+        blocking(move || {
+            checked
+                .check_unchanged(&workspace)
+                .inspect_err(|_| scratch::wipe(&checked.scratch))
+        })
+        .await?;
+        let scratch = Scratch {
+            path: changes.scratch.clone(),
+            kept: true,
+        };
+        apply::plan(
+            &self.command,
+            changes,
+            scratch,
+            self.sandbox.workspace.clone(),
+            context,
+        )
+        .await
     }
 
     async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
         Ok(Preview {
             headline: format!("runs in the sandbox: {}", self.command),
-            permanent: Some("its changes to files are judged afterwards, but not what it sends to the network".into()),
+            permanent: Some(
+                "its changes to files are judged afterwards, but not what it sends to the network"
+                    .into(),
+            ),
             ..Preview::default()
         })
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        let (Sandbox { workspace, policy, .. }, context) = (self.sandbox.clone(), permit.context.clone());
+        let (
+            Sandbox {
+                workspace, policy, ..
+            },
+            context,
+        ) = (self.sandbox.clone(), permit.context.clone());
         let (ability, settings) = (self.sandbox.ability(&context).await?, &policy.sandbox);
         let (base, age, shared) = (
             ability.base.clone(),
-            Duration::from_secs(policy.approval.expires_seconds.saturating_add(settings.seconds).max(86_400)),
+            Duration::from_secs(
+                policy
+                    .approval
+                    .expires_seconds
+                    .saturating_add(settings.seconds)
+                    .max(86_400),
+            ),
             (workspace.clone(), context.clone()),
         );
         let (scratch, view) = blocking(move || {
@@ -250,9 +352,18 @@ impl Action for Run {
         )
         .await?;
         let show = |ending: &str| {
-            report(&finished.stdout, &finished.stderr, ending, context.room(), &|text| {
-                context.guard.redactor().mask_owned(view.mask_history(text, &context))
-            })
+            report(
+                &finished.stdout,
+                &finished.stderr,
+                ending,
+                context.room(),
+                &|text| {
+                    context
+                        .guard
+                        .redactor()
+                        .mask_owned(view.mask_history(text, &context))
+                },
+            )
         };
         let mut output = match &finished.ending {
             Ok(status) if ability.overlay => show(&format!("exit status {status}")),
@@ -284,9 +395,15 @@ impl Action for Run {
                 Ok(())
             })
             .await?;
-            return Ok(Committed::Done(Output { text: changes.output, masked: true, ..Output::default() }));
+            return Ok(Committed::Done(Output {
+                text: changes.output,
+                masked: true,
+                ..Output::default()
+            }));
         }
         let workspace = self.sandbox.workspace.clone();
-        apply::plan(&self.command, changes, scratch, workspace, &permit.context).await.map(Committed::Staged)
+        apply::plan(&self.command, changes, scratch, workspace, &permit.context)
+            .await
+            .map(Committed::Staged)
     }
 }

@@ -32,9 +32,16 @@ enum Likeness {
 
 impl Likeness {
     fn of(node: Node, path: &Path) -> Option<Self> {
-        let empty = |is_folder| Some(Self::Empty { name: path.file_name()?.into(), is_folder });
+        let empty = |is_folder| {
+            Some(Self::Empty {
+                name: path.file_name()?.into(),
+                is_folder,
+            })
+        };
         match node {
-            Node::File { sha256: content, .. } if content == sha256(b"") => empty(false),
+            Node::File {
+                sha256: content, ..
+            } if content == sha256(b"") => empty(false),
             Node::File { sha256, .. } => Some(Self::Content(sha256)),
             Node::Link { target } => Some(Self::Link(target)),
             Node::Folder { .. } => empty(true),
@@ -46,19 +53,31 @@ impl Likeness {
 /// Those of the `deleted` whose like was created anew.
 fn moved(found: &Spool<Staged>, deleted: &[Place]) -> io::Result<HashSet<PathBuf>> {
     let (mut moved, mut by_likeness) = (HashSet::new(), None);
-    for staged in values(found.parts()?).take_while(|_| (1..MOST_COMPARED).contains(&deleted.len())) {
-        let Staged { verb: Verb::Create, is_output: false, after, path, .. } = staged? else { continue };
+    for staged in values(found.parts()?).take_while(|_| (1..MOST_COMPARED).contains(&deleted.len()))
+    {
+        let Staged {
+            verb: Verb::Create,
+            is_output: false,
+            after,
+            path,
+            ..
+        } = staged?
+        else {
+            continue;
+        };
         let by_likeness = by_likeness.get_or_insert_with(|| {
             let mut by_likeness: HashMap<Likeness, Vec<&Place>> = HashMap::new();
             for place in deleted {
-                let node = node::status(place).and_then(|status| Node::at(place, status.as_ref(), |_| Ok(())));
+                let node = node::status(place)
+                    .and_then(|status| Node::at(place, status.as_ref(), |_| Ok(())));
                 if let Some(likeness) = node.ok().and_then(|node| Likeness::of(node, &place.path)) {
                     by_likeness.entry(likeness).or_default().push(place);
                 }
             }
             by_likeness
         });
-        let origin = Likeness::of(after, &path).and_then(|likeness| by_likeness.get_mut(&likeness)?.pop());
+        let origin =
+            Likeness::of(after, &path).and_then(|likeness| by_likeness.get_mut(&likeness)?.pop());
         moved.extend(origin.map(|place| place.path.clone()));
     }
     Ok(moved)
@@ -82,7 +101,8 @@ pub fn recognise(
             if let Some(parent) = staged.path.parent().filter(|_| !staged.is_top) {
                 let fates = folders.entry(parent.to_owned()).or_default();
                 fates.some_moved |= inside.some_moved || staged.verb == Verb::Change;
-                fates.some_lost |= inside.some_lost || (staged.verb == Verb::Delete && !staged.was_folder());
+                fates.some_lost |=
+                    inside.some_lost || (staged.verb == Verb::Delete && !staged.was_folder());
             }
         }
         take(staged)?;

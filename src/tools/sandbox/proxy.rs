@@ -15,24 +15,43 @@ use super::view::OWN;
 /// A listed name must not lead to this machine or to a cloud's metadata service, unless it says so itself.
 fn is_inward(address: IpAddr) -> bool {
     match address.to_canonical() {
-        IpAddr::V4(address) => address.is_loopback() || address.is_link_local() || address.is_unspecified(),
-        IpAddr::V6(address) => address.is_loopback() || address.is_unicast_link_local() || address.is_unspecified(),
+        IpAddr::V4(address) => {
+            address.is_loopback() || address.is_link_local() || address.is_unspecified()
+        }
+        IpAddr::V6(address) => {
+            address.is_loopback() || address.is_unicast_link_local() || address.is_unspecified()
+        }
     }
 }
 
 async fn relay(client: UnixStream, listed: Arc<[String]>) -> io::Result<()> {
     let (mut client, mut head) = (BufReader::new(client), String::new());
     while !head.ends_with("\r\n\r\n") {
-        if (&mut client).take(65_536 - head.len() as u64).read_line(&mut head).await? == 0 {
+        if (&mut client)
+            .take(65_536 - head.len() as u64)
+            .read_line(&mut head)
+            .await?
+            == 0
+        {
             return Ok(());
         }
     }
     let mut words = head.splitn(3, ' ');
-    let (method, target, rest) =
-        (words.next().unwrap_or_default(), words.next().unwrap_or_default(), words.next().unwrap_or_default());
-    let url = url::Url::parse(&if method == "CONNECT" { format!("https://{target}") } else { target.into() })
-        .map_err(io::Error::other)?;
-    let (host, port) = (url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(0));
+    let (method, target, rest) = (
+        words.next().unwrap_or_default(),
+        words.next().unwrap_or_default(),
+        words.next().unwrap_or_default(),
+    );
+    let url = url::Url::parse(&if method == "CONNECT" {
+        format!("https://{target}")
+    } else {
+        target.into()
+    })
+    .map_err(io::Error::other)?;
+    let (host, port) = (
+        url.host_str().unwrap_or_default(),
+        url.port_or_known_default().unwrap_or(0),
+    );
     if !crate::policy::network::admits(&listed, host, port) {
         let body = format!("halfhalt: the policy's sandbox.network does not list {host}:{port}\n");
         return client
@@ -50,7 +69,9 @@ async fn relay(client: UnixStream, listed: Arc<[String]>) -> io::Result<()> {
         .filter(|address| is_literal || !is_inward(address.ip()))
         .collect();
     let Ok(mut server) = TcpStream::connect(addresses.as_slice()).await else {
-        return client.write_all(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n").await;
+        return client
+            .write_all(b"HTTP/1.1 502 Bad Gateway\r\nContent-Length: 0\r\n\r\n")
+            .await;
     };
     if method == "CONNECT" {
         client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
@@ -58,10 +79,16 @@ async fn relay(client: UnixStream, listed: Arc<[String]>) -> io::Result<()> {
         // One request to a connection, and to the host that was judged.
         let mut lines = rest.lines().filter(|line| {
             !line.is_empty()
-                && !["host:", "connection:", "proxy-"].iter().any(|name| line.to_lowercase().starts_with(name))
+                && !["host:", "connection:", "proxy-"]
+                    .iter()
+                    .any(|name| line.to_lowercase().starts_with(name))
         });
-        let (version, query) =
-            (lines.next().unwrap_or_default(), url.query().map(|query| format!("?{query}")).unwrap_or_default());
+        let (version, query) = (
+            lines.next().unwrap_or_default(),
+            url.query()
+                .map(|query| format!("?{query}"))
+                .unwrap_or_default(),
+        );
         let headers: String = lines.map(|line| format!("{line}\r\n")).collect();
         server
             .write_all(
@@ -81,8 +108,10 @@ async fn relay(client: UnixStream, listed: Arc<[String]>) -> io::Result<()> {
 pub fn start(folder: &Path, listed: &[String]) -> io::Result<JoinSet<()>> {
     // A socket's path may be only about 100 bytes long.
     let handle = std::fs::File::open(folder)?;
-    let listener =
-        UnixListener::bind(format!("/proc/self/fd/{}/proxy.sock", std::os::fd::AsRawFd::as_raw_fd(&handle)))?;
+    let listener = UnixListener::bind(format!(
+        "/proc/self/fd/{}/proxy.sock",
+        std::os::fd::AsRawFd::as_raw_fd(&handle)
+    ))?;
     let (listed, mut proxy): (Arc<[String]>, _) = (listed.into(), JoinSet::new());
     proxy.spawn(async move {
         let mut relays = JoinSet::new();
@@ -102,15 +131,25 @@ pub async fn bridge(words: Vec<String>) -> io::Result<i32> {
     tokio::spawn(async move {
         while let Ok((mut client, _)) = listener.accept().await {
             tokio::spawn(async move {
-                copy_bidirectional(&mut client, &mut UnixStream::connect(format!("{OWN}/proxy.sock")).await?).await
+                copy_bidirectional(
+                    &mut client,
+                    &mut UnixStream::connect(format!("{OWN}/proxy.sock")).await?,
+                )
+                .await
             });
         }
     });
     let run = move || {
         #[cfg(target_os = "linux")]
         super::seccomp::confine_thread().map_err(io::Error::other)?;
-        let (program, arguments) = words.split_first().ok_or_else(|| io::Error::other("no command"))?;
-        Ok(std::process::Command::new(program).args(arguments).status()?.code().unwrap_or(-1))
+        let (program, arguments) = words
+            .split_first()
+            .ok_or_else(|| io::Error::other("no command"))?;
+        Ok(std::process::Command::new(program)
+            .args(arguments)
+            .status()?
+            .code()
+            .unwrap_or(-1))
     };
     tokio::task::spawn_blocking(run).await?
 }

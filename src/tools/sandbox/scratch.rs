@@ -20,14 +20,24 @@ impl Scratch {
         create_private_dir(base)?;
         let status = base.symlink_metadata()?;
         if !status.is_dir() || status.uid() != rustix::process::geteuid().as_raw() {
-            return Err(io::Error::other(format!("{} belongs to someone else", base.display())));
+            return Err(io::Error::other(format!(
+                "{} belongs to someone else",
+                base.display()
+            )));
         }
-        let scratch = Self { path: base.join(format!("run-{}", random_id(12)?)), kept: false };
+        let scratch = Self {
+            path: base.join(format!("run-{}", random_id(12)?)),
+            kept: false,
+        };
         let layers = (0..roots).flat_map(|index| [scratch.upper(index), scratch.work(index)]);
-        [scratch.path.clone(), scratch.path.join("tmp"), scratch.path.join("shm")]
-            .into_iter()
-            .chain(layers)
-            .try_for_each(fs::create_dir)?;
+        [
+            scratch.path.clone(),
+            scratch.path.join("tmp"),
+            scratch.path.join("shm"),
+        ]
+        .into_iter()
+        .chain(layers)
+        .try_for_each(fs::create_dir)?;
         Ok(scratch)
     }
 
@@ -77,7 +87,11 @@ pub fn usage(path: &Path) -> u64 {
         {
             // A sparse file would be copied at its full length.
             total += (status.blocks() * 512).max(status.len()).max(512)
-                / if status.is_file() { status.nlink().max(1) } else { 1 };
+                / if status.is_file() {
+                    status.nlink().max(1)
+                } else {
+                    1
+                };
             folders.extend(status.is_dir().then_some(entry));
         }
     }

@@ -1,8 +1,8 @@
 //! The system calls that a sandboxed command may not make.
 
 use seccompiler::{
-    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
 };
 
 /// Tracing, mounts, namespaces, key rings, the kernel's own programs, and io_uring, which makes calls unseen.
@@ -41,15 +41,41 @@ const REFUSED: [i64; 27] = [
 pub fn filter(unix_sockets: bool) -> Result<BpfProgram, String> {
     let build = || {
         let rule = |index, operator, value: i32| {
-            SeccompRule::new(vec![SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value as u64)?])
+            SeccompRule::new(vec![SeccompCondition::new(
+                index,
+                SeccompCmpArgLen::Dword,
+                operator,
+                value as u64,
+            )?])
         };
-        let families = [libc::AF_VSOCK, libc::AF_ALG].into_iter().chain((!unix_sockets).then_some(libc::AF_UNIX));
+        let families = [libc::AF_VSOCK, libc::AF_ALG]
+            .into_iter()
+            .chain((!unix_sockets).then_some(libc::AF_UNIX));
         let conditional = [
-            (libc::SYS_socket, families.map(|family| rule(0, SeccompCmpOp::Eq, family)).collect::<Result<_, _>>()?),
-            (libc::SYS_socketpair, vec![rule(1, SeccompCmpOp::MaskedEq(0xf), libc::SOCK_DGRAM)?]),
-            (libc::SYS_clone, vec![rule(0, SeccompCmpOp::MaskedEq(libc::CLONE_NEWUSER as u64), libc::CLONE_NEWUSER)?]),
+            (
+                libc::SYS_socket,
+                families
+                    .map(|family| rule(0, SeccompCmpOp::Eq, family))
+                    .collect::<Result<_, _>>()?,
+            ),
+            (
+                libc::SYS_socketpair,
+                vec![rule(1, SeccompCmpOp::MaskedEq(0xf), libc::SOCK_DGRAM)?],
+            ),
+            (
+                libc::SYS_clone,
+                vec![rule(
+                    0,
+                    SeccompCmpOp::MaskedEq(libc::CLONE_NEWUSER as u64),
+                    libc::CLONE_NEWUSER,
+                )?],
+            ),
         ];
-        let rules = REFUSED.into_iter().map(|call| (call, Vec::new())).chain(conditional).collect();
+        let rules = REFUSED
+            .into_iter()
+            .map(|call| (call, Vec::new()))
+            .chain(conditional)
+            .collect();
         BpfProgram::try_from(SeccompFilter::new(
             rules,
             SeccompAction::Allow,
@@ -59,16 +85,29 @@ pub fn filter(unix_sockets: bool) -> Result<BpfProgram, String> {
     };
     // The x32 numbers name the same calls under the same architecture, so they are refused as a block.
     let step = |code, jf, k| sock_filter { code, jt: 0, jf, k };
-    let x32 =
-        [step(0x20, 0, 0), step(0x35, 1, 0x4000_0000), step(0x06, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32)];
-    Ok(x32.into_iter().chain(build().map_err(|error| format!("cannot build the seccomp filter: {error}"))?).collect())
+    let x32 = [
+        step(0x20, 0, 0),
+        step(0x35, 1, 0x4000_0000),
+        step(0x06, 0, libc::SECCOMP_RET_ERRNO | libc::ENOSYS as u32),
+    ];
+    Ok(x32
+        .into_iter()
+        .chain(build().map_err(|error| format!("cannot build the seccomp filter: {error}"))?)
+        .collect())
 }
 
 /// The filter as bubblewrap reads it.
 pub fn bytes(unix_sockets: bool) -> Result<Vec<u8>, String> {
     Ok(filter(unix_sockets)?
         .iter()
-        .flat_map(|step| [&step.code.to_ne_bytes()[..], &[step.jt, step.jf], &step.k.to_ne_bytes()].concat())
+        .flat_map(|step| {
+            [
+                &step.code.to_ne_bytes()[..],
+                &[step.jt, step.jf],
+                &step.k.to_ne_bytes(),
+            ]
+            .concat()
+        })
         .collect())
 }
 

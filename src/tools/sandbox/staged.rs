@@ -43,7 +43,13 @@ pub struct Listing {
 
 impl Listing {
     pub fn new(scratch: &Path) -> Self {
-        Self { scratch: scratch.into(), file: None, count: 0, files: HashMap::new(), deletions: 0 }
+        Self {
+            scratch: scratch.into(),
+            file: None,
+            count: 0,
+            files: HashMap::new(),
+            deletions: 0,
+        }
     }
 
     pub fn add(&mut self, staged: &Staged) -> io::Result<()> {
@@ -54,23 +60,44 @@ impl Listing {
         serde_json::to_writer(&mut *file, staged)?;
         self.count += 1;
         self.deletions += usize::from(staged.verb == Verb::Delete);
-        let is_folder = if staged.after == Node::Absent { staged.was_folder() } else { staged.after.is_folder() };
+        let is_folder = if staged.after == Node::Absent {
+            staged.was_folder()
+        } else {
+            staged.after.is_folder()
+        };
         *self.files.entry(staged.verb).or_default() += usize::from(!staged.is_output && !is_folder);
         file.write_all(b"\n")
     }
 
     pub fn finish(self, workspace: &Workspace, output: String) -> io::Result<Changes> {
         self.file.map_or(Ok(()), |mut file| file.flush())?;
-        let part =
-            |verb| Some(format!("{verb}s {}", count(*self.files.get(&verb).filter(|files| **files > 0)?, "file")));
-        let parts: Vec<String> = [Verb::Delete, Verb::Change, Verb::Create].into_iter().filter_map(part).collect();
+        let part = |verb| {
+            Some(format!(
+                "{verb}s {}",
+                count(*self.files.get(&verb).filter(|files| **files > 0)?, "file")
+            ))
+        };
+        let parts: Vec<String> = [Verb::Delete, Verb::Change, Verb::Create]
+            .into_iter()
+            .filter_map(part)
+            .collect();
         let tally = match self.deletions {
             _ if !parts.is_empty() => parts.join(", "),
             0 => "changes only folders or ignored build output".into(),
             folders => format!("deletes {}", count(folders, "empty folder")),
         };
-        let roots = workspace.roots.iter().map(|root| root.path.clone()).collect();
-        Ok(Changes { scratch: self.scratch, roots, count: self.count, tally, output })
+        let roots = workspace
+            .roots
+            .iter()
+            .map(|root| root.path.clone())
+            .collect();
+        Ok(Changes {
+            scratch: self.scratch,
+            roots,
+            count: self.count,
+            tally,
+            output,
+        })
     }
 }
 
@@ -79,9 +106,16 @@ fn effect_of(staged: &Staged, place: &Place) -> Effect {
     // Such a link could stand in for a whole folder of files that other programs obey.
     let is_disguise = matches!(staged.after, Node::Link { .. })
         && !staged.is_output
-        && staged.path.iter().any(|name| name.as_encoded_bytes().starts_with(b"."));
+        && staged
+            .path
+            .iter()
+            .any(|name| name.as_encoded_bytes().starts_with(b"."));
     if is_disguise {
-        Effect { class: Class::WorldAffecting, ..effect }.noting("a link among configuration files")
+        Effect {
+            class: Class::WorldAffecting,
+            ..effect
+        }
+        .noting("a link among configuration files")
     } else {
         effect
     }
@@ -92,32 +126,46 @@ impl Changes {
         &'a self,
         workspace: &'a Workspace,
     ) -> io::Result<impl Iterator<Item = io::Result<(Staged, Place)>> + use<'a>> {
-        let file = (self.count > 0).then(|| File::open(self.scratch.join(LIST))).transpose()?;
-        Ok(file.into_iter().flat_map(|file| BufReader::new(file).lines()).map(|line| {
-            let staged: Staged = serde_json::from_str(&line?)?;
-            let place = self.roots.get(staged.root).and_then(|root| workspace.place(&root.join(&staged.path)));
-            Ok((staged, place.ok_or(io::ErrorKind::InvalidData)?))
-        }))
+        let file = (self.count > 0)
+            .then(|| File::open(self.scratch.join(LIST)))
+            .transpose()?;
+        Ok(file
+            .into_iter()
+            .flat_map(|file| BufReader::new(file).lines())
+            .map(|line| {
+                let staged: Staged = serde_json::from_str(&line?)?;
+                let place = self
+                    .roots
+                    .get(staged.root)
+                    .and_then(|root| workspace.place(&root.join(&staged.path)));
+                Ok((staged, place.ok_or(io::ErrorKind::InvalidData)?))
+            }))
     }
 
     pub fn source(&self, staged: &Staged) -> PathBuf {
-        self.scratch.join(format!("upper{}", staged.root)).join(&staged.path)
+        self.scratch
+            .join(format!("upper{}", staged.root))
+            .join(&staged.path)
     }
 
     /// However many the changes are, the effects are few.
     pub fn effects(&self, workspace: &Workspace, context: &Context) -> io::Result<Vec<Effect>> {
         let (found_effects, mut effects) = (EffectSet::new(context), Vec::new());
-        let judged = |inner: bool| {
-            let is_skipped =
-                move |staged: &Staged| staged.is_buried || inner != (staged.tree.is_some() && !staged.is_top);
-            io::Result::Ok(
-                self.each(workspace)?
-                    .filter(move |change| !change.as_ref().is_ok_and(|(staged, _)| is_skipped(staged))),
-            )
-        };
+        let judged =
+            |inner: bool| {
+                let is_skipped = move |staged: &Staged| {
+                    staged.is_buried || inner != (staged.tree.is_some() && !staged.is_top)
+                };
+                io::Result::Ok(self.each(workspace)?.filter(move |change| {
+                    !change.as_ref().is_ok_and(|(staged, _)| is_skipped(staged))
+                }))
+            };
         for change in judged(false)? {
             let (staged, place) = change?;
-            found_effects.add_one_of_many(staged.tree.filter(|_| staged.was_folder()), effect_of(&staged, &place));
+            found_effects.add_one_of_many(
+                staged.tree.filter(|_| staged.was_folder()),
+                effect_of(&staged, &place),
+            );
         }
         for change in judged(true)? {
             let (staged, place) = change?;
@@ -134,7 +182,13 @@ impl Changes {
 
     pub fn check_unchanged(&self, workspace: &Workspace) -> Result<(), Fault> {
         let gone = || Fault::Stale("the command's saved changes are gone".into());
-        if !self.scratch.join(LIST).exists() || !workspace.roots.iter().map(|root| &root.path).eq(&self.roots) {
+        if !self.scratch.join(LIST).exists()
+            || !workspace
+                .roots
+                .iter()
+                .map(|root| &root.path)
+                .eq(&self.roots)
+        {
             return Err(gone());
         }
         let (mut removed_from, mut seen) = (HashMap::<PathBuf, usize>::new(), 0);
@@ -147,32 +201,67 @@ impl Changes {
                     *removed_from.entry(parent.to_owned()).or_default() += 1;
                 }
                 staged.was_folder()
-                    && std::fs::read_dir(&path).into_iter().flatten().flatten().count()
+                    && std::fs::read_dir(&path)
+                        .into_iter()
+                        .flatten()
+                        .flatten()
+                        .count()
                         != removed_from.remove(&path).unwrap_or(0)
             };
             if has_grown || node::status(&place)?.as_ref().map(Status::stamp) != staged.before {
-                return Err(Fault::Stale(format!("`{place}` has changed since the command ran")));
+                return Err(Fault::Stale(format!(
+                    "`{place}` has changed since the command ran"
+                )));
             }
             seen += 1;
         }
-        if seen == self.count { Ok(()) } else { Err(gone()) }
+        if seen == self.count {
+            Ok(())
+        } else {
+            Err(gone())
+        }
     }
 
     pub fn apply(&self, workspace: &Workspace, permit: &Permit) -> Result<(), Fault> {
-        let _locks = lock(&workspace.roots.iter().map(|root| root.at("")).collect::<Vec<_>>())?;
+        let _locks = lock(
+            &workspace
+                .roots
+                .iter()
+                .map(|root| root.at(""))
+                .collect::<Vec<_>>(),
+        )?;
         self.check_unchanged(workspace)?;
         let edit = |(staged, place): (Staged, Place)| {
             let is_file = matches!(staged.after, Node::File { .. });
-            let source = if is_file { Source::File(self.source(&staged)) } else { Source::None };
-            Edit { place, after: staged.after, source, journaled: !staged.is_output }
+            let source = if is_file {
+                Source::File(self.source(&staged))
+            } else {
+                Source::None
+            };
+            Edit {
+                place,
+                after: staged.after,
+                source,
+                journaled: !staged.is_output,
+            }
         };
-        change::apply_each(|| Ok(self.each(workspace)?.map(|change| change.map(edit))), None, permit)?;
+        change::apply_each(
+            || Ok(self.each(workspace)?.map(|change| change.map(edit))),
+            None,
+            permit,
+        )?;
         for (index, root) in workspace.roots.iter().enumerate() {
             // Without it, the next run only asks more.
             let _ = self.each(workspace).and_then(|changes| {
-                let made = changes.flatten().filter(|(staged, _)| staged.root == index && staged.is_output);
-                let stamped =
-                    made.map(|(staged, place)| Ok((staged.path, node::status(&place)?.as_ref().map(Status::stamp))));
+                let made = changes
+                    .flatten()
+                    .filter(|(staged, _)| staged.root == index && staged.is_output);
+                let stamped = made.map(|(staged, place)| {
+                    Ok((
+                        staged.path,
+                        node::status(&place)?.as_ref().map(Status::stamp),
+                    ))
+                });
                 Ledger::of(&permit.context.guard.state_dir, root).update(stamped)
             });
         }

@@ -24,7 +24,11 @@ const LARGEST_STAND_IN: u64 = 1_000_000;
 const SHORTEST_SECRET: usize = 8;
 
 fn stand_in(size: u64) -> Vec<u8> {
-    NOTICE.bytes().chain(std::iter::repeat(b'\n')).take(size as usize).collect()
+    NOTICE
+        .bytes()
+        .chain(std::iter::repeat(b'\n'))
+        .take(size as usize)
+        .collect()
 }
 
 pub struct View {
@@ -42,36 +46,74 @@ pub struct View {
 /// The user's name for commits. The rest of their git configuration may hold credentials.
 static IDENTITY: LazyLock<String> = LazyLock::new(|| {
     let listed = std::process::Command::new("git")
-        .args(["config", "--global", "--includes", "--get-regexp", r"^user\.(name|email)$"])
+        .args([
+            "config",
+            "--global",
+            "--includes",
+            "--get-regexp",
+            r"^user\.(name|email)$",
+        ])
         .stdin(std::process::Stdio::null())
         .output();
     let setting = |line: &str| {
         line.strip_prefix("user.")?
             .split_once(' ')
-            .map(|(key, value)| format!("{key} = \"{}\"\n", value.replace('\\', "\\\\").replace('"', "\\\"")))
+            .map(|(key, value)| {
+                format!(
+                    "{key} = \"{}\"\n",
+                    value.replace('\\', "\\\\").replace('"', "\\\"")
+                )
+            })
     };
     listed
-        .map(|output| String::from_utf8_lossy(&output.stdout).lines().filter_map(setting).collect())
+        .map(|output| {
+            String::from_utf8_lossy(&output.stdout)
+                .lines()
+                .filter_map(setting)
+                .collect()
+        })
         .unwrap_or_default()
 });
 
 impl View {
     /// git prints a guarded file from its history as readily as any other.
     pub fn mask_history(&self, text: &str, context: &Context) -> String {
-        let Some(root) = self.roots.first() else { return text.into() };
-        let read = |name: &str| root.at(name.strip_prefix("a/").or(name.strip_prefix("b/")).unwrap_or(name)).read();
+        let Some(root) = self.roots.first() else {
+            return text.into();
+        };
+        let read = |name: &str| {
+            root.at(name
+                .strip_prefix("a/")
+                .or(name.strip_prefix("b/"))
+                .unwrap_or(name))
+                .read()
+        };
         let mut text = crate::tools::excerpts::mask(text, None, false, read, context);
-        for content in self.tracked.iter().filter_map(|path| crate::effect::text::read_text(path).ok()) {
-            let lines =
-                content.lines().map(str::trim).filter(|line| line.len() >= SHORTEST_SECRET && !line.starts_with('#'));
-            let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(lines);
-            text = finder.map_or(MASK.into(), |finder| finder.replace_all(&text, &vec![MASK; finder.patterns_len()]));
+        for content in self
+            .tracked
+            .iter()
+            .filter_map(|path| crate::effect::text::read_text(path).ok())
+        {
+            let lines = content
+                .lines()
+                .map(str::trim)
+                .filter(|line| line.len() >= SHORTEST_SECRET && !line.starts_with('#'));
+            let finder = AhoCorasick::builder()
+                .match_kind(MatchKind::LeftmostLongest)
+                .build(lines);
+            text = finder.map_or(MASK.into(), |finder| {
+                finder.replace_all(&text, &vec![MASK; finder.patterns_len()])
+            });
         }
         text
     }
 
     /// Walks each workspace folder once.
-    pub fn prepare(workspace: &Workspace, scratch: &Scratch, context: &Context) -> Result<Self, Fault> {
+    pub fn prepare(
+        workspace: &Workspace,
+        scratch: &Scratch,
+        context: &Context,
+    ) -> Result<Self, Fault> {
         let (policy, name_filter) = (&context.guard.policy, context.name_filter(None));
         let open = |path: &String| {
             Root::open(&policy.resolve(path), true, false).map_err(|error| {
@@ -80,17 +122,29 @@ impl View {
                 ))
             })
         };
-        let toolchains = policy.sandbox.read_only.iter().map(open).collect::<Result<Vec<_>, _>>()?;
+        let toolchains = policy
+            .sandbox
+            .read_only
+            .iter()
+            .map(open)
+            .collect::<Result<Vec<_>, _>>()?;
         let own = scratch.path.join("own");
         let [notice, folder] = ["notice", "folder"].map(|name| own.join(name));
         fs::create_dir_all(&folder)?;
         let (mut covers, mut excluded, mut attributes) = (Vec::new(), String::new(), String::new());
         let (mut sizes, mut tracked) = (vec![NOTICE.len() as u64], Vec::new());
         // A toolchain is large, and keeps its credentials near the top.
-        for (root, depth) in
-            workspace.roots.iter().map(|root| (root, usize::MAX)).chain(toolchains.iter().map(|root| (root, 1)))
+        for (root, depth) in workspace
+            .roots
+            .iter()
+            .map(|root| (root, usize::MAX))
+            .chain(toolchains.iter().map(|root| (root, 1)))
         {
-            let walk = Walk { depth, name_filter: Some(&name_filter), ..Walk::whole(&context.stop) };
+            let walk = Walk {
+                depth,
+                name_filter: Some(&name_filter),
+                ..Walk::whole(&context.stop)
+            };
             let found = walk.run(&root.at(""), Vec::new, |hidden, entry| {
                 let is_guarded = entry.suspect && entry.kind != Kind::Link && {
                     let read = root.at(entry.path).read();
@@ -102,20 +156,31 @@ impl View {
                 !hides
             });
             context.check_stop()?;
-            let index = LazyCell::new(|| fs::read(root.path.join(".git/index")).unwrap_or_default());
-            let is_tracked = |path: &Path| memchr::memmem::find(&index, path.as_os_str().as_encoded_bytes()).is_some();
+            let index =
+                LazyCell::new(|| fs::read(root.path.join(".git/index")).unwrap_or_default());
+            let is_tracked = |path: &Path| {
+                memchr::memmem::find(&index, path.as_os_str().as_encoded_bytes()).is_some()
+            };
             for (place, is_folder) in found?.into_iter().flatten() {
-                let pattern = format!("/{}", crate::effect::escape_glob(&place.path.to_string_lossy()));
+                let pattern = format!(
+                    "/{}",
+                    crate::effect::escape_glob(&place.path.to_string_lossy())
+                );
                 let cover = match place.absolute().symlink_metadata() {
                     _ if is_folder => folder.clone(),
                     // git takes a tracked file for unchanged if its size, mode and filtered content are.
-                    Ok(real) if real.is_file() && real.len() < LARGEST_STAND_IN && is_tracked(&place.path) => {
+                    Ok(real)
+                        if real.is_file()
+                            && real.len() < LARGEST_STAND_IN
+                            && is_tracked(&place.path) =>
+                    {
                         let cover = own.join(format!("tracked-{}", covers.len()));
                         fs::write(&cover, stand_in(real.len()))?;
                         fs::set_permissions(&cover, real.permissions())?;
                         sizes.push(real.len());
                         tracked.push(place.absolute());
-                        attributes += &format!("{} filter=hidden\n", pattern.replace(' ', "[[:space:]]"));
+                        attributes +=
+                            &format!("{} filter=hidden\n", pattern.replace(' ', "[[:space:]]"));
                         cover
                     }
                     _ => notice.clone(),
@@ -124,8 +189,9 @@ impl View {
                 excluded += &format!("{pattern}\n");
             }
         }
-        let is_mounted =
-            |path: &Path| path.starts_with("/usr") || toolchains.iter().any(|root| path.starts_with(&root.path));
+        let is_mounted = |path: &Path| {
+            path.starts_with("/usr") || toolchains.iter().any(|root| path.starts_with(&root.path))
+        };
         let protected: Vec<_> = context
             .guard
             .protected_paths()
@@ -136,9 +202,12 @@ impl View {
                     && covers.iter().all(|(_, covered)| !path.starts_with(covered))
             })
             .collect();
-        covers.extend(
-            protected.into_iter().map(|path| (if path.is_dir() { &folder } else { &notice }.clone(), path.to_owned())),
-        );
+        covers.extend(protected.into_iter().map(|path| {
+            (
+                if path.is_dir() { &folder } else { &notice }.clone(),
+                path.to_owned(),
+            )
+        }));
         if covers.len() > MOST_HIDDEN {
             return Err(Fault::Failed(format!(
                 "the policy guards more than {MOST_HIDDEN} files in the workspace, too many to hide one by one; it should guard their folder"
@@ -185,7 +254,8 @@ impl View {
             ("CARGO_INCREMENTAL", "0"),
         ];
         // An image knows its own PATH.
-        let path = (policy.sandbox.image.is_none() || programs.len() > 1).then_some(("PATH", path.as_str()));
+        let path = (policy.sandbox.image.is_none() || programs.len() > 1)
+            .then_some(("PATH", path.as_str()));
         let environment = usual
             .into_iter()
             .chain(path)
@@ -205,6 +275,8 @@ impl View {
 
     /// Whether a command made this file by copying a hidden one, so that it lacks what its name promises.
     pub fn is_stand_in(&self, path: &Path, size: u64) -> bool {
-        size > 2 && self.sizes.contains(&size) && fs::read(path).is_ok_and(|content| content == stand_in(size))
+        size > 2
+            && self.sizes.contains(&size)
+            && fs::read(path).is_ok_and(|content| content == stand_in(size))
     }
 }

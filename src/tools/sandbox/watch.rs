@@ -23,12 +23,20 @@ pub struct Finished {
     pub ending: Result<i32, String>,
 }
 
-async fn drain(stream: Option<impl AsyncRead + Unpin>, capture: &mut Capture, megabytes: u64) -> Result<(), String> {
-    let (Some(mut stream), mut buffer) = (stream, vec![0; 65_536]) else { return Ok(()) };
+async fn drain(
+    stream: Option<impl AsyncRead + Unpin>,
+    capture: &mut Capture,
+    megabytes: u64,
+) -> Result<(), String> {
+    let (Some(mut stream), mut buffer) = (stream, vec![0; 65_536]) else {
+        return Ok(());
+    };
     while let Ok(length @ 1..) = stream.read(&mut buffer).await {
         capture.push(buffer.split_at(length).0);
         if capture.total > megabytes.saturating_mul(MEGABYTE) {
-            return Err(format!("it passed the output limit of {megabytes} MB (output_megabytes)"));
+            return Err(format!(
+                "it passed the output limit of {megabytes} MB (output_megabytes)"
+            ));
         }
     }
     Ok(())
@@ -41,7 +49,9 @@ fn own_processes(engine: u32, scratch: &Path) -> Option<PathBuf> {
         .ok()?;
     let root = PathBuf::from(format!("/proc/{}/root", first.split_whitespace().next()?));
     // Until its mounts are in place, that root is still the host's.
-    root.join(super::view::OWN.trim_start_matches('/')).exists().then(|| root.join("proc"))
+    root.join(super::view::OWN.trim_start_matches('/'))
+        .exists()
+        .then(|| root.join("proc"))
 }
 
 fn check_processes(processes: &Path, limits: &Sandbox) -> Result<(), String> {
@@ -50,34 +60,68 @@ fn check_processes(processes: &Path, limits: &Sandbox) -> Result<(), String> {
         .into_iter()
         .flatten()
         .flatten()
-        .filter(|entry| entry.file_name().as_encoded_bytes().iter().all(u8::is_ascii_digit))
+        .filter(|entry| {
+            entry
+                .file_name()
+                .as_encoded_bytes()
+                .iter()
+                .all(u8::is_ascii_digit)
+        })
     {
         let status = fs::read_to_string(entry.path().join("status")).unwrap_or_default();
         let field = |name: &str| {
             status
                 .lines()
-                .find_map(|line| line.strip_prefix(name)?.split_whitespace().next()?.parse::<u64>().ok())
+                .find_map(|line| {
+                    line.strip_prefix(name)?
+                        .split_whitespace()
+                        .next()?
+                        .parse::<u64>()
+                        .ok()
+                })
                 .unwrap_or(0)
         };
-        (tasks, kilobytes) =
-            (tasks + field("Threads:"), kilobytes + field("RssAnon:") + field("RssShmem:") + field("VmSwap:"));
+        (tasks, kilobytes) = (
+            tasks + field("Threads:"),
+            kilobytes + field("RssAnon:") + field("RssShmem:") + field("VmSwap:"),
+        );
         if tasks > limits.processes {
-            return Err(format!("it passed the limit of {} processes and threads (processes)", limits.processes));
+            return Err(format!(
+                "it passed the limit of {} processes and threads (processes)",
+                limits.processes
+            ));
         }
     }
-    if kilobytes * 1024 > limits.memory_megabytes.saturating_mul(MEGABYTE) { Err(memory_limit(limits)) } else { Ok(()) }
+    if kilobytes * 1024 > limits.memory_megabytes.saturating_mul(MEGABYTE) {
+        Err(memory_limit(limits))
+    } else {
+        Ok(())
+    }
 }
 
 fn memory_limit(limits: &Sandbox) -> String {
-    format!("it passed the memory limit of {} MB (memory_megabytes)", limits.memory_megabytes)
+    format!(
+        "it passed the memory limit of {} MB (memory_megabytes)",
+        limits.memory_megabytes
+    )
 }
 
 async fn check_disk(scratch: &Path, limits: &Sandbox) -> Result<(), String> {
-    let (path, most) = (scratch.to_owned(), limits.disk_megabytes.saturating_mul(MEGABYTE));
+    let (path, most) = (
+        scratch.to_owned(),
+        limits.disk_megabytes.saturating_mul(MEGABYTE),
+    );
     let used = blocking(move || Ok(usage(&path)))
         .await
         .map_err(|fault| format!("its use of the disk could not be measured ({fault})"))?;
-    if used > most { Err(format!("it passed the disk limit of {} (disk_megabytes)", size(most))) } else { Ok(()) }
+    if used > most {
+        Err(format!(
+            "it passed the disk limit of {} (disk_megabytes)",
+            size(most)
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result<Finished, Fault> {
@@ -85,20 +129,34 @@ pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result
     let mut child = tokio::process::Command::from(launch.command()?)
         .kill_on_drop(true)
         .spawn()
-        .map_err(|error| Fault::Failed(format!("cannot start {}: {error}", launch.program.display())))?;
-    let (id, out, errors) = (child.id().unwrap_or(0), child.stdout.take(), child.stderr.take());
+        .map_err(|error| {
+            Fault::Failed(format!(
+                "cannot start {}: {error}",
+                launch.program.display()
+            ))
+        })?;
+    let (id, out, errors) = (
+        child.id().unwrap_or(0),
+        child.stdout.take(),
+        child.stderr.take(),
+    );
     let (mut stdout, mut stderr) = (Capture::new(context.room()), Capture::new(context.room()));
     let work = async {
         futures_util::try_join!(
             drain(out, &mut stdout, limits.output_megabytes),
             drain(errors, &mut stderr, limits.output_megabytes)
         )?;
-        child.wait().await.map(|status| status.code().unwrap_or(-1)).map_err(|error| error.to_string())
+        child
+            .wait()
+            .await
+            .map(|status| status.code().unwrap_or(-1))
+            .map_err(|error| error.to_string())
     };
     let processes = async {
         loop {
             tokio::time::sleep(TICK).await;
-            own_processes(id, scratch).map_or(Ok(()), |processes| check_processes(&processes, limits))?;
+            own_processes(id, scratch)
+                .map_or(Ok(()), |processes| check_processes(&processes, limits))?;
         }
     };
     let disk = async {
@@ -137,10 +195,17 @@ pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result
             if said.contains("fork: ") && said.contains("Resource temporarily unavailable")
                 || said.contains("can't fork") =>
         {
-            Err(format!("it passed the limit of {} processes and threads (processes)", limits.processes))
+            Err(format!(
+                "it passed the limit of {} processes and threads (processes)",
+                limits.processes
+            ))
         }
         Ok(status) => check_disk(scratch, limits).await.map(|()| status),
         passed => passed,
     };
-    Ok(Finished { stdout, stderr, ending })
+    Ok(Finished {
+        stdout,
+        stderr,
+        ending,
+    })
 }

@@ -23,7 +23,11 @@ pub async fn facts(lease: &Lease, question: &Question) -> Result<Arc<Facts>, Fau
         .filter(|memory| memory.is_quiet)
         .and_then(|memory| Some((memory.snapshot.clone(), memory.facts.get(question)?.clone())));
     if let Some((snapshot, facts)) = known
-        && lease.rows(SNAPSHOT).await?.first().is_some_and(|row| row.text(0) == snapshot)
+        && lease
+            .rows(SNAPSHOT)
+            .await?
+            .first()
+            .is_some_and(|row| row.text(0) == snapshot)
     {
         return Ok(facts);
     }
@@ -31,7 +35,10 @@ pub async fn facts(lease: &Lease, question: &Question) -> Result<Arc<Facts>, Fau
     let (facts, mut memory) = (Arc::new(facts), lease.memory().0.lock());
     memory.is_quiet = memory.snapshot == snapshot;
     if !memory.is_quiet || memory.facts.len() > 200 {
-        *memory = Remembered { snapshot, ..Remembered::default() };
+        *memory = Remembered {
+            snapshot,
+            ..Remembered::default()
+        };
     }
     memory.facts.insert(question.clone(), facts.clone());
     Ok(facts)
@@ -40,13 +47,20 @@ pub async fn facts(lease: &Lease, question: &Question) -> Result<Arc<Facts>, Fau
 pub fn text_array<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
     format!(
         "ARRAY[{}]::pg_catalog.text[]",
-        items.into_iter().map(|item| quote_text(item.as_ref())).collect::<Vec<_>>().join(",")
+        items
+            .into_iter()
+            .map(|item| quote_text(item.as_ref()))
+            .collect::<Vec<_>>()
+            .join(",")
     )
 }
 
 /// Each row is: kind, key, schema, name, flag, body, oid.
 fn query(question: &Question, anywhere: bool) -> String {
-    let Question { relations, mentions } = question;
+    let Question {
+        relations,
+        mentions,
+    } = question;
     let mut parts = vec![format!("SELECT 'snapshot', ({SNAPSHOT})::text")];
     if !relations.is_empty() {
         let found = if anywhere {
@@ -62,7 +76,9 @@ fn query(question: &Question, anywhere: bool) -> String {
         ));
     }
     let names = |list: &BTreeSet<String>| format!("{}::name[]", text_array(list));
-    let mut reached = vec![format!("SELECT castfunc FROM pg_catalog.pg_cast WHERE oid >= {FIRST_OWN_OID}")];
+    let mut reached = vec![format!(
+        "SELECT castfunc FROM pg_catalog.pg_cast WHERE oid >= {FIRST_OWN_OID}"
+    )];
     if !mentions.operators.is_empty() {
         reached.push(format!(
             "SELECT oprcode::oid FROM pg_catalog.pg_operator WHERE oid >= {FIRST_OWN_OID} AND oprname = ANY ({})",
@@ -89,9 +105,16 @@ fn query(question: &Question, anywhere: bool) -> String {
         };
         reached.push(format!("SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY ({}) AND oid >= {FIRST_OWN_OID} AND pronargs - pronargdefaults <= 1 AND {takes} AND {visible}", names(&mentions.attributes)));
     }
-    parts.push(format!("SELECT 'function', found FROM ({}) f (found) WHERE found <> 0", reached.join(" UNION ALL ")));
+    parts.push(format!(
+        "SELECT 'function', found FROM ({}) f (found) WHERE found <> 0",
+        reached.join(" UNION ALL ")
+    ));
     // After a schema, a type looks like any other name.
-    let types: BTreeSet<String> = mentions.types.union(&mentions.attributes).cloned().collect();
+    let types: BTreeSet<String> = mentions
+        .types
+        .union(&mentions.attributes)
+        .cloned()
+        .collect();
     if !types.is_empty() {
         parts.push(format!(
             "WITH RECURSIVE domains AS (SELECT oid, typbasetype FROM pg_catalog.pg_type WHERE typname = ANY ({}) AND typtype = 'd' UNION SELECT t.oid, t.typbasetype FROM pg_catalog.pg_type t JOIN domains d ON t.oid = d.typbasetype)
@@ -103,7 +126,10 @@ fn query(question: &Question, anywhere: bool) -> String {
 }
 
 fn details(relations: &[u64], functions: &[u64]) -> String {
-    let (relations, functions) = (format!("ARRAY{relations:?}::oid[]"), format!("ARRAY{functions:?}::oid[]"));
+    let (relations, functions) = (
+        format!("ARRAY{relations:?}::oid[]"),
+        format!("ARRAY{functions:?}::oid[]"),
+    );
     format!(
         "SELECT 'expression', pg_get_expr(polqual, polrelid) FROM pg_catalog.pg_policy WHERE polrelid = ANY ({relations}) AND row_security_active(polrelid);
          SELECT 'program', ftrelid::regclass FROM pg_catalog.pg_foreign_table WHERE ftrelid = ANY ({relations}) AND array_to_string(ftoptions, ' ') ~ '(^| )program=';
@@ -133,48 +159,89 @@ struct Search {
 }
 
 async fn look_up(lease: &Lease, question: &Question) -> Result<(String, Facts), Fault> {
-    let mut search = Search { next: question.clone(), spelled: question.mentions.calls.clone(), ..Search::default() };
+    let mut search = Search {
+        next: question.clone(),
+        spelled: question.mentions.calls.clone(),
+        ..Search::default()
+    };
     for round in 0..DEEPEST {
         let asked = std::mem::take(&mut search.next);
-        let mut parts =
-            Vec::from_iter((round == 0 || asked != Question::default()).then(|| query(&asked, search.anywhere)));
+        let mut parts = Vec::from_iter(
+            (round == 0 || asked != Question::default()).then(|| query(&asked, search.anywhere)),
+        );
         if !search.relations.is_empty() || !search.functions.is_empty() {
-            parts.push(details(&std::mem::take(&mut search.relations), &std::mem::take(&mut search.functions)));
+            parts.push(details(
+                &std::mem::take(&mut search.relations),
+                &std::mem::take(&mut search.functions),
+            ));
         }
         if parts.is_empty() {
             return Ok((search.snapshot, search.facts));
         }
         // Several statements in one message are one transaction.
-        for row in lease.rows(&format!("{}; {}", lease.pool.limits("LOCAL"), parts.join(";"))).await? {
-            search.learn(&row, &asked, round == 0, &lease.pool.settings.read_functions);
+        for row in lease
+            .rows(&format!(
+                "{}; {}",
+                lease.pool.limits("LOCAL"),
+                parts.join(";")
+            ))
+            .await?
+        {
+            search.learn(
+                &row,
+                &asked,
+                round == 0,
+                &lease.pool.settings.read_functions,
+            );
         }
     }
-    search.facts.concerns.push("its views and functions are nested too deeply to judge".into());
+    search
+        .facts
+        .concerns
+        .push("its views and functions are nested too deeply to judge".into());
     Ok((search.snapshot, search.facts))
 }
 
 impl Search {
     fn learn(&mut self, row: &Row, asked: &Question, is_named: bool, trusted: &[String]) {
-        let name = || Name { schema: Some(row.text(2).into()), name: row.text(3).into() };
+        let name = || Name {
+            schema: Some(row.text(2).into()),
+            name: row.text(3).into(),
+        };
         match row.text(0) {
             "snapshot" if is_named => self.snapshot = row.text(1).into(),
             "relation" => {
-                match asked.relations.iter().find(|given| is_named && given.sql() == row.text(1)) {
+                match asked
+                    .relations
+                    .iter()
+                    .find(|given| is_named && given.sql() == row.text(1))
+                {
                     Some(given) => drop(self.facts.tables.insert(
                         given.clone(),
-                        Relation { oid: row.number(6), name: name(), is_view: row.text(4) == "v" },
+                        Relation {
+                            oid: row.number(6),
+                            name: name(),
+                            is_view: row.text(4) == "v",
+                        },
                     )),
                     None => drop(self.facts.behind.insert(name())),
                 }
                 if self.seen.insert((true, row.number(6))) {
                     self.relations.extend(row.is(7).then(|| row.number(6)));
                     if let Some(definition) = row.optional(5) {
-                        self.read(&format!("the view {}", row.text(3)), definition, "update share")
+                        self.read(
+                            &format!("the view {}", row.text(3)),
+                            definition,
+                            "update share",
+                        )
                     }
                 }
             }
             "kin" => drop(self.facts.behind.insert(name())),
-            "program" => self.facts.concerns.push(format!("the foreign table {} runs a program", row.text(1))),
+            "program" => self
+                .facts
+                .concerns
+                .push(format!("the foreign table {} runs a program", row.text(1))),
             "expression" => self.read("a row policy or domain", row.text(1), ""),
             "function" if row.number(1) != 0 && self.seen.insert((false, row.number(1))) => {
                 self.functions.push(row.number(1))
@@ -185,16 +252,24 @@ impl Search {
     }
 
     fn function(&mut self, row: &Row, trusted: &[String]) {
-        let (language, schema, name, is_volatile, in_extension) =
-            (row.text(1), row.text(2), row.text(3), row.text(4) == "v", row.is(10));
-        let (known, is_own, subject) =
-            (names::builtin(name), row.number(6) >= u64::from(FIRST_OWN_OID), format!("the function {schema}.{name}"));
+        let (language, schema, name, is_volatile, in_extension) = (
+            row.text(1),
+            row.text(2),
+            row.text(3),
+            row.text(4) == "v",
+            row.is(10),
+        );
+        let (known, is_own, subject) = (
+            names::builtin(name),
+            row.number(6) >= u64::from(FIRST_OWN_OID),
+            format!("the function {schema}.{name}"),
+        );
         let reads = match language {
             // An operator, cast or aggregate can lead to one whose name the statement never spells.
             _ if known == Some(Builtin::Acts) && !self.spelled.contains(name) => false,
-            _ if trusted
-                .iter()
-                .any(|pattern| name_matches(pattern, &format!("{schema}.{name}")) || pattern == name) =>
+            _ if trusted.iter().any(|pattern| {
+                name_matches(pattern, &format!("{schema}.{name}")) || pattern == name
+            }) =>
             {
                 true
             }
@@ -204,18 +279,35 @@ impl Search {
             "c" | "internal" => in_extension && !is_volatile && known != Some(Builtin::Acts),
             "sql" | "plpgsql" if row.optional(5).is_some() => {
                 self.anywhere |= row.is(7);
-                return self.read(&subject, &format!("{}\n;{}", row.text(5), row.text(8)), WRITING_WORDS);
+                return self.read(
+                    &subject,
+                    &format!("{}\n;{}", row.text(5), row.text(8)),
+                    WRITING_WORDS,
+                );
             }
             _ => false,
         };
-        self.facts.concerns.extend((!reads).then(|| format!("{subject} is not known to only read")));
+        self.facts
+            .concerns
+            .extend((!reads).then(|| format!("{subject} is not known to only read")));
     }
 
     /// Takes in a definition. It is not parsed, so any word that could write counts as one that does.
     fn read(&mut self, subject: &str, definition: &str, writing_words: &str) {
         let tokens = match lex::tokens(definition) {
-            Ok(tokens) if tokens.iter().all(|token| token.kind != lex::Kind::Disguised) => tokens,
-            _ => return self.facts.concerns.push(format!("{subject} is not understood")),
+            Ok(tokens)
+                if tokens
+                    .iter()
+                    .all(|token| token.kind != lex::Kind::Disguised) =>
+            {
+                tokens
+            }
+            _ => {
+                return self
+                    .facts
+                    .concerns
+                    .push(format!("{subject} is not understood"));
+            }
         };
         let mentions = Mentions::of(&tokens);
         let after_dot = |index: usize| {
@@ -229,9 +321,13 @@ impl Search {
             .enumerate()
             .find(|(index, token)| token.is_any(writing_words) && !after_dot(*index))
             .map(|(_, token)| token.value.to_uppercase());
-        self.facts
-            .concerns
-            .extend(mentions.acting().cloned().or(writes).map(|cause| format!("{subject} has side effects ({cause})")));
+        self.facts.concerns.extend(
+            mentions
+                .acting()
+                .cloned()
+                .or(writes)
+                .map(|cause| format!("{subject} has side effects ({cause})")),
+        );
         self.next.mentions.add(&mentions);
         self.next.relations.extend(names::relations(&tokens));
     }

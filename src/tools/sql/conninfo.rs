@@ -46,15 +46,37 @@ fn from_url(rest: &str) -> Vec<(String, String)> {
     });
     let (address, query) = rest.split_at(options_start.unwrap_or(rest.len()));
     let (login, address) = address.rsplit_once('@').unwrap_or(("", address));
-    let ((user, password), (hosts, database)) =
-        (login.split_once(':').unwrap_or((login, "")), address.split_once('/').unwrap_or((address, "")));
-    let split = |host| str::rsplit_once(host, ':').filter(|(_, port)| !port.contains(']')).unwrap_or((host, ""));
-    let (names, ports): (Vec<&str>, Vec<&str>) =
-        hosts.split(',').map(split).map(|(name, port)| (name.trim_matches(['[', ']']), port)).unzip();
+    let ((user, password), (hosts, database)) = (
+        login.split_once(':').unwrap_or((login, "")),
+        address.split_once('/').unwrap_or((address, "")),
+    );
+    let split = |host| {
+        str::rsplit_once(host, ':')
+            .filter(|(_, port)| !port.contains(']'))
+            .unwrap_or((host, ""))
+    };
+    let (names, ports): (Vec<&str>, Vec<&str>) = hosts
+        .split(',')
+        .map(split)
+        .map(|(name, port)| (name.trim_matches(['[', ']']), port))
+        .unzip();
     let (names, ports) = (names.join(","), ports.join(","));
-    let parts = [("user", user), ("password", password), ("host", &names), ("port", &ports), ("dbname", database)];
-    let options = query.trim_start_matches('?').split('&').filter_map(|pair| pair.split_once('='));
-    parts.into_iter().chain(options).map(|(key, value)| (decode(key), decode(value))).collect()
+    let parts = [
+        ("user", user),
+        ("password", password),
+        ("host", &names),
+        ("port", &ports),
+        ("dbname", database),
+    ];
+    let options = query
+        .trim_start_matches('?')
+        .split('&')
+        .filter_map(|pair| pair.split_once('='));
+    parts
+        .into_iter()
+        .chain(options)
+        .map(|(key, value)| (decode(key), decode(value)))
+        .collect()
 }
 
 fn from_keywords(mut text: &str) -> Option<Vec<(String, String)>> {
@@ -63,11 +85,19 @@ fn from_keywords(mut text: &str) -> Option<Vec<(String, String)>> {
         let (key, rest) = text.split_once('=')?;
         let (is_quoted, mut value) = (rest.trim_start().starts_with('\''), String::new());
         let mut chars = rest.trim_start().get(usize::from(is_quoted)..)?.chars();
-        while let Some(c) = chars.next().filter(|c| if is_quoted { *c != '\'' } else { !c.is_whitespace() }) {
+        while let Some(c) = chars.next().filter(|c| {
+            if is_quoted {
+                *c != '\''
+            } else {
+                !c.is_whitespace()
+            }
+        }) {
             value.push(if c == '\\' { chars.next()? } else { c });
         }
         pairs.push((
-            Some(key.trim()).filter(|key| key.chars().all(|c| c.is_ascii_lowercase() || c == '_'))?.to_owned(),
+            Some(key.trim())
+                .filter(|key| key.chars().all(|c| c.is_ascii_lowercase() || c == '_'))?
+                .to_owned(),
             value,
         ));
         text = chars.as_str();
@@ -99,16 +129,23 @@ impl ConnInfo {
         let pairs =
             pairs.ok_or("the connection string is neither postgresql://user@host/database nor `key=value` words")?;
         if let Some((key, _)) = pairs.iter().find(|(key, _)| {
-            !KEYS.iter().any(|(known, _)| known == key) && !IGNORED.split(' ').any(|ignored| ignored == key)
+            !KEYS.iter().any(|(known, _)| known == key)
+                && !IGNORED.split(' ').any(|ignored| ignored == key)
         }) {
             return Err(format!(
                 "the connection option `{key}` is not supported{}",
                 crate::effect::text::suggestion(key, KEYS.map(|(key, _)| key))
             ));
         }
-        let from_environment =
-            KEYS.iter().filter_map(|(key, variable)| Some(((*key).to_owned(), std::env::var(variable).ok()?)));
-        Ok(Self(from_environment.chain(pairs).filter(|(_, value)| !value.trim_matches(',').is_empty()).collect()))
+        let from_environment = KEYS
+            .iter()
+            .filter_map(|(key, variable)| Some(((*key).to_owned(), std::env::var(variable).ok()?)));
+        Ok(Self(
+            from_environment
+                .chain(pairs)
+                .filter(|(_, value)| !value.trim_matches(',').is_empty())
+                .collect(),
+        ))
     }
 
     pub fn get(&self, key: &str) -> Option<&str> {
@@ -120,11 +157,17 @@ impl ConnInfo {
     }
 
     pub fn tls_file(&self, key: &str, usual: &str) -> PathBuf {
-        self.get(key).map_or_else(|| expand_home(account::POSTGRES_CERTIFICATES).join(usual), expand_home)
+        self.get(key).map_or_else(
+            || expand_home(account::POSTGRES_CERTIFICATES).join(usual),
+            expand_home,
+        )
     }
 
     pub fn user(&self) -> String {
-        self.get("user").map(Into::into).or_else(account::user_name).unwrap_or_else(|| "postgres".into())
+        self.get("user")
+            .map(Into::into)
+            .or_else(account::user_name)
+            .unwrap_or_else(|| "postgres".into())
     }
 
     pub fn database(&self) -> String {
@@ -133,7 +176,10 @@ impl ConnInfo {
 
     /// All that decides where a statement lands. `options` can set the role or the search path.
     pub fn address(&self) -> String {
-        let (host, port) = (self.get("host").unwrap_or("localhost"), self.get("port").unwrap_or("5432"));
+        let (host, port) = (
+            self.get("host").unwrap_or("localhost"),
+            self.get("port").unwrap_or("5432"),
+        );
         let mut address = format!("{}@{host}:{port}/{}", self.user(), self.database());
         for key in ["hostaddr", "options", "target_session_attrs"] {
             address.extend(self.get(key).map(|value| format!(" {key}={value}")));
@@ -143,9 +189,18 @@ impl ConnInfo {
 
     pub fn password(&self) -> Option<String> {
         let from_file = || {
-            let host =
-                self.get("host").or(self.get("hostaddr")).filter(|host| !host.starts_with('/')).unwrap_or("localhost");
-            let wanted = [host, self.get("port").unwrap_or("5432"), &self.database(), &self.user()].map(str::to_owned);
+            let host = self
+                .get("host")
+                .or(self.get("hostaddr"))
+                .filter(|host| !host.starts_with('/'))
+                .unwrap_or("localhost");
+            let wanted = [
+                host,
+                self.get("port").unwrap_or("5432"),
+                &self.database(),
+                &self.user(),
+            ]
+            .map(str::to_owned);
             let text = read_text(&self.password_file()).ok()?;
             let fits = |fields: &Vec<String>| {
                 fields.len() == 5
@@ -153,18 +208,30 @@ impl ConnInfo {
                         field == "*" || field == wanted || wanted.split(',').any(|one| one == field)
                     })
             };
-            text.lines().filter(|line| !line.starts_with('#')).map(pgpass_fields).find(fits)?.pop()
+            text.lines()
+                .filter(|line| !line.starts_with('#'))
+                .map(pgpass_fields)
+                .find(fits)?
+                .pop()
         };
         self.get("password").map(Into::into).or_else(from_file)
     }
 
     pub fn ssl_mode(&self) -> &str {
-        self.get("sslmode").unwrap_or(if self.get("sslrootcert") == Some("system") { "verify-full" } else { "prefer" })
+        self.get("sslmode")
+            .unwrap_or(if self.get("sslrootcert") == Some("system") {
+                "verify-full"
+            } else {
+                "prefer"
+            })
     }
 
     pub fn config(&self) -> Result<Config, String> {
         let odd = |key: &str| {
-            format!("`{key}={}` is not supported; see libpq's manual for its values", self.get(key).unwrap_or_default())
+            format!(
+                "`{key}={}` is not supported; see libpq's manual for its values",
+                self.get(key).unwrap_or_default()
+            )
         };
         let mut config = Config::new();
         config
@@ -172,17 +239,31 @@ impl ConnInfo {
             .dbname(self.database())
             .application_name(self.get("application_name").unwrap_or("halfhalt"))
             .keepalives_idle(std::time::Duration::from_secs(30));
-        for host in self.get("host").or(self.get("hostaddr")).unwrap_or(account::usual_postgres_host()).split(',') {
+        for host in self
+            .get("host")
+            .or(self.get("hostaddr"))
+            .unwrap_or(account::usual_postgres_host())
+            .split(',')
+        {
             config.host(host);
         }
-        for address in self.get("hostaddr").into_iter().flat_map(|list| list.split(',')) {
+        for address in self
+            .get("hostaddr")
+            .into_iter()
+            .flat_map(|list| list.split(','))
+        {
             config.hostaddr(address.parse().map_err(|_| odd("hostaddr"))?);
         }
-        for port in self.get("port").into_iter().flat_map(|list| list.split(',')) {
+        for port in self
+            .get("port")
+            .into_iter()
+            .flat_map(|list| list.split(','))
+        {
             config.port(if port.is_empty() {
                 5432
             } else {
-                port.parse().map_err(|_| "the port in the connection string is not a number".to_owned())?
+                port.parse()
+                    .map_err(|_| "the port in the connection string is not a number".to_owned())?
             });
         }
         self.password().map(|password| config.password(password));
@@ -194,10 +275,15 @@ impl ConnInfo {
                 .unwrap_or(10),
         ));
         let is_socket = self.get("hostaddr").is_none()
-            && self.get("host").unwrap_or(account::usual_postgres_host()).starts_with('/');
+            && self
+                .get("host")
+                .unwrap_or(account::usual_postgres_host())
+                .starts_with('/');
         config.ssl_mode(match self.ssl_mode() {
             "disable" => SslMode::Disable,
-            "allow" | "prefer" | "require" | "verify-ca" | "verify-full" if is_socket => SslMode::Disable,
+            "allow" | "prefer" | "require" | "verify-ca" | "verify-full" if is_socket => {
+                SslMode::Disable
+            }
             "allow" | "prefer" => SslMode::Prefer,
             "require" | "verify-ca" | "verify-full" => SslMode::Require,
             _ => return Err(odd("sslmode")),

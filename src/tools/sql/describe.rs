@@ -31,11 +31,25 @@ impl Describe {
             return format!("{own} AND NOT c.relispartition");
         };
         let like = |text: &str| {
-            quote_text(&text.replace('\\', "\\\\").replace('_', "\\_").replace('*', "%").replace('?', "_"))
+            quote_text(
+                &text
+                    .replace('\\', "\\\\")
+                    .replace('_', "\\_")
+                    .replace('*', "%")
+                    .replace('?', "_"),
+            )
         };
         match pattern.split_once('.') {
-            Some((schema, name)) => format!("n.nspname ILIKE {} AND c.relname ILIKE {}", like(schema), like(name)),
-            None => format!("c.relname ILIKE {} AND ({own} OR {})", like(&pattern), pattern.starts_with("pg_")),
+            Some((schema, name)) => format!(
+                "n.nspname ILIKE {} AND c.relname ILIKE {}",
+                like(schema),
+                like(name)
+            ),
+            None => format!(
+                "c.relname ILIKE {} AND ({own} OR {})",
+                like(&pattern),
+                pattern.starts_with("pg_")
+            ),
         }
     }
 
@@ -55,8 +69,12 @@ impl Describe {
                 name: Some(row.text(2).into()),
             }))
         };
-        let oids: Vec<u64> =
-            found.iter().filter(|_| total <= IN_FULL).filter(is_open).map(|row| row.number(0)).collect();
+        let oids: Vec<u64> = found
+            .iter()
+            .filter(|_| total <= IN_FULL)
+            .filter(is_open)
+            .map(|row| row.number(0))
+            .collect();
         let parts = lease.rows(&format!(
             "{}; SELECT attrelid, quote_ident(attname) || ' ' || format_type(atttypid, atttypmod) || CASE WHEN attnotnull THEN ' not null' ELSE '' END
                  || CASE WHEN attidentity <> '' THEN ' identity' WHEN attgenerated <> '' THEN ' generated as ' || pg_get_expr(adbin, adrelid) ELSE coalesce(' default ' || pg_get_expr(adbin, adrelid), '') END
@@ -93,7 +111,11 @@ impl Describe {
                     "{} ({}{rows}){comment}{}\n",
                     table.text(3),
                     table.text(4),
-                    if is_open(&table) { "" } else { " [guarded by the policy]" }
+                    if is_open(&table) {
+                        ""
+                    } else {
+                        " [guarded by the policy]"
+                    }
                 )
             };
             text.extend(
@@ -104,7 +126,9 @@ impl Describe {
             );
         }
         text += &match total {
-            0 => "No table or view matches. `*` is a wildcard, as in `*order*` or `sales.*`.".into(),
+            0 => {
+                "No table or view matches. `*` is a wildcard, as in `*order*` or `sales.*`.".into()
+            }
             1..=IN_FULL => String::new(),
             _ => format!(
                 "[{} of {} by name; give a `pattern` such as `order*` or `sales.*` that matches at most {IN_FULL} to see columns]",
@@ -123,6 +147,10 @@ impl Action for Describe {
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        permit.context.unless_stopped(self.pool.in_time(2, self.run(&permit.context))).await.map(Committed::Done)
+        permit
+            .context
+            .unless_stopped(self.pool.in_time(2, self.run(&permit.context)))
+            .await
+            .map(Committed::Done)
     }
 }

@@ -43,26 +43,36 @@ impl Grid {
         context: &Context,
         mut take: impl FnMut(&SimpleQueryRow),
     ) -> Result<Self, tokio_postgres::Error> {
-        let (mut grid, mut stream, mut width, mut is_done) = (Self::default(), pin!(stream), 0, false);
+        let (mut grid, mut stream, mut width, mut is_done) =
+            (Self::default(), pin!(stream), 0, false);
         while let Some(message) = stream.next().await.transpose()? {
             match message {
                 _ if is_done => {}
                 SimpleQueryMessage::RowDescription(columns) => {
                     width = columns.len().saturating_sub(hidden);
                     if width > 0 || hidden == 0 {
-                        grid.text =
-                            columns.iter().take(width).map(|column| column.name()).collect::<Vec<_>>().join("\t")
-                                + "\n";
+                        grid.text = columns
+                            .iter()
+                            .take(width)
+                            .map(|column| column.name())
+                            .collect::<Vec<_>>()
+                            .join("\t")
+                            + "\n";
                     }
                 }
                 SimpleQueryMessage::Row(row) => {
                     take(&row);
                     grid.seen += 1;
-                    if grid.shown + 1 == grid.seen && grid.shown < most_rows && !grid.text.is_empty() {
+                    if grid.shown + 1 == grid.seen
+                        && grid.shown < most_rows
+                        && !grid.text.is_empty()
+                    {
                         grid.push(&row, width, context);
                     }
                 }
-                SimpleQueryMessage::CommandComplete(affected) => (grid.affected, is_done) = (affected, grid.has_rows()),
+                SimpleQueryMessage::CommandComplete(affected) => {
+                    (grid.affected, is_done) = (affected, grid.has_rows())
+                }
                 _ => {}
             }
         }
@@ -84,7 +94,11 @@ impl Grid {
                 .map(|value| format!("{}{value}\n", self.text.split_at(start).0));
         }
         // One row that is too long by itself is left for the gate to mask and cut.
-        if self.text.len() > context.room() && self.shown > 0 { self.text.truncate(start) } else { self.shown += 1 }
+        if self.text.len() > context.room() && self.shown > 0 {
+            self.text.truncate(start)
+        } else {
+            self.shown += 1
+        }
     }
 
     pub fn has_rows(&self) -> bool {

@@ -28,7 +28,8 @@ use serde_json::Value;
 use crate::classify::sql::{self, Statement};
 use crate::effect::{Class, Effect, Resource};
 use crate::gate::{
-    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Permit, Plan, Spec, choose, typed,
+    Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Permit, Plan, Spec,
+    choose, typed,
 };
 use crate::store::journal::Saved;
 pub use pool::Pool;
@@ -51,7 +52,10 @@ impl Database for Pool {
     }
 
     fn describe(self: Arc<Self>, pattern: Option<String>) -> Box<dyn Action> {
-        Box::new(describe::Describe { pool: self, pattern })
+        Box::new(describe::Describe {
+            pool: self,
+            pattern,
+        })
     }
 
     fn pool(self: Arc<Self>) -> Option<Arc<Pool>> {
@@ -81,7 +85,9 @@ struct SqlDescribe {
 
 impl Sql {
     fn pools(&self) -> impl Iterator<Item = Arc<Pool>> {
-        self.0.values().filter_map(|database| database.clone().pool())
+        self.0
+            .values()
+            .filter_map(|database| database.clone().pool())
     }
 }
 
@@ -115,20 +121,28 @@ impl Backend for Sql {
         if tool == "sql_describe" {
             let call: SqlDescribe = typed(arguments)?;
             let (name, database) = choose(&self.0, call.target.as_deref())?;
-            let effects =
-                vec![Effect::read(Resource::Program { target: name.clone(), words: vec!["describe".into()] })];
+            let effects = vec![Effect::read(Resource::Program {
+                target: name.clone(),
+                words: vec!["describe".into()],
+            })];
             return Ok(Plan {
                 target: Some(name.clone()),
-                summary: format!("describe {}", call.pattern.as_deref().unwrap_or("all tables")),
+                summary: format!(
+                    "describe {}",
+                    call.pattern.as_deref().unwrap_or("all tables")
+                ),
                 effects,
                 action: database.clone().describe(call.pattern),
             });
         }
         let call: SqlQuery = typed(arguments)?;
         let (name, database) = choose(&self.0, call.target.as_deref())?;
-        let statements =
-            sql::parse(&call.sql, call.params.as_deref().unwrap_or_default(), false).map_err(Fault::Invalid)?;
-        let effects = statements.iter().flat_map(|statement| statement.assumed_effects(Some(name))).collect();
+        let statements = sql::parse(&call.sql, call.params.as_deref().unwrap_or_default(), false)
+            .map_err(Fault::Invalid)?;
+        let effects = statements
+            .iter()
+            .flat_map(|statement| statement.assumed_effects(Some(name)))
+            .collect();
         Ok(Plan {
             target: Some(name.clone()),
             summary: call.sql.trim().to_owned(),
@@ -138,7 +152,11 @@ impl Backend for Sql {
     }
 
     async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
-        match self.0.get(target).and_then(|database| database.clone().pool()) {
+        match self
+            .0
+            .get(target)
+            .and_then(|database| database.clone().pool())
+        {
             Some(pool) => pool.address().map(Some),
             None => Ok(None),
         }
@@ -146,11 +164,15 @@ impl Backend for Sql {
 
     fn credentials(&self, found: &mut Credentials) {
         for info in self.pools().filter_map(|pool| pool.info().ok()) {
-            found.files.extend([info.password_file(), info.tls_file("sslkey", "postgresql.key")]);
+            found.files.extend([
+                info.password_file(),
+                info.tls_file("sslkey", "postgresql.key"),
+            ]);
             // Masking a password that is also a name would only garble results.
-            found
-                .values
-                .extend(info.password().filter(|password| *password != info.user() && *password != info.database()));
+            found.values.extend(
+                info.password()
+                    .filter(|password| *password != info.user() && *password != info.database()),
+            );
         }
     }
 
@@ -164,7 +186,10 @@ impl Backend for Sql {
             .clone()
             .pool()
             .ok_or_else(|| Fault::Failed("the target is no real database".into()))?;
-        saved.images::<undo::Images>()?.undo(&pool, &saved.blobs, permit).await
+        saved
+            .images::<undo::Images>()?
+            .undo(&pool, &saved.blobs, permit)
+            .await
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {
@@ -175,7 +200,12 @@ impl Backend for Sql {
                 let lease = pool.lease(context).await?;
                 lease.rows(sql).await.inspect(|_| lease.release())
             };
-            let (health, text) = match pool.in_time(0, asked).await.as_ref().map(|rows| rows.first()) {
+            let (health, text) = match pool
+                .in_time(0, asked)
+                .await
+                .as_ref()
+                .map(|rows| rows.first())
+            {
                 Ok(Some(row)) if row.is(2) => (
                     Health::Warning,
                     format!(
@@ -185,8 +215,10 @@ impl Backend for Sql {
                 ),
                 Ok(row) => (
                     Health::Fine,
-                    row.map(|row| format!("logs in as {} to PostgreSQL {}", row.text(0), row.text(1)))
-                        .unwrap_or_default(),
+                    row.map(|row| {
+                        format!("logs in as {} to PostgreSQL {}", row.text(0), row.text(1))
+                    })
+                    .unwrap_or_default(),
                 ),
                 Err(fault) => (
                     Health::Broken,
@@ -196,7 +228,11 @@ impl Backend for Sql {
                     ),
                 ),
             };
-            findings.push(Finding::new(health, format!("postgres.{}", pool.name), text));
+            findings.push(Finding::new(
+                health,
+                format!("postgres.{}", pool.name),
+                text,
+            ));
         }
         findings
     }

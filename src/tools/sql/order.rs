@@ -15,7 +15,13 @@ pub struct Order {
 impl Order {
     /// Learns who waits for whom in an index, if that is one of the table's. `pairs` is a table `x` of `number`,
     /// `before` and `after`.
-    pub async fn learn(&mut self, index: &str, table: u64, pairs: &str, lease: &Lease) -> Result<(), Fault> {
+    pub async fn learn(
+        &mut self,
+        index: &str,
+        table: u64,
+        pairs: &str,
+        lease: &Lease,
+    ) -> Result<(), Fault> {
         // GROUP BY takes no bare constant, hence the COALESCE.
         let sql = format!(
             "SELECT (SELECT string_agg(concat('COALESCE(', pg_get_indexdef(indexrelid, n, false), ')', ' COLLATE ' || collnamespace::regnamespace || '.' || quote_ident(collname)), ', ')
@@ -26,7 +32,9 @@ impl Order {
                AND (indrelid = {table} OR {table} IN (SELECT relid::oid FROM pg_partition_ancestors(indrelid)))",
             quote_text(index)
         );
-        let Some(found) = lease.rows(&sql).await?.pop() else { return Ok(()) };
+        let Some(found) = lease.rows(&sql).await?.pop() else {
+            return Ok(());
+        };
         let (keys, condition, nulls_clash) = (found.text(0), found.text(1), found.text(2));
         let sql = format!(
             "SELECT min(halfhalt_holds), min(halfhalt_waits)
@@ -35,7 +43,12 @@ impl Order {
              WHERE ({condition}) AND ({nulls_clash} OR ROW({keys}) IS NOT NULL)
              GROUP BY {keys} HAVING min(halfhalt_holds) <> min(halfhalt_waits)"
         );
-        lease.each_row(&sql, |row: Row| self.waits.push((row.number(0) as usize, row.number(1) as usize))).await?;
+        lease
+            .each_row(&sql, |row: Row| {
+                self.waits
+                    .push((row.number(0) as usize, row.number(1) as usize))
+            })
+            .await?;
         self.waits.sort_unstable();
         Ok(())
     }
@@ -51,20 +64,30 @@ impl Order {
                 *awaited += 1;
             }
         }
-        let mut free: Vec<usize> = (1..=rows).filter(|row| awaited.get(*row) == Some(&0)).collect();
+        let mut free: Vec<usize> = (1..=rows)
+            .filter(|row| awaited.get(*row) == Some(&0))
+            .collect();
         let (mut turns, mut next) = (vec![rows; rows], 0..);
         while let Some((row, turn)) = free.pop().zip(next.next()) {
             if let Some(own) = turns.get_mut(row - 1) {
                 *own = turn;
             }
-            let from_row = self.waits.split_at(self.waits.partition_point(|(holder, _)| *holder < row)).1;
+            let from_row = self
+                .waits
+                .split_at(self.waits.partition_point(|(holder, _)| *holder < row))
+                .1;
             for (_, waiter) in from_row.iter().take_while(|(holder, _)| *holder == row) {
-                let Some(awaited) = awaited.get_mut(*waiter) else { continue };
+                let Some(awaited) = awaited.get_mut(*waiter) else {
+                    continue;
+                };
                 *awaited -= 1;
                 free.extend((*awaited == 0).then_some(*waiter));
             }
         }
         let turns: Vec<String> = turns.iter().map(usize::to_string).collect();
-        format!("(SELECT * FROM {pairs} ORDER BY ('{{{}}}'::int[])[number]) x", turns.join(","))
+        format!(
+            "(SELECT * FROM {pairs} ORDER BY ('{{{}}}'::int[])[number]) x",
+            turns.join(",")
+        )
     }
 }

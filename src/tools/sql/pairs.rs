@@ -17,7 +17,12 @@ pub struct Pairs(pub BTreeMap<u64, Spool<Pair>>);
 /// Each result is a row's index, whether it is still in its place, and its text if it exists.
 fn query(table: &Table, rows: &[Found]) -> String {
     let (shape, name) = (&table.shape, table.shape.name().sql());
-    let select = |rows: &[Found], first: usize, from: &str, lead: &str, texts: &str, found: &str| {
+    let select = |rows: &[Found],
+                  first: usize,
+                  from: &str,
+                  lead: &str,
+                  texts: &str,
+                  found: &str| {
         format!(
             "SELECT {first} + s.number - 1, now.place = s.place, now.text
              FROM (SELECT *, {lead} AS lead FROM unnest({}, {texts}) WITH ORDINALITY u (place, was, number) OFFSET 0) s
@@ -28,8 +33,19 @@ fn query(table: &Table, rows: &[Found]) -> String {
     };
     // Only a key leads to a row without a right on its partition.
     if table.has_closed_partitions {
-        let found = format!("({}) = ({})", columns_of("t", &shape.key), columns_of("(s.lead)", &shape.key));
-        return select(rows, 0, &name, &format!("was::{name}"), &text_array(rows.iter().map(|row| &row.text)), &found);
+        let found = format!(
+            "({}) = ({})",
+            columns_of("t", &shape.key),
+            columns_of("(s.lead)", &shape.key)
+        );
+        return select(
+            rows,
+            0,
+            &name,
+            &format!("was::{name}"),
+            &text_array(rows.iter().map(|row| &row.text)),
+            &found,
+        );
     }
     let (mut sql, mut first) = (String::new(), 0);
     for rows in rows.chunk_by(|a, b| a.address.0 == b.address.0) {
@@ -51,7 +67,10 @@ fn query(table: &Table, rows: &[Found]) -> String {
 
 impl Pairs {
     pub fn push(&mut self, table: u64, pair: &Pair, context: &Context) {
-        self.0.entry(table).or_insert_with(|| Spool::new(&context.guard.state_dir)).push(pair);
+        self.0
+            .entry(table)
+            .or_insert_with(|| Spool::new(&context.guard.state_dir))
+            .push(pair);
     }
 
     /// Adds those of the rows that were touched. Returns how many of them are the statement's own.
@@ -66,14 +85,20 @@ impl Pairs {
         let mut own = 0;
         rows.sort_by_key(|row| (row.table, row.address));
         for batch in rows.chunk_by(|a, b| a.table == b.table) {
-            let Some(&Found { table: oid, .. }) = batch.first() else { continue };
+            let Some(&Found { table: oid, .. }) = batch.first() else {
+                continue;
+            };
             context.check_stop()?;
             let (table, mut is_any_gone) = (schema.table(oid)?, false);
             let take = |row: Row| {
                 if let Some(found) = batch.get(row.number(0) as usize).filter(|_| !row.is(1)) {
                     is_any_gone |= row.optional(2).is_none();
                     own += u64::from(!found.by_cascade);
-                    self.push(oid, &(Some(found.text.clone()), row.optional(2).map(Into::into)), context);
+                    self.push(
+                        oid,
+                        &(Some(found.text.clone()), row.optional(2).map(Into::into)),
+                        context,
+                    );
                 }
             };
             lease.each_row(&query(table, batch), take).await?;

@@ -108,7 +108,10 @@ impl Pool {
 
     /// It comes from the policy and the environment, and neither changes while this pool exists.
     pub fn address(&self) -> Result<String, Fault> {
-        self.address.get_or_init(|| self.info().map(|info| info.address())).clone().map_err(Fault::Failed)
+        self.address
+            .get_or_init(|| self.info().map(|info| info.address()))
+            .clone()
+            .map_err(Fault::Failed)
     }
 
     pub fn seconds(&self) -> u64 {
@@ -132,7 +135,9 @@ impl Pool {
             Isolation::Usual => format!("BEGIN {mode}; {limits}"),
             // Compiling the queries that follow rows takes longer than running them.
             Isolation::OneSnapshot => {
-                format!("BEGIN ISOLATION LEVEL REPEATABLE READ {mode}; {limits}; SET LOCAL jit = off")
+                format!(
+                    "BEGIN ISOLATION LEVEL REPEATABLE READ {mode}; {limits}; SET LOCAL jit = off"
+                )
             }
         }
     }
@@ -155,14 +160,24 @@ impl Pool {
         tokio::time::timeout(limit, work).await.unwrap_or_else(|_| {
             Err(Fault::Target(
                 TargetError::NoAnswer,
-                format!("{} did not answer within {} seconds; nothing was committed", self.name, limit.as_secs()),
+                format!(
+                    "{} did not answer within {} seconds; nothing was committed",
+                    self.name,
+                    limit.as_secs()
+                ),
             ))
         })
     }
 
     pub async fn lease(self: &Arc<Self>, context: &Context) -> Result<Lease, Fault> {
-        let slot = self.slots.clone().acquire_owned().await.map_err(|error| Fault::Failed(error.to_string()))?;
-        let idle = std::iter::from_fn(|| self.idle.lock().pop()).find(|connection| !connection.client.is_closed());
+        let slot = self
+            .slots
+            .clone()
+            .acquire_owned()
+            .await
+            .map_err(|error| Fault::Failed(error.to_string()))?;
+        let idle = std::iter::from_fn(|| self.idle.lock().pop())
+            .find(|connection| !connection.client.is_closed());
         let connection = match idle {
             Some(connection) => connection,
             None => Box::pin(self.connect()).await.map_err(|cause| {
@@ -173,12 +188,17 @@ impl Pool {
             })?,
         };
         if !connection.greeting.is_empty()
-            && Signal::find(&connection.greeting).is_some_and(|signal| signal.directive >= Directive::Deny)
+            && Signal::find(&connection.greeting)
+                .is_some_and(|signal| signal.directive >= Directive::Deny)
         {
             context.hear(&connection.greeting)?;
         }
         context.hear_greeting(&connection.greeting, &self.told)?;
-        Ok(Lease { pool: self.clone(), connection: Some(connection), _slot: slot })
+        Ok(Lease {
+            pool: self.clone(),
+            connection: Some(connection),
+            _slot: slot,
+        })
     }
 
     pub fn forget_idle(&self) {
@@ -197,7 +217,12 @@ impl Pool {
         while let Some(Some(Ok(AsyncMessage::Notice(notice)))) =
             poll_fn(|cx| connection.poll_message(cx)).now_or_never()
         {
-            greeting.extend([notice.message(), "\n", notice.detail().unwrap_or_default(), "\n"]);
+            greeting.extend([
+                notice.message(),
+                "\n",
+                notice.detail().unwrap_or_default(),
+                "\n",
+            ]);
         }
         let has_plain_strings = connection.parameter("standard_conforming_strings") == Some("on");
         let notices = Arc::new(Mutex::new(Vec::new()));
@@ -206,20 +231,37 @@ impl Pool {
             while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
                 let mut heard = heard.lock();
                 if let AsyncMessage::Notice(notice) = message
-                    && heard.len() < if notice.message().contains("RECUSE/") { 10_000 } else { 20 }
+                    && heard.len()
+                        < if notice.message().contains("RECUSE/") {
+                            10_000
+                        } else {
+                            20
+                        }
                 {
                     heard.push(notice.message().to_owned());
                 }
             }
         });
-        Ok(Connection { client, tls, has_plain_strings, greeting, notices, memory: Memory::default() })
+        Ok(Connection {
+            client,
+            tls,
+            has_plain_strings,
+            greeting,
+            notices,
+            memory: Memory::default(),
+        })
     }
 }
 
 impl Lease {
-    #[expect(clippy::expect_used, reason = "only `release` and `drop` take the connection, and both consume the lease")]
+    #[expect(
+        clippy::expect_used,
+        reason = "only `release` and `drop` take the connection, and both consume the lease"
+    )]
     fn connection(&self) -> &Connection {
-        self.connection.as_ref().expect("a lease has its connection")
+        self.connection
+            .as_ref()
+            .expect("a lease has its connection")
     }
 
     pub fn client(&self) -> &Client {
@@ -238,7 +280,9 @@ impl Lease {
     /// Runs SQL that halfhalt wrote.
     pub async fn rows(&self, sql: &str) -> Result<Vec<Row>, Fault> {
         let mut rows = Vec::new();
-        self.each_row(sql, |row| rows.push(row)).await.map(|()| rows)
+        self.each_row(sql, |row| rows.push(row))
+            .await
+            .map(|()| rows)
     }
 
     /// Like [`Self::rows`], for more of them than should be held at once.
@@ -257,7 +301,10 @@ impl Lease {
 
     /// Runs SQL with the agent's words in it. The extended protocol sees it first, and refuses a second statement.
     pub async fn checked_rows(&self, sql: &str) -> Result<Vec<Row>, Fault> {
-        self.client().prepare(sql).await.map_err(|error| explain(&error, None))?;
+        self.client()
+            .prepare(sql)
+            .await
+            .map_err(|error| explain(&error, None))?;
         self.rows(sql).await
     }
 
@@ -296,13 +343,18 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         // Dropping a query's future does not stop the server.
-        if let (Some(Connection { client, tls, .. }), Ok(runtime)) =
-            (self.connection.take(), tokio::runtime::Handle::try_current())
-        {
+        if let (Some(Connection { client, tls, .. }), Ok(runtime)) = (
+            self.connection.take(),
+            tokio::runtime::Handle::try_current(),
+        ) {
             let busy = crate::gate::Busy::begin();
             runtime.spawn(async move {
                 (
-                    tokio::time::timeout(Duration::from_secs(5), client.cancel_token().cancel_query(tls)).await,
+                    tokio::time::timeout(
+                        Duration::from_secs(5),
+                        client.cancel_token().cancel_query(tls),
+                    )
+                    .await,
                     drop(busy),
                 )
             });
@@ -312,7 +364,10 @@ impl Drop for Lease {
 
 /// The server's complaint. `sent` is the agent's statement, and how many characters went before it.
 pub fn explain(error: &tokio_postgres::Error, sent: Option<(&str, usize)>) -> Fault {
-    let Some(error) = error.as_db_error().filter(|error| !error.code().code().starts_with("57P")) else {
+    let Some(error) = error
+        .as_db_error()
+        .filter(|error| !error.code().code().starts_with("57P"))
+    else {
         return Fault::Target(
             TargetError::Disconnected,
             format!(
@@ -321,20 +376,28 @@ pub fn explain(error: &tokio_postgres::Error, sent: Option<(&str, usize)>) -> Fa
             ),
         );
     };
-    if let Some(signal) = Signal::find(error.message())
-        .filter(|signal| *error.code() == SqlState::RAISE_EXCEPTION && signal.directive >= Directive::Deny)
-    {
+    if let Some(signal) = Signal::find(error.message()).filter(|signal| {
+        *error.code() == SqlState::RAISE_EXCEPTION && signal.directive >= Directive::Deny
+    }) {
         return Fault::Upstream(signal);
     }
     let mut text = format!("ERROR {}: {}", error.code().code(), error.message());
-    if let (Some(ErrorPosition::Original(position)), Some((sql, skipped))) = (error.position(), sent) {
+    if let (Some(ErrorPosition::Original(position)), Some((sql, skipped))) =
+        (error.position(), sent)
+    {
         let at = (*position as usize).saturating_sub(skipped + 1);
-        let (before, after) = sql.split_at(sql.char_indices().nth(at).map_or(sql.len(), |(index, _)| index));
+        let (before, after) = sql.split_at(
+            sql.char_indices()
+                .nth(at)
+                .map_or(sql.len(), |(index, _)| index),
+        );
         let start = before.rsplit('\n').next().unwrap_or_default();
         let lead = format!(
             "LINE {}: {}",
             before.matches('\n').count() + 1,
-            start.split_at(start.ceil_char_boundary(start.len().saturating_sub(60))).1
+            start
+                .split_at(start.ceil_char_boundary(start.len().saturating_sub(60)))
+                .1
         );
         text += &format!(
             "\n{lead}{}\n{}^ position {}",
@@ -355,15 +418,15 @@ pub fn explain(error: &tokio_postgres::Error, sent: Option<(&str, usize)>) -> Fa
         SqlState::T_R_SERIALIZATION_FAILURE => {
             Fault::Stale("another transaction changed the same rows meanwhile".into())
         }
-        SqlState::QUERY_CANCELED => {
-            failed(format!("{text}\nNarrow the query, or ask the user to raise statement_seconds."))
-        }
-        SqlState::LOCK_NOT_AVAILABLE => {
-            failed(format!("{text}\nAnother transaction holds a lock; pg_stat_activity shows which."))
-        }
-        SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN if error.hint().is_none() => {
-            failed(format!("{text}\nsql_describe shows the tables and their columns."))
-        }
+        SqlState::QUERY_CANCELED => failed(format!(
+            "{text}\nNarrow the query, or ask the user to raise statement_seconds."
+        )),
+        SqlState::LOCK_NOT_AVAILABLE => failed(format!(
+            "{text}\nAnother transaction holds a lock; pg_stat_activity shows which."
+        )),
+        SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN if error.hint().is_none() => failed(
+            format!("{text}\nsql_describe shows the tables and their columns."),
+        ),
         _ => failed(text),
     }
 }

@@ -51,14 +51,24 @@ fn amount_in_words(all: &[Shown]) -> Option<String> {
         (None, None) => return None,
         (Some(rows), None) => format!("{} in all", count(rows, "row")),
         (None, Some(bytes)) => format!("{} of tables", size(bytes)),
-        (Some(rows), Some(bytes)) => format!("{}, and {} of tables", count(rows, "row"), size(bytes)),
+        (Some(rows), Some(bytes)) => {
+            format!("{}, and {} of tables", count(rows, "row"), size(bytes))
+        }
     };
-    Some(if has_unknown { format!("{known}, and more that is not known beforehand") } else { known })
+    Some(if has_unknown {
+        format!("{known}, and more that is not known beforehand")
+    } else {
+        known
+    })
 }
 
 impl Shown {
     fn add_table(&mut self, bytes: u64) {
-        let before = if let Amount::TableBytes(before) = self.amount { before } else { 0 };
+        let before = if let Amount::TableBytes(before) = self.amount {
+            before
+        } else {
+            0
+        };
         self.amount = Amount::TableBytes(before + bytes);
     }
 }
@@ -68,7 +78,9 @@ impl Query {
         let lease = self.pool.lease(context).await?;
         let (mut all, mut after_change) = (Vec::new(), false);
         for part in &self.parts {
-            lease.rows(&self.pool.begin_reading(Isolation::OneSnapshot)).await?;
+            lease
+                .rows(&self.pool.begin_reading(Isolation::OneSnapshot))
+                .await?;
             let shown = match self.show_part(&lease, part, context).await {
                 // Nobody need be asked about a statement that cannot run.
                 // Class 42 is a fault in the statement, but for 42501, a right that only the preview may need.
@@ -81,7 +93,9 @@ impl Query {
                         .await
                         .and(lease.client().prepare(&part.statement.text).await)
                         .err();
-                    match own.map(|error| super::pool::explain(&error, Some((&part.statement.text, 0)))) {
+                    match own
+                        .map(|error| super::pool::explain(&error, Some((&part.statement.text, 0))))
+                    {
                         Some(fault) => return Err(Fault::Invalid(fault.to_string())),
                         None => failed(&part.statement, &cause),
                     }
@@ -90,7 +104,9 @@ impl Query {
                 Err(Fault::Target(TargetError::SqlState(code), _)) if code.starts_with("22") => {
                     failed(&part.statement, "one of its expressions fails on the data")
                 }
-                Err(Fault::Failed(cause) | Fault::Target(_, cause)) => failed(&part.statement, &cause),
+                Err(Fault::Failed(cause) | Fault::Target(_, cause)) => {
+                    failed(&part.statement, &cause)
+                }
                 other => other?,
             };
             lease.rows("ROLLBACK").await?;
@@ -102,7 +118,11 @@ impl Query {
             after_change |= !shown.headline.is_empty();
             all.push(Shown {
                 rows: if caveat.is_empty() { shown.rows } else { 0 },
-                amount: if caveat.is_empty() { shown.amount } else { Amount::Unknown },
+                amount: if caveat.is_empty() {
+                    shown.amount
+                } else {
+                    Amount::Unknown
+                },
                 headline: shown.headline + caveat,
                 ..shown
             });
@@ -112,11 +132,16 @@ impl Query {
         heard?;
         let permanent = all.iter().find_map(|shown| shown.permanent.clone());
         for (part, shown) in self.parts.iter_mut().zip(&all) {
-            (part.shown, part.promised) =
-                (Some(shown.fingerprint.clone()).filter(|fingerprint| !fingerprint.is_empty()), permanent.is_none());
+            (part.shown, part.promised) = (
+                Some(shown.fingerprint.clone()).filter(|fingerprint| !fingerprint.is_empty()),
+                permanent.is_none(),
+            );
         }
-        let headlines: Vec<&str> =
-            all.iter().map(|shown| shown.headline.as_str()).filter(|line| !line.is_empty()).collect();
+        let headlines: Vec<&str> = all
+            .iter()
+            .map(|shown| shown.headline.as_str())
+            .filter(|line| !line.is_empty())
+            .collect();
         let details = |shown: &Shown| {
             if headlines.len() > 1 && !shown.headline.is_empty() {
                 format!("{}\n{}", shown.headline, shown.details)
@@ -135,7 +160,12 @@ impl Query {
         })
     }
 
-    async fn show_part(&self, lease: &Lease, part: &Part, context: &Context) -> Result<Shown, Fault> {
+    async fn show_part(
+        &self,
+        lease: &Lease,
+        part: &Part,
+        context: &Context,
+    ) -> Result<Shown, Fault> {
         let statement = &part.statement;
         let concern = statement
             .mentions
@@ -156,66 +186,128 @@ impl Query {
         }
         let mut shown = Shown {
             headline: format!("runs {}", shorten(&statement.text, 200)),
-            permanent: Some("only the rows of a plain INSERT, UPDATE or DELETE are journaled".into()),
+            permanent: Some(
+                "only the rows of a plain INSERT, UPDATE or DELETE are journaled".into(),
+            ),
             ..Shown::default()
         };
         if ["drop", "truncate", "alter", "create"].contains(&statement.word.as_str()) {
             let mut headlines = Vec::new();
             for change in &statement.changes {
-                headlines.extend(self.show_definition(lease, statement, change, &mut shown).await?);
+                headlines.extend(
+                    self.show_definition(lease, statement, change, &mut shown)
+                        .await?,
+                );
             }
-            shown.headline = if headlines.is_empty() { shown.headline } else { headlines.join("; ") };
-        } else if let Some(cause) = concern.or((!may_evaluate).then(|| "it reads what the policy guards".into())) {
+            shown.headline = if headlines.is_empty() {
+                shown.headline
+            } else {
+                headlines.join("; ")
+            };
+        } else if let Some(cause) =
+            concern.or((!may_evaluate).then(|| "it reads what the policy guards".into()))
+        {
             shown.details = format!("Nothing was evaluated for this preview, because {cause}.\n");
-        } else if statement.word != "explain" && statement.changes.iter().all(|change| change.table.is_some()) {
-            let plan = lease.checked_rows(&format!("EXPLAIN {}", statement.text)).await?;
+        } else if statement.word != "explain"
+            && statement
+                .changes
+                .iter()
+                .all(|change| change.table.is_some())
+        {
+            let plan = lease
+                .checked_rows(&format!("EXPLAIN {}", statement.text))
+                .await?;
             shown.details = format!(
                 "The planner's estimate, not a count:\n{}",
-                plan.iter().take(12).map(|line| format!("  {}\n", line.text(0))).collect::<String>()
+                plan.iter()
+                    .take(12)
+                    .map(|line| format!("  {}\n", line.text(0)))
+                    .collect::<String>()
             );
         }
         Ok(shown)
     }
 
-    async fn count_rows(lease: &Lease, table: &str, estimate: u64) -> Result<(String, bool), Fault> {
+    async fn count_rows(
+        lease: &Lease,
+        table: &str,
+        estimate: u64,
+    ) -> Result<(String, bool), Fault> {
         let counted = if estimate > COUNTED {
             None
         } else {
             lease
-                .rows(&format!("SELECT count(*) FROM (SELECT FROM {table} LIMIT {}) s", COUNTED + 1))
+                .rows(&format!(
+                    "SELECT count(*) FROM (SELECT FROM {table} LIMIT {}) s",
+                    COUNTED + 1
+                ))
                 .await?
                 .first()
                 .map(|row| row.number(0))
         };
         Ok(counted.filter(|rows| *rows <= COUNTED).map_or_else(
-            || (format!("about {}", count(estimate.max(COUNTED), "row")), false),
+            || {
+                (
+                    format!("about {}", count(estimate.max(COUNTED), "row")),
+                    false,
+                )
+            },
             |rows| (count(rows, "row"), true),
         ))
     }
 
-    async fn show_rows(&self, lease: &Lease, change: &RowChange, context: &Context) -> Result<Shown, Fault> {
-        let (census, table) = (change.census(lease, &self.schema, None).await?, self.schema.table(change.table)?);
+    async fn show_rows(
+        &self,
+        lease: &Lease,
+        change: &RowChange,
+        context: &Context,
+    ) -> Result<Shown, Fault> {
+        let (census, table) = (
+            change.census(lease, &self.schema, None).await?,
+            self.schema.table(change.table)?,
+        );
         let name = table.shape.short_name();
         let mut headline = match change.fate {
             Fate::Inserted if !change.clauses.set.is_empty() => {
-                format!("inserts or updates {} in {name}", count(census.own(), "row"))
+                format!(
+                    "inserts or updates {} in {name}",
+                    count(census.own(), "row")
+                )
             }
             Fate::Inserted => format!(
                 "inserts {}{} into {name}",
-                if change.clauses.may_conflict { "up to " } else { "" },
+                if change.clauses.may_conflict {
+                    "up to "
+                } else {
+                    ""
+                },
                 count(census.own(), "row")
             ),
             _ => format!(
                 "{} {} of {} in {name}",
-                if change.fate == Fate::Deleted { "deletes" } else { "updates" },
+                if change.fate == Fate::Deleted {
+                    "deletes"
+                } else {
+                    "updates"
+                },
                 grouped(census.own()),
-                Self::count_rows(lease, &table.shape.name().sql(), table.estimate).await?.0
+                Self::count_rows(lease, &table.shape.name().sql(), table.estimate)
+                    .await?
+                    .0
             ),
         };
         let mut cascaded = 0;
-        for (oid, fate, _, rows) in census.counts.iter().filter(|(_, _, by_cascade, rows)| *by_cascade && *rows > 0) {
+        for (oid, fate, _, rows) in census
+            .counts
+            .iter()
+            .filter(|(_, _, by_cascade, rows)| *by_cascade && *rows > 0)
+        {
             cascaded += rows;
-            let verb = if fate.verb() == change.fate.verb() { "" } else { "updates " };
+            let verb = if fate.verb() == change.fate.verb() {
+                ""
+            } else {
+                "updates "
+            };
             headline += &format!(
                 ", and {verb}{}{} in {} by cascade",
                 if census.is_too_large { "about " } else { "" },
@@ -224,9 +316,18 @@ impl Query {
             );
         }
         // The rows that an upsert replaces are not known beforehand.
-        let uncounted = change.reach.iter().filter(|(oid, _)| change.clauses.source.is_some() && *oid != change.table);
-        for oid in uncounted.map(|(oid, _)| *oid).collect::<std::collections::BTreeSet<_>>() {
-            headline += &format!(", and may update {} by cascade", self.schema.table(oid)?.shape.short_name());
+        let uncounted = change
+            .reach
+            .iter()
+            .filter(|(oid, _)| change.clauses.source.is_some() && *oid != change.table);
+        for oid in uncounted
+            .map(|(oid, _)| *oid)
+            .collect::<std::collections::BTreeSet<_>>()
+        {
+            headline += &format!(
+                ", and may update {} by cascade",
+                self.schema.table(oid)?.shape.short_name()
+            );
         }
         let may_show = context.may_read(&Effect::read(self.resource(&table.shape.name())));
         let mut details = if may_show {
@@ -236,12 +337,18 @@ impl Query {
         };
         for (oid, fate) in &change.reach {
             let table = self.schema.table(*oid)?;
-            let is_touched = *oid == change.table || census.counts.iter().any(|(touched, ..)| touched == oid);
+            let is_touched =
+                *oid == change.table || census.counts.iter().any(|(touched, ..)| touched == oid);
             details.extend(
                 table
                     .triggers_for(fate, false)
                     .filter(|_| is_touched)
-                    .map(|trigger| format!("Fires the trigger {trigger} on {}.\n", table.shape.short_name())),
+                    .map(|trigger| {
+                        format!(
+                            "Fires the trigger {trigger} on {}.\n",
+                            table.shape.short_name()
+                        )
+                    }),
             );
         }
         let permanent = match change.obstacle(&self.schema, &census)? {
@@ -252,16 +359,30 @@ impl Query {
             headline,
             details,
             permanent,
-            rows: if change.clauses.may_conflict { 0 } else { census.own() },
+            rows: if change.clauses.may_conflict {
+                0
+            } else {
+                census.own()
+            },
             amount: Amount::Rows(census.own() + cascaded),
             fingerprint: census.fingerprint,
         })
     }
 
-    async fn samples(&self, lease: &Lease, change: &RowChange, census: &Census) -> Result<String, Fault> {
+    async fn samples(
+        &self,
+        lease: &Lease,
+        change: &RowChange,
+        census: &Census,
+    ) -> Result<String, Fault> {
         let (clauses, shape) = (&change.clauses, &self.schema.table(change.table)?.shape);
         let mut columns: Vec<(String, String)> = Vec::new();
-        let old = |column: &String| (column.clone(), format!("{}.{}", clauses.alias, quote_name(column)));
+        let old = |column: &String| {
+            (
+                column.clone(),
+                format!("{}.{}", clauses.alias, quote_name(column)),
+            )
+        };
         let query = match (&change.fate, &clauses.source) {
             (_, Some(Err(_))) => return Ok(String::new()),
             (_, Some(Ok(source))) => {
@@ -269,14 +390,30 @@ impl Query {
                 format!("{} SELECT ROW(s.*)::text FROM ({source}) s", clauses.with)
             }
             (fate, None) => {
-                columns
-                    .extend(if *fate == Fate::Deleted { &shape.columns } else { &shape.key }.iter().take(8).map(old));
-                for (column, value) in clauses.set.iter().filter(|(column, _)| shape.columns.contains(column)).take(6) {
+                columns.extend(
+                    if *fate == Fate::Deleted {
+                        &shape.columns
+                    } else {
+                        &shape.key
+                    }
+                    .iter()
+                    .take(8)
+                    .map(old),
+                );
+                for (column, value) in clauses
+                    .set
+                    .iter()
+                    .filter(|(column, _)| shape.columns.contains(column))
+                    .take(6)
+                {
                     columns.extend([
                         (format!("{column} (old)"), old(column).1),
                         (
                             format!("{column} (new)"),
-                            value.as_ref().map_or_else(|| quote_text("(computed)"), |value| format!("({value})")),
+                            value.as_ref().map_or_else(
+                                || quote_text("(computed)"),
+                                |value| format!("({value})"),
+                            ),
                         ),
                     ]);
                 }
@@ -285,10 +422,18 @@ impl Query {
                 } else {
                     format!(" ORDER BY {}", columns_of(&clauses.alias, &shape.key))
                 };
-                clauses.select(&columns.iter().map(|(_, value)| value.as_str()).collect::<Vec<_>>().join(", ")) + &order
+                clauses.select(
+                    &columns
+                        .iter()
+                        .map(|(_, value)| value.as_str())
+                        .collect::<Vec<_>>()
+                        .join(", "),
+                ) + &order
             }
         };
-        let rows = lease.checked_rows(&format!("{query} LIMIT {SAMPLES}")).await?;
+        let rows = lease
+            .checked_rows(&format!("{query} LIMIT {SAMPLES}"))
+            .await?;
         // Masked before it is cut, or half a secret would show.
         let cell = |value: Option<&str>| {
             one_line(&shorten(
@@ -298,8 +443,16 @@ impl Query {
             .replace('|', "\\|")
         };
         let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-        let body: String =
-            rows.iter().map(|row| line((0..columns.len()).map(|index| cell(row.optional(index))).collect())).collect();
+        let body: String = rows
+            .iter()
+            .map(|row| {
+                line(
+                    (0..columns.len())
+                        .map(|index| cell(row.optional(index)))
+                        .collect(),
+                )
+            })
+            .collect();
         let more = census
             .own()
             .checked_sub(SAMPLES as u64 + 1)
@@ -319,16 +472,21 @@ impl Query {
         change: &Change,
         shown: &mut Shown,
     ) -> Result<Option<String>, Fault> {
-        let (Some(name), action) = (&change.table, change.note.as_deref().unwrap_or_default()) else { return Ok(None) };
+        let (Some(name), action) = (&change.table, change.note.as_deref().unwrap_or_default())
+        else {
+            return Ok(None);
+        };
         if name.name == ALL {
             let sql = format!(
                 "SELECT c.oid::regclass, pg_total_relation_size(c.oid) FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE nspname = {} AND relkind IN ('r', 'p', 'v', 'm') ORDER BY 2 DESC, 1",
                 quote_text(name.schema.as_deref().unwrap_or_default())
             );
             let held = lease.rows(&sql).await?;
-            shown
-                .details
-                .extend(held.iter().take(30).map(|row| format!("- {} ({})\n", row.text(0), size(row.number(1)))));
+            shown.details.extend(
+                held.iter()
+                    .take(30)
+                    .map(|row| format!("- {} ({})\n", row.text(0), size(row.number(1)))),
+            );
             shown.fingerprint.extend(held.iter().map(|row| row.text(0)));
             shown.add_table(held.iter().map(|row| row.number(1)).sum());
             return Ok(Some(format!(
@@ -338,13 +496,17 @@ impl Query {
                 size(held.iter().map(|row| row.number(1)).sum())
             )));
         }
-        let Some(oid) = self.facts.tables.get(name).map(|relation| relation.oid) else { return Ok(None) };
+        let Some(oid) = self.facts.tables.get(name).map(|relation| relation.oid) else {
+            return Ok(None);
+        };
         let about = lease.rows(&format!(
             "SELECT relkind IN ('r', 'p') AND has_table_privilege(oid, 'SELECT'), greatest(reltuples, 0)::bigint, coalesce((SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree(oid)), pg_total_relation_size(oid)) FROM pg_catalog.pg_class WHERE oid = {oid};
              SELECT DISTINCT coalesce((SELECT 'view ' || ev_class::regclass FROM pg_catalog.pg_rewrite WHERE classid = 'pg_catalog.pg_rewrite'::regclass AND oid = objid), pg_describe_object(classid, objid, 0)) FROM pg_catalog.pg_depend d
              WHERE refclassid = 'pg_catalog.pg_class'::regclass AND refobjid = {oid} AND deptype = 'n' AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE (classid, objid, refobjid) = (d.classid, d.objid, {oid}) AND deptype <> 'n') ORDER BY 1"
         )).await?;
-        let Some((own, dependents)) = about.split_first() else { return Ok(None) };
+        let Some((own, dependents)) = about.split_first() else {
+            return Ok(None);
+        };
         let (rows, is_exact) = if own.is(0) {
             Self::count_rows(lease, &name.sql(), own.number(1))
                 .await
@@ -354,27 +516,49 @@ impl Query {
         };
         let words = statement.text.to_lowercase();
         let lock = match () {
-            () if words.contains(" concurrently ") => "SHARE UPDATE EXCLUSIVE, which lets reads and writes go on",
-            () if action.starts_with("CREATE") && action.ends_with("INDEX") => "SHARE, which blocks writes",
+            () if words.contains(" concurrently ") => {
+                "SHARE UPDATE EXCLUSIVE, which lets reads and writes go on"
+            }
+            () if action.starts_with("CREATE") && action.ends_with("INDEX") => {
+                "SHARE, which blocks writes"
+            }
             () if action.starts_with("CREATE") && action.ends_with("TRIGGER") => {
                 "SHARE ROW EXCLUSIVE, which blocks writes"
             }
-            () if statement.word == "alter" => "up to ACCESS EXCLUSIVE, which blocks reads and writes",
+            () if statement.word == "alter" => {
+                "up to ACCESS EXCLUSIVE, which blocks reads and writes"
+            }
             () => "ACCESS EXCLUSIVE, which blocks reads and writes",
         };
         shown.details += &format!("Lock on {}: {lock}.\n", name.name);
+        shown.details.extend(
+            dependents
+                .iter()
+                .take(30)
+                .map(|row| format!("Depends on {}: {}\n", name.name, row.text(0))),
+        );
+        shown.fingerprint += &format!(
+            "{oid}:{}",
+            if is_exact && change.verb == Verb::Delete {
+                &rows
+            } else {
+                ""
+            }
+        );
         shown
-            .details
-            .extend(dependents.iter().take(30).map(|row| format!("Depends on {}: {}\n", name.name, row.text(0))));
-        shown.fingerprint += &format!("{oid}:{}", if is_exact && change.verb == Verb::Delete { &rows } else { "" });
-        shown.fingerprint.extend(dependents.iter().map(|row| row.text(0)));
+            .fingerprint
+            .extend(dependents.iter().map(|row| row.text(0)));
         shown.add_table(own.number(2));
         let verb = match statement.word.as_str() {
             "drop" => action.to_lowercase().replacen("drop", "drops", 1),
             "truncate" => "empties".into(),
             _ => format!("runs {action} on"),
         };
-        Ok(Some(format!("{verb} {} ({rows}{})", name.name, size(own.number(2)))))
+        Ok(Some(format!(
+            "{verb} {} ({rows}{})",
+            name.name,
+            size(own.number(2))
+        )))
     }
 }
 

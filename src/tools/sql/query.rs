@@ -42,13 +42,28 @@ impl Query {
     pub fn new(pool: Arc<Pool>, statements: Vec<Statement>) -> Self {
         let parts = statements
             .into_iter()
-            .map(|statement| Part { statement, change: None, shown: None, promised: false })
+            .map(|statement| Part {
+                statement,
+                change: None,
+                shown: None,
+                promised: false,
+            })
             .collect();
-        Self { pool, parts, facts: Arc::default(), schema: Schema::default(), only_reads: false }
+        Self {
+            pool,
+            parts,
+            facts: Arc::default(),
+            schema: Schema::default(),
+            only_reads: false,
+        }
     }
 
     pub fn resource(&self, name: &Name) -> Resource {
-        let name = self.facts.tables.get(name).map_or(name, |relation| &relation.name);
+        let name = self
+            .facts
+            .tables
+            .get(name)
+            .map_or(name, |relation| &relation.name);
         Resource::Table {
             target: Some(self.pool.name.clone()),
             schema: name.schema.clone(),
@@ -68,17 +83,36 @@ impl Query {
                 statement
                     .reads
                     .iter()
-                    .chain(statement.changes.iter().filter_map(|change| change.table.as_ref()))
+                    .chain(
+                        statement
+                            .changes
+                            .iter()
+                            .filter_map(|change| change.table.as_ref()),
+                    )
                     .cloned(),
             );
         }
         let lease = self.pool.lease(context).await?;
         self.facts = catalog::facts(&lease, &question).await?;
         let target = Some(self.pool.name.as_str());
-        let mut effects: Vec<Effect> =
-            self.parts.iter().flat_map(|part| part.statement.effects(target, |name| self.resource(name))).collect();
-        effects.extend(self.facts.behind.iter().map(|name| Effect::read(self.resource(name))));
-        effects.extend(self.facts.concerns.iter().take(5).map(|concern| unknown_effect(target, concern)));
+        let mut effects: Vec<Effect> = self
+            .parts
+            .iter()
+            .flat_map(|part| part.statement.effects(target, |name| self.resource(name)))
+            .collect();
+        effects.extend(
+            self.facts
+                .behind
+                .iter()
+                .map(|name| Effect::read(self.resource(name))),
+        );
+        effects.extend(
+            self.facts
+                .concerns
+                .iter()
+                .take(5)
+                .map(|concern| unknown_effect(target, concern)),
+        );
         if effects.iter().any(Effect::changes) {
             Box::pin(self.follow_changes(&lease, &mut effects)).await?;
         }
@@ -88,40 +122,67 @@ impl Query {
     }
 
     /// Adds what foreign keys, triggers and views make of each change to rows.
-    async fn follow_changes(&mut self, lease: &Lease, effects: &mut Vec<Effect>) -> Result<(), Fault> {
+    async fn follow_changes(
+        &mut self,
+        lease: &Lease,
+        effects: &mut Vec<Effect>,
+    ) -> Result<(), Fault> {
         let mut found = Vec::new();
         for Part { statement, .. } in &self.parts {
-            let is_one_change = statement.changes.iter().map(|change| &change.table).collect::<BTreeSet<_>>().len()
-                == 1
-                && statement.changes.iter().filter(|change| change.verb != Verb::Create).count() <= 1;
-            let clauses =
-                (is_one_change && statement.word != "explain").then(|| Clauses::of(&statement.text)).flatten();
-            let (mut reach, mut root) = (Vec::new(), None);
-            for change in statement
+            let is_one_change = statement
                 .changes
                 .iter()
-                .filter(|_| !["drop", "alter", "create", "truncate"].contains(&statement.word.as_str()))
-            {
-                let Some(relation) = change.table.as_ref().and_then(|name| self.facts.tables.get(name)) else {
+                .map(|change| &change.table)
+                .collect::<BTreeSet<_>>()
+                .len()
+                == 1
+                && statement
+                    .changes
+                    .iter()
+                    .filter(|change| change.verb != Verb::Create)
+                    .count()
+                    <= 1;
+            let clauses = (is_one_change && statement.word != "explain")
+                .then(|| Clauses::of(&statement.text))
+                .flatten();
+            let (mut reach, mut root) = (Vec::new(), None);
+            for change in statement.changes.iter().filter(|_| {
+                !["drop", "alter", "create", "truncate"].contains(&statement.word.as_str())
+            }) {
+                let Some(relation) = change
+                    .table
+                    .as_ref()
+                    .and_then(|name| self.facts.tables.get(name))
+                else {
                     continue;
                 };
                 let fate = match (change.verb, &clauses) {
                     (Verb::Create, _) => Fate::Inserted,
                     (Verb::Change, Some(clauses)) => Fate::set_by(clauses),
-                    (Verb::Change, None) if statement.word != "merge" => {
-                        Fate::Changed(super::schema::load(lease, relation.oid).await?.shape.columns)
-                    }
+                    (Verb::Change, None) if statement.word != "merge" => Fate::Changed(
+                        super::schema::load(lease, relation.oid)
+                            .await?
+                            .shape
+                            .columns,
+                    ),
                     // What is not understood is taken for the worst.
-                    (Verb::Change | Verb::Delete | Verb::Execute | Verb::Unknown | Verb::Read, _) => Fate::Deleted,
+                    (
+                        Verb::Change | Verb::Delete | Verb::Execute | Verb::Unknown | Verb::Read,
+                        _,
+                    ) => Fate::Deleted,
                 };
                 let reached = self.schema.reach(lease, relation.oid, fate.clone()).await?;
                 for (index, (oid, fate)) in reached.iter().enumerate() {
                     let table = self.schema.table(*oid)?;
                     let resource = self.resource(&table.shape.name());
-                    let class = if *fate == Fate::Deleted { Class::WorldAffecting } else { change.class };
-                    effects.extend(
-                        (index > 0).then(|| Effect::new(fate.verb(), class, resource.clone()).noting("by cascade")),
-                    );
+                    let class = if *fate == Fate::Deleted {
+                        Class::WorldAffecting
+                    } else {
+                        change.class
+                    };
+                    effects.extend((index > 0).then(|| {
+                        Effect::new(fate.verb(), class, resource.clone()).noting("by cascade")
+                    }));
                     let beyond = table
                         .triggers_for(fate, false)
                         .next()
@@ -130,7 +191,9 @@ impl Query {
                             .oddity
                             .filter(|oddity| oddity.reaches_beyond_its_rows())
                             .map(|oddity| oddity.to_string()));
-                    effects.extend(beyond.map(|note| Effect::world(fate.verb(), resource).noting(note)));
+                    effects.extend(
+                        beyond.map(|note| Effect::world(fate.verb(), resource).noting(note)),
+                    );
                 }
                 // A change to a view or a parent lands in the tables behind it.
                 let passes_through = relation.is_view
@@ -149,13 +212,16 @@ impl Query {
                 reach.extend(reached);
                 root = Some((relation.oid, fate)).filter(|_| !relation.is_view);
             }
-            let is_harmless = self.facts.concerns.is_empty() && statement.mentions.acting().is_none();
-            found.push(clauses.zip(root).filter(|_| is_harmless).map(|(clauses, (table, fate))| RowChange {
-                clauses,
-                table,
-                fate,
-                reach,
-            }));
+            let is_harmless =
+                self.facts.concerns.is_empty() && statement.mentions.acting().is_none();
+            found.push(clauses.zip(root).filter(|_| is_harmless).map(
+                |(clauses, (table, fate))| RowChange {
+                    clauses,
+                    table,
+                    fate,
+                    reach,
+                },
+            ));
         }
         for (part, change) in self.parts.iter_mut().zip(found) {
             part.change = change;
@@ -173,16 +239,33 @@ impl Query {
         context: &Context,
     ) -> Result<String, Fault> {
         let (client, most) = (lease.client(), self.most_rows());
-        let (lead, fetch) = (format!("{before};{DECLARE}"), format!("FETCH {} FROM halfhalt; {after}", most + 1));
+        let (lead, fetch) = (
+            format!("{before};{DECLARE}"),
+            format!("FETCH {} FROM halfhalt; {after}", most + 1),
+        );
         let read = async |text: String, skipped: usize| {
-            let grid = async { Grid::read(client.simple_query_raw(&text).await?, most, 0, context, |_| {}).await };
-            grid.await.map(Grid::finish).map_err(|error| explain(&error, Some((sql, skipped))))
+            let grid = async {
+                Grid::read(
+                    client.simple_query_raw(&text).await?,
+                    most,
+                    0,
+                    context,
+                    |_| {},
+                )
+                .await
+            };
+            grid.await
+                .map(Grid::finish)
+                .map_err(|error| explain(&error, Some((sql, skipped))))
         };
         if lease.is_one_statement(sql) {
             return read(format!("{lead}{sql}\n;{fetch}"), lead.len()).await;
         }
         // The extended protocol refuses a second statement.
-        client.batch_execute(before).await.map_err(|error| explain(&error, None))?;
+        client
+            .batch_execute(before)
+            .await
+            .map_err(|error| explain(&error, None))?;
         client
             .execute_typed(&format!("{DECLARE}{sql}"), &[])
             .await
@@ -200,13 +283,23 @@ impl Query {
         take: impl FnMut(&tokio_postgres::SimpleQueryRow),
     ) -> Result<Grid, tokio_postgres::Error> {
         lease.client().prepare(sql).await?;
-        Grid::read(lease.client().simple_query_raw(sql).await?, self.most_rows(), hidden, context, take).await
+        Grid::read(
+            lease.client().simple_query_raw(sql).await?,
+            self.most_rows(),
+            hidden,
+            context,
+            take,
+        )
+        .await
     }
 
     async fn read(&self, context: &Context) -> Result<Output, Fault> {
         let lease = self.pool.lease(context).await?;
         // A cursor is otherwise planned for its first few rows only.
-        let begin = format!("{}; SET LOCAL cursor_tuple_fraction = 1", self.pool.begin_reading(Isolation::Usual));
+        let begin = format!(
+            "{}; SET LOCAL cursor_tuple_fraction = 1",
+            self.pool.begin_reading(Isolation::Usual)
+        );
         let mut is_open = true;
         let results = async {
             if let [Part { statement, .. }] = self.parts.as_slice()
@@ -221,13 +314,20 @@ impl Query {
             let mut results = Vec::new();
             for Part { statement, .. } in &self.parts {
                 results.push(match statement.is_query {
-                    true => self.fetch(&lease, &statement.text, "", "CLOSE halfhalt", context).await?,
+                    true => {
+                        self.fetch(&lease, &statement.text, "", "CLOSE halfhalt", context)
+                            .await?
+                    }
                     false => {
                         let grid = self
                             .execute(&lease, &statement.text, 0, context, |_| {})
                             .await
                             .map_err(|error| explain(&error, Some((&statement.text, 0))))?;
-                        if grid.has_rows() { grid.finish() } else { statement.word.to_uppercase() }
+                        if grid.has_rows() {
+                            grid.finish()
+                        } else {
+                            statement.word.to_uppercase()
+                        }
                     }
                 });
             }
@@ -241,13 +341,22 @@ impl Query {
             lease.release()
         }
         let (notices, results) = (notices?, results?);
-        Ok(if notices.is_empty() { results } else { notices + &results }.into())
+        Ok(if notices.is_empty() {
+            results
+        } else {
+            notices + &results
+        }
+        .into())
     }
 }
 
 #[async_trait]
 impl Action for Query {
-    async fn resolve(&mut self, effects: &mut Vec<Effect>, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn resolve(
+        &mut self,
+        effects: &mut Vec<Effect>,
+        context: &Arc<Context>,
+    ) -> Result<(), Fault> {
         let pool = self.pool.clone();
         *effects = match pool.in_time(1, self.look_up(context)).await {
             // The server may have restarted since the connection was last used.
@@ -262,13 +371,20 @@ impl Action for Query {
     }
 
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
-        if self.only_reads { Ok(Preview::of_read()) } else { self.show(context).await }
+        if self.only_reads {
+            Ok(Preview::of_read())
+        } else {
+            self.show(context).await
+        }
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
         let context = &permit.context;
         if self.only_reads {
-            context.unless_stopped(self.pool.in_time(self.parts.len(), self.read(context))).await.map(Committed::Done)
+            context
+                .unless_stopped(self.pool.in_time(self.parts.len(), self.read(context)))
+                .await
+                .map(Committed::Done)
         } else {
             Box::pin(self.write(&permit)).await.map(Committed::Done)
         }

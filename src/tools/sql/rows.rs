@@ -57,7 +57,11 @@ pub struct Census {
 }
 
 pub fn columns_of(alias: &str, columns: &[String]) -> String {
-    columns.iter().map(|column| format!("{alias}.{}", quote_name(column))).collect::<Vec<_>>().join(", ")
+    columns
+        .iter()
+        .map(|column| format!("{alias}.{}", quote_name(column)))
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// A condition on two rows. A foreign key acts even where they are equal but spelled differently, as 1.0 and 1.00 are.
@@ -68,13 +72,19 @@ pub fn differ(old: &str, new: &str) -> String {
 impl Address {
     fn of(row: &Row) -> Option<Self> {
         let (block, line) = row.text(1).trim_matches(['(', ')']).split_once(',')?;
-        Some(Self(row.text(0).parse().ok()?, block.parse().ok()?, line.parse().ok()?))
+        Some(Self(
+            row.text(0).parse().ok()?,
+            block.parse().ok()?,
+            line.parse().ok()?,
+        ))
     }
 }
 
 pub fn ctids(addresses: impl IntoIterator<Item = Address>) -> String {
-    let listed: String =
-        addresses.into_iter().map(|Address(_, block, line)| format!("\"({block},{line})\",")).collect();
+    let listed: String = addresses
+        .into_iter()
+        .map(|Address(_, block, line)| format!("\"({block},{line})\","))
+        .collect();
     format!("'{{{}}}'::tid[]", listed.trim_end_matches(','))
 }
 
@@ -83,26 +93,48 @@ fn at(alias: &str, mut addresses: Vec<Address>) -> String {
     addresses.sort_unstable();
     let in_one_store = |addresses: &[Address]| {
         let (store, places) = (addresses.first()?.0, ctids(addresses.iter().copied()));
-        Some(format!("({alias}.tableoid = {store} AND {alias}.ctid = ANY ({places}))"))
+        Some(format!(
+            "({alias}.tableoid = {store} AND {alias}.ctid = ANY ({places}))"
+        ))
     };
-    addresses.chunk_by(|a, b| a.0 == b.0).filter_map(in_one_store).collect::<Vec<_>>().join(" OR ")
+    addresses
+        .chunk_by(|a, b| a.0 == b.0)
+        .filter_map(in_one_store)
+        .collect::<Vec<_>>()
+        .join(" OR ")
 }
 
 impl Met {
     /// Returns whether this changes the row's fate.
     fn add(&mut self, address: Address, table: u64, fate: &Fate, by_cascade: bool) -> bool {
-        let known = self.rows.get(&address).and_then(|group| self.groups.get(*group as usize));
+        let known = self
+            .rows
+            .get(&address)
+            .and_then(|group| self.groups.get(*group as usize));
         let fate = match (known.map(|(_, fate, _)| fate), fate) {
             (Some(Fate::Deleted), _) => return false,
-            (Some(Fate::Changed(known)), Fate::Changed(more)) if more.iter().all(|column| known.contains(column)) => {
+            (Some(Fate::Changed(known)), Fate::Changed(more))
+                if more.iter().all(|column| known.contains(column)) =>
+            {
                 return false;
             }
-            (Some(Fate::Changed(known)), Fate::Changed(more)) => Fate::Changed([known.as_slice(), more].concat()),
+            (Some(Fate::Changed(known)), Fate::Changed(more)) => {
+                Fate::Changed([known.as_slice(), more].concat())
+            }
             _ => fate.clone(),
         };
-        let group = (table, fate, known.map_or(by_cascade, |(.., by_cascade)| *by_cascade));
-        let index = self.groups.iter().position(|other| *other == group).unwrap_or(self.groups.len());
-        self.groups.extend((index == self.groups.len()).then_some(group));
+        let group = (
+            table,
+            fate,
+            known.map_or(by_cascade, |(.., by_cascade)| *by_cascade),
+        );
+        let index = self
+            .groups
+            .iter()
+            .position(|other| *other == group)
+            .unwrap_or(self.groups.len());
+        self.groups
+            .extend((index == self.groups.len()).then_some(group));
         self.rows.insert(address, index as u32);
         true
     }
@@ -117,18 +149,32 @@ async fn measure(lease: &Lease, query: &str) -> Result<(u64, u64, String), Fault
     let rows = lease.checked_rows(&format!("SELECT count(*), sum(size), sum(hash) FROM (SELECT DISTINCT a, b, octet_length(c) size, hashtextextended(c, 0) hash FROM ({query}) s (a, b, c)) s")).await?;
     Ok(rows
         .first()
-        .map(|row| (row.number(0), row.number(1), format!("{}:{};", row.text(0), row.text(2))))
+        .map(|row| {
+            (
+                row.number(0),
+                row.number(1),
+                format!("{}:{};", row.text(0), row.text(2)),
+            )
+        })
         .unwrap_or_default())
 }
 
 impl RowChange {
     /// With a folder to spool in, it also copies the rows.
-    pub async fn census(&self, lease: &Lease, schema: &Schema, copy_in: Option<&Path>) -> Result<Census, Fault> {
+    pub async fn census(
+        &self,
+        lease: &Lease,
+        schema: &Schema,
+        copy_in: Option<&Path>,
+    ) -> Result<Census, Fault> {
         let (mut census, clauses) = (Census::default(), &self.clauses);
         if let Some(source) = &clauses.source {
             let count = match source {
                 Ok(query) => lease
-                    .checked_rows(&format!("{} SELECT count(*) FROM ({query}) s", clauses.with))
+                    .checked_rows(&format!(
+                        "{} SELECT count(*) FROM ({query}) s",
+                        clauses.with
+                    ))
                     .await?
                     .first()
                     .map_or(0, |row| row.number(0)),
@@ -141,8 +187,15 @@ impl RowChange {
                 ..census
             });
         }
-        let (mut queue, mut bytes) =
-            (vec![(self.table, self.fate.clone(), clauses.select(&identify(&clauses.alias)), 0)], 0);
+        let (mut queue, mut bytes) = (
+            vec![(
+                self.table,
+                self.fate.clone(),
+                clauses.select(&identify(&clauses.alias)),
+                0,
+            )],
+            0,
+        );
         let (mut met, mut copies) = (Met::default(), copy_in.map(Spool::new));
         while let Some((table, fate, query, depth)) = queue.pop() {
             let (count, size, checksum) = measure(lease, &query).await?;
@@ -152,45 +205,80 @@ impl RowChange {
             let parents = if census.is_too_large {
                 census.count(table, &fate, depth > 0, count);
                 // Each level repeats the queries above it, so a cycle is followed only a few times.
-                (count > 0 && depth < 4)
-                    .then(|| format!("(p.tableoid, p.ctid) IN (SELECT a, b FROM ({query}) s (a, b, c))"))
+                (count > 0 && depth < 4).then(|| {
+                    format!("(p.tableoid, p.ctid) IN (SELECT a, b FROM ({query}) s (a, b, c))")
+                })
             } else {
-                let cascades =
-                    schema.table(table)?.references.iter().any(|reference| reference.passes_on(&fate).is_some());
+                let cascades = schema
+                    .table(table)?
+                    .references
+                    .iter()
+                    .any(|reference| reference.passes_on(&fate).is_some());
                 let (mut fresh, mut is_understood) = (Vec::new(), true);
                 let sql = format!(
                     "SELECT DISTINCT a, b{} FROM ({query}) s (a, b, c)",
                     if copies.is_some() { ", c" } else { "" }
                 );
                 let take = |row: Row| {
-                    let Some(address) = Address::of(&row) else { return is_understood = false };
-                    if let Some(copies) = copies.as_mut().filter(|_| !met.rows.contains_key(&address)) {
-                        copies.push(&Found { address, table, by_cascade: depth > 0, text: row.text(2).into() });
+                    let Some(address) = Address::of(&row) else {
+                        return is_understood = false;
+                    };
+                    if let Some(copies) =
+                        copies.as_mut().filter(|_| !met.rows.contains_key(&address))
+                    {
+                        copies.push(&Found {
+                            address,
+                            table,
+                            by_cascade: depth > 0,
+                            text: row.text(2).into(),
+                        });
                     }
-                    fresh.extend((met.add(address, table, &fate, depth > 0) && cascades).then_some(address));
+                    fresh.extend(
+                        (met.add(address, table, &fate, depth > 0) && cascades).then_some(address),
+                    );
                 };
                 if count > 0 || depth == 0 {
                     lease.each_row(&sql, take).await?;
                 }
                 if !is_understood {
-                    return Err(Fault::Failed("the server gave a row without its address".into()));
+                    return Err(Fault::Failed(
+                        "the server gave a row without its address".into(),
+                    ));
                 }
                 (!fresh.is_empty()).then(|| at("p", fresh))
             };
-            for (reference, parents) in schema.table(table)?.references.iter().zip(parents.iter().cycle()) {
-                let Some(child_fate) = reference.passes_on(&fate) else { continue };
+            for (reference, parents) in schema
+                .table(table)?
+                .references
+                .iter()
+                .zip(parents.iter().cycle())
+            {
+                let Some(child_fate) = reference.passes_on(&fate) else {
+                    continue;
+                };
                 let parents = format!(
                     "({parents}){}",
-                    if depth == 0 { self.key_changes(schema.table(table)?, reference) } else { String::new() }
+                    if depth == 0 {
+                        self.key_changes(schema.table(table)?, reference)
+                    } else {
+                        String::new()
+                    }
                 );
                 let parents = if reference.parent == table {
                     parents
                 } else {
-                    format!("{parents} AND p.tableoid IN (SELECT relid FROM pg_partition_tree({}))", reference.parent)
+                    format!(
+                        "{parents} AND p.tableoid IN (SELECT relid FROM pg_partition_tree({}))",
+                        reference.parent
+                    )
                 };
                 let only = |oid| {
                     schema.table(oid).map(|table| {
-                        format!("{}{}", if table.is_partitioned { "" } else { "ONLY " }, table.shape.name().sql())
+                        format!(
+                            "{}{}",
+                            if table.is_partitioned { "" } else { "ONLY " },
+                            table.shape.name().sql()
+                        )
                     })
                 };
                 let query = format!(
@@ -205,21 +293,36 @@ impl RowChange {
             }
         }
         census.count(self.table, &self.fate, false, 0);
-        for (table, fate, by_cascade) in met.rows.values().filter_map(|group| met.groups.get(*group as usize)) {
+        for (table, fate, by_cascade) in met
+            .rows
+            .values()
+            .filter_map(|group| met.groups.get(*group as usize))
+        {
             census.count(*table, fate, *by_cascade, 1);
         }
-        census.counts.sort_by_key(|(table, _, by_cascade, _)| (*by_cascade, *table));
-        Ok(Census { rows: copies.filter(|_| !census.is_too_large), ..census })
+        census
+            .counts
+            .sort_by_key(|(table, _, by_cascade, _)| (*by_cascade, *table));
+        Ok(Census {
+            rows: copies.filter(|_| !census.is_too_large),
+            ..census
+        })
     }
 
     /// Setting a key to the value that it has cascades nowhere.
     fn key_changes(&self, table: &Table, reference: &Reference) -> String {
         let (clauses, alias) = (&self.clauses, &self.clauses.alias);
-        let set = clauses.set.iter().filter(|(column, _)| reference.sources.contains(column));
+        let set = clauses
+            .set
+            .iter()
+            .filter(|(column, _)| reference.sources.contains(column));
         let differences: Option<Vec<String>> = set
             .map(|(column, value)| {
                 let old = format!("{alias}.{}", quote_name(column));
-                Some(differ(&format!("ROW({old})"), &format!("ROW({})", table.stored(column, &old, value.as_ref()?))))
+                Some(differ(
+                    &format!("ROW({old})"),
+                    &format!("ROW({})", table.stored(column, &old, value.as_ref()?)),
+                ))
             })
             .collect();
         let differences = differences.filter(|list| !list.is_empty());
@@ -239,7 +342,8 @@ impl RowChange {
         let own = schema.table(self.table)?;
         for (oid, fate) in &self.reach {
             let table = schema.table(*oid)?;
-            let is_touched = *oid == self.table || census.counts.iter().any(|(touched, ..)| touched == oid);
+            let is_touched =
+                *oid == self.table || census.counts.iter().any(|(touched, ..)| touched == oid);
             let cause = match (&table.oddity, table.triggers_for(fate, true).next(), fate) {
                 (Some(oddity), ..) => oddity.to_string(),
                 _ if !is_touched => continue,
@@ -247,7 +351,8 @@ impl RowChange {
                 _ if table.shape.key.is_empty() => "has no primary key".into(),
                 (.., Fate::Changed(columns))
                     if columns.iter().any(|column| {
-                        table.partition_key.contains(column.as_str()) || table.shape.identities.contains(column)
+                        table.partition_key.contains(column.as_str())
+                            || table.shape.identities.contains(column)
                     }) =>
                 {
                     "would get new identities or partitions".into()
@@ -255,7 +360,8 @@ impl RowChange {
                 // A cascade may come back to it under the name of a partition.
                 _ if table.has_closed_partitions
                     && self.reach.iter().any(|(other, fate)| {
-                        (other == oid || table.partitions.contains_key(other)) && table.may_change_key(fate)
+                        (other == oid || table.partitions.contains_key(other))
+                            && table.may_change_key(fate)
                     }) =>
                 {
                     "would get new keys in partitions that this account cannot read".into()
@@ -267,7 +373,11 @@ impl RowChange {
         let changed = Fate::set_by(&self.clauses);
         let upsert_moves_keys = self.clauses.source.is_some()
             && !self.clauses.set.is_empty()
-            && (own.may_change_key(&changed) || own.references.iter().any(|key| key.passes_on(&changed).is_some()));
+            && (own.may_change_key(&changed)
+                || own
+                    .references
+                    .iter()
+                    .any(|key| key.passes_on(&changed).is_some()));
         Ok(census
             .is_too_large
             .then(|| "it touches more than 100,000 rows or 50 MB".into())
@@ -292,6 +402,10 @@ impl Census {
     }
 
     pub fn own(&self) -> u64 {
-        self.counts.iter().filter(|(_, _, by_cascade, _)| !by_cascade).map(|(.., count)| count).sum()
+        self.counts
+            .iter()
+            .filter(|(_, _, by_cascade, _)| !by_cascade)
+            .map(|(.., count)| count)
+            .sum()
     }
 }

@@ -71,17 +71,30 @@ pub struct Schema(pub BTreeMap<u64, Table>);
 
 impl Shape {
     pub fn name(&self) -> Name {
-        Name { schema: Some(self.schema.clone()), name: self.name.clone() }
+        Name {
+            schema: Some(self.schema.clone()),
+            name: self.name.clone(),
+        }
     }
 
     pub fn short_name(&self) -> String {
-        if self.schema == "public" { self.name.clone() } else { format!("{}.{}", self.schema, self.name) }
+        if self.schema == "public" {
+            self.name.clone()
+        } else {
+            format!("{}.{}", self.schema, self.name)
+        }
     }
 }
 
 impl Fate {
     pub fn set_by(clauses: &Clauses) -> Self {
-        Self::Changed(clauses.set.iter().map(|(column, _)| column.clone()).collect())
+        Self::Changed(
+            clauses
+                .set
+                .iter()
+                .map(|(column, _)| column.clone())
+                .collect(),
+        )
     }
 
     pub fn verb(&self) -> Verb {
@@ -116,7 +129,10 @@ impl Table {
             Fate::Deleted => delete,
             Fate::Changed(_) => update,
         };
-        self.triggers.iter().filter(move |(_, fired_by)| fired_by & events != 0).map(|(name, _)| name.as_str())
+        self.triggers
+            .iter()
+            .filter(move |(_, fired_by)| fired_by & events != 0)
+            .map(|(name, _)| name.as_str())
     }
 }
 
@@ -125,7 +141,11 @@ impl Reference {
     pub fn passes_on(&self, fate: &Fate) -> Option<Fate> {
         let action = match fate {
             Fate::Deleted => &self.on_delete,
-            Fate::Changed(columns) if columns.iter().any(|column| self.sources.contains(column)) => &self.on_update,
+            Fate::Changed(columns)
+                if columns.iter().any(|column| self.sources.contains(column)) =>
+            {
+                &self.on_update
+            }
             _ => return None,
         };
         match (action.as_str(), fate) {
@@ -138,11 +158,18 @@ impl Reference {
 
 impl Schema {
     pub fn table(&self, oid: u64) -> Result<&Table, Fault> {
-        self.0.get(&oid).ok_or_else(|| Fault::Stale("a table has been dropped meanwhile".into()))
+        self.0
+            .get(&oid)
+            .ok_or_else(|| Fault::Stale("a table has been dropped meanwhile".into()))
     }
 
     /// Loads a table and all that its change cascades to. Returns each with its fate, the first being the table itself.
-    pub async fn reach(&mut self, lease: &Lease, oid: u64, fate: Fate) -> Result<Vec<(u64, Fate)>, Fault> {
+    pub async fn reach(
+        &mut self,
+        lease: &Lease,
+        oid: u64,
+        fate: Fate,
+    ) -> Result<Vec<(u64, Fate)>, Fault> {
         let (mut reached, mut done) = (vec![(oid, fate)], 0);
         while let Some((oid, fate)) = reached.get(done).cloned() {
             if let std::collections::btree_map::Entry::Vacant(place) = self.0.entry(oid) {
@@ -179,8 +206,10 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
         )
     };
     let of_types = |types: &str| columns(&format!("atttypid = ANY ('{{{types}}}'::regtype[])"));
-    let (floats, times) =
-        (of_types("float4, float8, _float4, _float8"), of_types("timestamptz, _timestamptz, tstzrange"));
+    let (floats, times) = (
+        of_types("float4, float8, _float4, _float8"),
+        of_types("timestamptz, _timestamptz, tstzrange"),
+    );
     let family = format!("SELECT {oid}::oid UNION SELECT relid FROM pg_partition_tree({oid})");
     let sources = format!(
         "(SELECT json_agg(attname) FROM pg_catalog.pg_attribute WHERE attrelid = k.confrelid AND {AFFECTED} && k.confkey)"
@@ -231,8 +260,17 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
                     identities: row.list(5),
                     key: row.list(6),
                 };
-                (table.is_partitioned, table.estimate, table.oddity, table.partition_key) =
-                    (row.is(7), row.number(8), row.optional(9).map(Oddity::named).transpose()?, row.text(10).into());
+                (
+                    table.is_partitioned,
+                    table.estimate,
+                    table.oddity,
+                    table.partition_key,
+                ) = (
+                    row.is(7),
+                    row.number(8),
+                    row.optional(9).map(Oddity::named).transpose()?,
+                    row.text(10).into(),
+                );
             }
         }
     }
@@ -269,7 +307,9 @@ impl Oddity {
             "RoundedNumbers" => Self::RoundedNumbers,
             "AmbiguousTimes" => Self::AmbiguousTimes,
             other => {
-                return Err(Fault::Failed(format!("the catalog query gave `{other}`, which halfhalt does not know")));
+                return Err(Fault::Failed(format!(
+                    "the catalog query gave `{other}`, which halfhalt does not know"
+                )));
             }
         })
     }
@@ -278,9 +318,11 @@ impl Oddity {
     pub fn reaches_beyond_its_rows(self) -> bool {
         match self {
             Self::NotPlain | Self::Rules => true,
-            Self::Inheritors | Self::RowSecurity | Self::Unreadable | Self::RoundedNumbers | Self::AmbiguousTimes => {
-                false
-            }
+            Self::Inheritors
+            | Self::RowSecurity
+            | Self::Unreadable
+            | Self::RoundedNumbers
+            | Self::AmbiguousTimes => false,
         }
     }
 }

@@ -29,12 +29,17 @@ pub fn certificates(path: &std::path::Path) -> Result<Vec<CertificateDer<'static
 
 pub fn connector(info: &ConnInfo) -> Result<MakeRustlsConnect, String> {
     let (mode, root_file) = (info.ssl_mode(), info.tls_file("sslrootcert", "root.crt"));
-    let has_file = info.get("sslrootcert").map_or(root_file.exists(), |name| name != "system");
+    let has_file = info
+        .get("sslrootcert")
+        .map_or(root_file.exists(), |name| name != "system");
     let trusted = match mode {
         "require" | "verify-ca" | "verify-full" if has_file => Some(certificates(&root_file)?),
         "verify-full" => Some(rustls_native_certs::load_native_certs().certs),
         "verify-ca" => {
-            return Err("sslmode=verify-ca needs the authority's certificate; name it with sslrootcert".into());
+            return Err(
+                "sslmode=verify-ca needs the authority's certificate; name it with sslrootcert"
+                    .into(),
+            );
         }
         _ => None,
     };
@@ -44,24 +49,31 @@ pub fn connector(info: &ConnInfo) -> Result<MakeRustlsConnect, String> {
         (store, listed)
     });
     let provider = crate::tools::web::crypto();
-    let verifier =
-        Verifier { roots, check_name: mode == "verify-full", algorithms: provider.signature_verification_algorithms };
+    let verifier = Verifier {
+        roots,
+        check_name: mode == "verify-full",
+        algorithms: provider.signature_verification_algorithms,
+    };
     let builder = ClientConfig::builder_with_provider(provider)
         .with_safe_default_protocol_versions()
         .map_err(|error| error.to_string())?
         .dangerous()
         .with_custom_certificate_verifier(Arc::new(verifier));
-    let (certificate, key) = (info.tls_file("sslcert", "postgresql.crt"), info.tls_file("sslkey", "postgresql.key"));
-    let mut config = match info.get("sslcert").is_some() || (certificate.exists() && mode != "disable") {
-        true => {
-            let key = PrivateKeyDer::from_pem_file(&key)
-                .map_err(|error| format!("cannot read the key {}: {error}", key.display()))?;
-            builder
-                .with_client_auth_cert(certificates(&certificate)?, key)
-                .map_err(|error| format!("cannot use the client certificate: {error}"))?
-        }
-        false => builder.with_no_client_auth(),
-    };
+    let (certificate, key) = (
+        info.tls_file("sslcert", "postgresql.crt"),
+        info.tls_file("sslkey", "postgresql.key"),
+    );
+    let mut config =
+        match info.get("sslcert").is_some() || (certificate.exists() && mode != "disable") {
+            true => {
+                let key = PrivateKeyDer::from_pem_file(&key)
+                    .map_err(|error| format!("cannot read the key {}: {error}", key.display()))?;
+                builder
+                    .with_client_auth_cert(certificates(&certificate)?, key)
+                    .map_err(|error| format!("cannot use the client certificate: {error}"))?
+            }
+            false => builder.with_no_client_auth(),
+        };
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(MakeRustlsConnect::new(config))
 }
@@ -79,7 +91,13 @@ impl ServerCertVerifier for Verifier {
             let parsed = ParsedCertificate::try_from(certificate)?;
             // A self-signed certificate is often named as its own authority.
             if !listed.contains(certificate) {
-                verify_server_cert_signed_by_trust_anchor(&parsed, store, chain, now, self.algorithms.all)?;
+                verify_server_cert_signed_by_trust_anchor(
+                    &parsed,
+                    store,
+                    chain,
+                    now,
+                    self.algorithms.all,
+                )?;
             }
             if self.check_name {
                 verify_server_name(&parsed, name)?;
@@ -94,9 +112,11 @@ impl ServerCertVerifier for Verifier {
         certificate: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.roots.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
-            crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-        })
+        self.roots
+            .as_ref()
+            .map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
+                crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
+            })
     }
 
     fn verify_tls13_signature(
@@ -106,9 +126,11 @@ impl ServerCertVerifier for Verifier {
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
         // With no authority to check against, a signature proves nothing, and old certificates would not parse.
-        self.roots.as_ref().map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
-            crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-        })
+        self.roots
+            .as_ref()
+            .map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
+                crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
+            })
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

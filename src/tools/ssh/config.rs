@@ -18,21 +18,34 @@ impl Settings {
     pub fn resolve(destination: &str, config: Option<&Path>) -> Result<Self, String> {
         let mut ssh = Command::new("ssh");
         ssh.arg("-G")
-            .args(config.iter().flat_map(|path| ["-F".as_ref(), path.as_os_str()]))
+            .args(
+                config
+                    .iter()
+                    .flat_map(|path| ["-F".as_ref(), path.as_os_str()]),
+            )
             .args(["--", destination])
             .stdin(Stdio::null());
         let output = ssh.output().map_err(|error| {
             format!("cannot run `ssh -G` to read the ssh configuration: {error}. Install the OpenSSH client")
         })?;
         if !output.status.success() {
-            return Err(format!("ssh rejects its configuration: {}", String::from_utf8_lossy(&output.stderr).trim()));
+            return Err(format!(
+                "ssh rejects its configuration: {}",
+                String::from_utf8_lossy(&output.stderr).trim()
+            ));
         }
         let lines = String::from_utf8_lossy(&output.stdout)
             .lines()
             .filter_map(|line| line.split_once(' '))
             .map(|(key, value)| (key.to_owned(), value.to_owned()))
             .collect();
-        let bare = Self { alias: destination.into(), host: String::new(), port: 22, user: String::new(), lines };
+        let bare = Self {
+            alias: destination.into(),
+            host: String::new(),
+            port: 22,
+            user: String::new(),
+            lines,
+        };
         let text = |key: &str| bare.one(key).unwrap_or_default().to_owned();
         Ok(Self {
             host: text("hostname"),
@@ -43,7 +56,10 @@ impl Settings {
     }
 
     fn all<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
-        self.lines.iter().filter(move |(name, value)| name == key && value != "none").map(|(_, value)| value.as_str())
+        self.lines
+            .iter()
+            .filter(move |(name, value)| name == key && value != "none")
+            .map(|(_, value)| value.as_str())
     }
 
     pub fn one<'a>(&'a self, key: &'a str) -> Option<&'a str> {
@@ -51,7 +67,9 @@ impl Settings {
     }
 
     pub fn is_off(&self, key: &str) -> bool {
-        self.lines.iter().any(|(name, value)| name == key && value == "none")
+        self.lines
+            .iter()
+            .any(|(name, value)| name == key && value == "none")
     }
 
     /// Fills in the tokens that `ssh -G` leaves.
@@ -63,17 +81,29 @@ impl Settings {
             ("%r", self.user.clone()),
             ("%n", self.alias.clone()),
             ("%d", home),
-            ("__PROGRAMDATA__", std::env::var("ProgramData").unwrap_or_default()),
-            ("%u", crate::platform::account::user_name().unwrap_or_default()),
+            (
+                "__PROGRAMDATA__",
+                std::env::var("ProgramData").unwrap_or_default(),
+            ),
+            (
+                "%u",
+                crate::platform::account::user_name().unwrap_or_default(),
+            ),
         ];
         text.split("%%")
-            .map(|part| tokens.iter().fold(part.to_owned(), |part, (token, value)| part.replace(token, value)))
+            .map(|part| {
+                tokens.iter().fold(part.to_owned(), |part, (token, value)| {
+                    part.replace(token, value)
+                })
+            })
             .collect::<Vec<_>>()
             .join("%")
     }
 
     pub fn paths(&self, key: &str) -> Vec<PathBuf> {
-        self.all(key).map(|path| expand_home(&self.expand(path))).collect()
+        self.all(key)
+            .map(|path| expand_home(&self.expand(path)))
+            .collect()
     }
 
     pub fn known_hosts_files(&self) -> Vec<PathBuf> {
@@ -85,8 +115,13 @@ impl Settings {
                 .map(|run| run.join(" "))
                 .collect::<Vec<_>>()
         };
-        let lines = self.all("userknownhostsfile").chain(self.all("globalknownhostsfile"));
-        lines.flat_map(runs).map(|path| expand_home(&self.expand(&path))).collect()
+        let lines = self
+            .all("userknownhostsfile")
+            .chain(self.all("globalknownhostsfile"));
+        lines
+            .flat_map(runs)
+            .map(|path| expand_home(&self.expand(&path)))
+            .collect()
     }
 
     /// The name under which known_hosts lists it.
@@ -101,12 +136,25 @@ impl Settings {
     /// The hosts to go through, the first of them first.
     pub fn jumps(&self, config: Option<&Path>, depth: usize) -> Result<Vec<Self>, String> {
         let mut hops = Vec::new();
-        for hop in self.one("proxyjump").into_iter().flat_map(|hops| hops.split(',')) {
+        for hop in self
+            .one("proxyjump")
+            .into_iter()
+            .flat_map(|hops| hops.split(','))
+        {
             let needs_url = hop.contains(':') && !hop.starts_with("ssh://");
-            let hop =
-                Self::resolve(&if needs_url { format!("ssh://{}", hop) } else { hop.replace(['[', ']'], "") }, config)?;
+            let hop = Self::resolve(
+                &if needs_url {
+                    format!("ssh://{}", hop)
+                } else {
+                    hop.replace(['[', ']'], "")
+                },
+                config,
+            )?;
             if hops.is_empty() {
-                hops = hop.jumps(config, depth.checked_sub(1).ok_or("ProxyJump leads in a circle")?)?;
+                hops = hop.jumps(
+                    config,
+                    depth.checked_sub(1).ok_or("ProxyJump leads in a circle")?,
+                )?;
             }
             hops.push(hop);
         }

@@ -34,7 +34,10 @@ impl From<russh::Error> for Problem {
 impl client::Handler for Client {
     type Error = Problem;
 
-    async fn check_server_key(&mut self, offered: &PublicKeyOrCertificate) -> Result<bool, Problem> {
+    async fn check_server_key(
+        &mut self,
+        offered: &PublicKeyOrCertificate,
+    ) -> Result<bool, Problem> {
         self.known.check(offered).map(|()| true).map_err(Problem)
     }
 
@@ -59,10 +62,14 @@ pub struct Link {
 }
 
 pub async fn connect(hops: &[Settings], context: &Context) -> Result<Link, Fault> {
-    let (mut handles, mut proxy, banner): (Vec<Handle<Client>>, _, _) = (Vec::new(), None, Arc::default());
+    let (mut handles, mut proxy, banner): (Vec<Handle<Client>>, _, _) =
+        (Vec::new(), None, Arc::default());
     for hop in hops {
         let failed = |cause: &dyn std::fmt::Display| {
-            Fault::Failed(format!("cannot connect to {}@{} port {}: {cause}", hop.user, hop.host, hop.port))
+            Fault::Failed(format!(
+                "cannot connect to {}@{} port {}: {cause}",
+                hop.user, hop.host, hop.port
+            ))
         };
         let stream: Box<dyn Stream> = match (handles.last(), hop.one("proxycommand")) {
             (Some(previous), _) => Box::new(
@@ -91,9 +98,13 @@ pub async fn connect(hops: &[Settings], context: &Context) -> Result<Link, Fault
                 )
             }
             (None, None) => {
-                let socket = tokio::net::TcpStream::connect((hop.host.as_str(), hop.port)).await.map_err(|error| {
-                    failed(&format!("{error}. Check that the host is up, and its entry in the ssh config"))
-                })?;
+                let socket = tokio::net::TcpStream::connect((hop.host.as_str(), hop.port))
+                    .await
+                    .map_err(|error| {
+                        failed(&format!(
+                            "{error}. Check that the host is up, and its entry in the ssh config"
+                        ))
+                    })?;
                 socket.set_nodelay(true)?;
                 Box::new(socket)
             }
@@ -102,15 +113,32 @@ pub async fn connect(hops: &[Settings], context: &Context) -> Result<Link, Fault
         let mut config = client::Config::default();
         (config.keepalive_interval, config.keepalive_max) = (Some(Duration::from_secs(10)), 3);
         // A host has several keys, and must be asked for one that we know.
-        config.preferred.key.to_mut().sort_by_key(|algorithm| !known.has_key_for(algorithm));
-        config.preferred.host_key_certificates =
-            if known.has_authority() { config.preferred.key.clone() } else { Vec::new().into() };
-        let mut handle =
-            client::connect_stream(Arc::new(config), stream, Client { known, banner: Arc::clone(&banner) })
-                .await
-                .map_err(|Problem(cause)| failed(&cause))?;
+        config
+            .preferred
+            .key
+            .to_mut()
+            .sort_by_key(|algorithm| !known.has_key_for(algorithm));
+        config.preferred.host_key_certificates = if known.has_authority() {
+            config.preferred.key.clone()
+        } else {
+            Vec::new().into()
+        };
+        let mut handle = client::connect_stream(
+            Arc::new(config),
+            stream,
+            Client {
+                known,
+                banner: Arc::clone(&banner),
+            },
+        )
+        .await
+        .map_err(|Problem(cause)| failed(&cause))?;
         // This offers no credential, and makes the server send its banner.
-        let is_open = handle.authenticate_none(&hop.user).await.map_err(|error| failed(&error))?.success();
+        let is_open = handle
+            .authenticate_none(&hop.user)
+            .await
+            .map_err(|error| failed(&error))?
+            .success();
         let obey = || {
             let text = banner.lock().clone();
             Signal::find(&text)
@@ -119,19 +147,29 @@ pub async fn connect(hops: &[Settings], context: &Context) -> Result<Link, Fault
         };
         obey()?;
         if !is_open {
-            log_in(&mut handle, hop).await.map_err(|Problem(cause)| failed(&cause))?;
+            log_in(&mut handle, hop)
+                .await
+                .map_err(|Problem(cause)| failed(&cause))?;
         }
         obey()?;
         handles.push(handle);
     }
-    let handle = handles.pop().ok_or_else(|| Fault::Failed("there is no host to connect to".into()))?;
-    Ok(Link { handle, banner: std::mem::take(&mut banner.lock()), _carriers: (handles, proxy) })
+    let handle = handles
+        .pop()
+        .ok_or_else(|| Fault::Failed("there is no host to connect to".into()))?;
+    Ok(Link {
+        handle,
+        banner: std::mem::take(&mut banner.lock()),
+        _carriers: (handles, proxy),
+    })
 }
 
 async fn log_in(handle: &mut Handle<Client>, host: &Settings) -> Result<(), Problem> {
     let files = host.paths("identityfile");
     let beside = |ending: &'static str| {
-        files.iter().map(move |path| std::path::PathBuf::from(format!("{}{ending}", path.display())))
+        files
+            .iter()
+            .map(move |path| std::path::PathBuf::from(format!("{}{ending}", path.display())))
     };
     let certificates: Vec<_> = host
         .paths("certificatefile")
@@ -139,7 +177,10 @@ async fn log_in(handle: &mut Handle<Client>, host: &Settings) -> Result<(), Prob
         .chain(beside("-cert.pub"))
         .filter_map(|path| keys::load_openssh_certificate(path).ok())
         .collect();
-    let rsa_hash = handle.best_supported_rsa_hash().await?.unwrap_or(Some(keys::HashAlg::Sha512));
+    let rsa_hash = handle
+        .best_supported_rsa_hash()
+        .await?
+        .unwrap_or(Some(keys::HashAlg::Sha512));
     let (mut locked, mut listed) = (
         Vec::new(),
         beside(".pub")
@@ -153,20 +194,32 @@ async fn log_in(handle: &mut Handle<Client>, host: &Settings) -> Result<(), Prob
             .ok()
             .and_then(|text| keys::decode_secret_key(&text.replace("\r\n", "\n"), None).ok())
         else {
-            listed
-                .extend(keys::PrivateKey::read_openssh_file(path).ok().map(|key| key.public_key().key_data().clone()));
+            listed.extend(
+                keys::PrivateKey::read_openssh_file(path)
+                    .ok()
+                    .map(|key| key.public_key().key_data().clone()),
+            );
             locked.push(path.display().to_string());
             continue;
         };
         let key = PrivateKeyWithHashAlg::new(Arc::new(key), rsa_hash);
-        for certificate in
-            certificates.iter().filter(|certificate| certificate.public_key() == key.public_key().key_data())
+        for certificate in certificates
+            .iter()
+            .filter(|certificate| certificate.public_key() == key.public_key().key_data())
         {
-            if handle.authenticate_openssh_cert(&host.user, key.clone(), certificate.clone()).await?.success() {
+            if handle
+                .authenticate_openssh_cert(&host.user, key.clone(), certificate.clone())
+                .await?
+                .success()
+            {
                 return Ok(());
             }
         }
-        if handle.authenticate_publickey(&host.user, key).await?.success() {
+        if handle
+            .authenticate_publickey(&host.user, key)
+            .await?
+            .success()
+        {
             return Ok(());
         }
     }
@@ -194,9 +247,15 @@ async fn log_in(handle: &mut Handle<Client>, host: &Settings) -> Result<(), Prob
             let hash = rsa_hash.filter(|_| key.algorithm().is_rsa());
             let accepted = match own {
                 Some(certificate) => {
-                    handle.authenticate_certificate_with(&host.user, certificate, hash, &mut agent).await
+                    handle
+                        .authenticate_certificate_with(&host.user, certificate, hash, &mut agent)
+                        .await
                 }
-                None => handle.authenticate_publickey_with(&host.user, key, hash, &mut agent).await,
+                None => {
+                    handle
+                        .authenticate_publickey_with(&host.user, key, hash, &mut agent)
+                        .await
+                }
             };
             if accepted.is_ok_and(|result| result.success()) {
                 return Ok(());
@@ -206,7 +265,10 @@ async fn log_in(handle: &mut Handle<Client>, host: &Settings) -> Result<(), Prob
     let hint = if locked.is_empty() {
         "authorise a key on the host and name it as IdentityFile".into()
     } else {
-        format!("add {} to an ssh agent, as it needs a passphrase", locked.join(", "))
+        format!(
+            "add {} to an ssh agent, as it needs a passphrase",
+            locked.join(", ")
+        )
     };
     Err(Problem(format!(
         "the host accepted no key, and halfhalt never enters a password. The user must {hint}; an agent is found through SSH_AUTH_SOCK or IdentityAgent"

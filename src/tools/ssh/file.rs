@@ -58,16 +58,24 @@ async fn run_script(
     context: &Context,
 ) -> Result<(u32, Vec<u8>), Fault> {
     if !remote.account(context).await?.is_posix {
-        return Err(Fault::Invalid("files on this host need an account with a POSIX login shell; use ssh_exec".into()));
+        return Err(Fault::Invalid(
+            "files on this host need an account with a POSIX login shell; use ssh_exec".into(),
+        ));
     }
     let ran = remote.run(&job, context).await?;
     match ran.ending {
-        Ending::Status(status @ (0 | ABSENT | NOT_A_FILE | CHANGED)) => Ok((status, printed(ran.all))),
-        Ending::Status(_) => {
-            Err(Fault::Failed(format!("cannot use {}: {}", path, String::from_utf8_lossy(&ran.stderr.head).trim())))
+        Ending::Status(status @ (0 | ABSENT | NOT_A_FILE | CHANGED)) => {
+            Ok((status, printed(ran.all)))
         }
+        Ending::Status(_) => Err(Fault::Failed(format!(
+            "cannot use {}: {}",
+            path,
+            String::from_utf8_lossy(&ran.stderr.head).trim()
+        ))),
         _ if job.changes() => Err(Fault::Unknown("the host did not confirm the write".into())),
-        _ => context.check_stop().and(Err(Fault::Failed("the host did not answer; repeat the call".into()))),
+        _ => context.check_stop().and(Err(Fault::Failed(
+            "the host did not answer; repeat the call".into(),
+        ))),
     }
 }
 
@@ -81,51 +89,95 @@ fn printed(mut all: Vec<u8>) -> Vec<u8> {
 #[async_trait]
 pub trait RemoteFiles: Remote {
     async fn locate(&self, path: &str, context: &Context) -> Result<Location, Fault> {
-        let printed = String::from_utf8(run_script(self, Job::lookup(Lookup::Locate, &[path]), path, context).await?.1);
+        let printed = String::from_utf8(
+            run_script(self, Job::lookup(Lookup::Locate, &[path]), path, context)
+                .await?
+                .1,
+        );
         let found = printed
             .as_ref()
             .ok()
             .and_then(|text| text.split_once(':'))
             .filter(|(_, real)| real.starts_with('/') && !real.split('/').any(|name| name == ".."));
-        let (missing, real) = found.ok_or_else(|| Fault::Invalid(format!("`{path}` does not lead to a file")))?;
-        Ok(Location { path: real.into(), missing_folders: missing.parse().unwrap_or(0) })
+        let (missing, real) =
+            found.ok_or_else(|| Fault::Invalid(format!("`{path}` does not lead to a file")))?;
+        Ok(Location {
+            path: real.into(),
+            missing_folders: missing.parse().unwrap_or(0),
+        })
     }
 
     /// Where the paths that fit each pattern lead through links, by the pattern's place. With `true`, those under it too.
-    async fn links(&self, patterns: &[(&str, bool)], context: &Context) -> Result<Vec<(usize, String)>, Fault> {
-        let words: Vec<_> =
-            patterns.iter().map(|(pattern, deep)| format!("{}:{pattern}", if *deep { "deep" } else { "" })).collect();
+    async fn links(
+        &self,
+        patterns: &[(&str, bool)],
+        context: &Context,
+    ) -> Result<Vec<(usize, String)>, Fault> {
+        let words: Vec<_> = patterns
+            .iter()
+            .map(|(pattern, deep)| format!("{}:{pattern}", if *deep { "deep" } else { "" }))
+            .collect();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
-        let (_, printed) = run_script(self, Job::lookup(Lookup::Links, &words), "the command's paths", context).await?;
+        let (_, printed) = run_script(
+            self,
+            Job::lookup(Lookup::Links, &words),
+            "the command's paths",
+            context,
+        )
+        .await?;
         let (mut links, mut number) = (Vec::new(), 0);
         for line in String::from_utf8_lossy(&printed).split('\n') {
-            number = line.strip_prefix(':').and_then(|digits| digits.parse().ok()).unwrap_or(number);
+            number = line
+                .strip_prefix(':')
+                .and_then(|digits| digits.parse().ok())
+                .unwrap_or(number);
             links.extend(line.starts_with('/').then(|| (number, line.to_owned())));
         }
         Ok(links)
     }
 
     async fn load(&self, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
-        match run_script(self, Job::lookup(Lookup::Load, &[path, &(LARGEST + 1).to_string()]), path, context).await? {
+        match run_script(
+            self,
+            Job::lookup(Lookup::Load, &[path, &(LARGEST + 1).to_string()]),
+            path,
+            context,
+        )
+        .await?
+        {
             (ABSENT, _) => Ok(None),
             (0, printed) if printed.len() as u64 > LARGEST => Err(Fault::Invalid(format!(
                 "`{path}` is larger than {}; use ssh_exec with tail, sed -n or grep",
                 size(LARGEST)
             ))),
             (0, printed) => Ok(Some(printed)),
-            _ => Err(Fault::Invalid(format!("`{path}` is not a regular file; for a folder, use ssh_exec with ls"))),
+            _ => Err(Fault::Invalid(format!(
+                "`{path}` is not a regular file; for a folder, use ssh_exec with ls"
+            ))),
         }
     }
 
     /// Replaces or removes a file, if it still is the `expected` version.
-    async fn store(&self, at: &Location, expected: &str, bytes: Option<&[u8]>, permit: &Permit) -> Result<(), Fault> {
+    async fn store(
+        &self,
+        at: &Location,
+        expected: &str,
+        bytes: Option<&[u8]>,
+        permit: &Permit,
+    ) -> Result<(), Fault> {
         let wanted = bytes.map_or("absent".into(), sha256);
-        let command = through_sh(STORE, &[&at.path, expected, &wanted, &at.missing_folders.to_string()]);
+        let command = through_sh(
+            STORE,
+            &[&at.path, expected, &wanted, &at.missing_folders.to_string()],
+        );
         let mut job = Job::permitted(command, 120, true, permit)?;
         job.input = bytes.map(Vec::from);
         match run_script(self, job, &at.path, &permit.context).await? {
             (0, _) => Ok(()),
-            _ => Err(Fault::Stale(format!("{} has changed since it was looked at", at.path))),
+            _ => Err(Fault::Stale(format!(
+                "{} has changed since it was looked at",
+                at.path
+            ))),
         }
     }
 }

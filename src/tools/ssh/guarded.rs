@@ -6,7 +6,10 @@ use crate::effect::{Effect, Hazard, Resource, UNKNOWN_PATH, Verb, escape_glob};
 use crate::gate::{Context, Fault};
 
 pub fn read(host: &str, name: &str) -> Effect {
-    Effect::read(Resource::HostPath { target: host.into(), path: normal_path("/.", &escape_glob(name)) })
+    Effect::read(Resource::HostPath {
+        target: host.into(),
+        path: normal_path("/.", &escape_glob(name)),
+    })
 }
 
 /// The reads that `effects` make through links.
@@ -19,7 +22,9 @@ pub async fn behind_links(
     let reads: Vec<_> = effects
         .iter()
         .filter_map(|effect| match &effect.resource {
-            Resource::HostPath { path, .. } if effect.verb == Verb::Read && path != UNKNOWN_PATH => {
+            Resource::HostPath { path, .. }
+                if effect.verb == Verb::Read && path != UNKNOWN_PATH =>
+            {
                 Some((effect, path))
             }
             _ => None,
@@ -28,17 +33,33 @@ pub async fn behind_links(
     if reads.is_empty() {
         return Ok(Vec::new());
     }
-    let patterns: Vec<_> = reads.iter().map(|(effect, path)| (path.as_str(), deep && effect.deep)).collect();
+    let patterns: Vec<_> = reads
+        .iter()
+        .map(|(effect, path)| (path.as_str(), deep && effect.deep))
+        .collect();
     let linked = |(number, real): (usize, String)| {
         let ((through, pattern), found) = (reads.get(number)?, read(&host.name, &real));
-        let found = Effect { commands: through.commands.clone(), deep: through.deep, ..found };
+        let found = Effect {
+            commands: through.commands.clone(),
+            deep: through.deep,
+            ..found
+        };
         if !through.deep && !pattern.contains(['*', '?', '[']) {
             return Some(found.noting("through a link"));
         }
         context.saw(Some(&host.name), &found);
         (!context.may_read(&found)).then(|| {
-            (*through).clone().risking(Some(Hazard::MayRevealSecret)).noting(format!("a link leads to {real}"))
+            (*through)
+                .clone()
+                .risking(Some(Hazard::MayRevealSecret))
+                .noting(format!("a link leads to {real}"))
         })
     };
-    Ok(host.remote.links(&patterns, context).await?.into_iter().filter_map(linked).collect())
+    Ok(host
+        .remote
+        .links(&patterns, context)
+        .await?
+        .into_iter()
+        .filter_map(linked)
+        .collect())
 }

@@ -42,7 +42,12 @@ pub struct Job {
 
 /// Arguments travel quoted, never as code.
 pub fn through_sh(script: &str, arguments: &[&str]) -> String {
-    ["sh", "-c", script, "sh"].iter().chain(arguments).map(|word| quoted(word)).collect::<Vec<_>>().join(" ")
+    ["sh", "-c", script, "sh"]
+        .iter()
+        .chain(arguments)
+        .map(|word| quoted(word))
+        .collect::<Vec<_>>()
+        .join(" ")
 }
 
 impl Job {
@@ -54,14 +59,31 @@ impl Job {
             Lookup::LoginShell => (r#"echo "halfhalt:$0:$HOME:$PWD:""#.into(), 15),
             Lookup::Identity => ("id -un; id -Gn".into(), 20),
         };
-        Self { command, input: None, seconds, changes: false, keeps_all: true }
+        Self {
+            command,
+            input: None,
+            seconds,
+            changes: false,
+            keeps_all: true,
+        }
     }
 
-    pub fn permitted(command: String, seconds: u64, changes: bool, permit: &Permit) -> Result<Self, Fault> {
+    pub fn permitted(
+        command: String,
+        seconds: u64,
+        changes: bool,
+        permit: &Permit,
+    ) -> Result<Self, Fault> {
         if changes {
             permit.demand_change()?;
         }
-        Ok(Self { command, input: None, seconds, changes, keeps_all: false })
+        Ok(Self {
+            command,
+            input: None,
+            seconds,
+            changes,
+            keeps_all: false,
+        })
     }
 
     pub fn command(&self) -> &str {

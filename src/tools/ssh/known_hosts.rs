@@ -17,13 +17,21 @@ pub struct Known {
 
 fn names(patterns: &HostPatterns, name: &str) -> bool {
     match patterns {
-        HostPatterns::HashedName { salt, hash } => {
-            hmac::verify(&hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt), name.as_bytes(), hash).is_ok()
-        }
+        HostPatterns::HashedName { salt, hash } => hmac::verify(
+            &hmac::Key::new(hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY, salt),
+            name.as_bytes(),
+            hash,
+        )
+        .is_ok(),
         HostPatterns::Patterns(patterns) => {
-            let fits = |pattern: &str| crate::effect::name_matches(&pattern.to_lowercase().replace('[', "\\["), name);
+            let fits = |pattern: &str| {
+                crate::effect::name_matches(&pattern.to_lowercase().replace('[', "\\["), name)
+            };
             patterns.iter().any(|pattern| fits(pattern))
-                && !patterns.iter().filter_map(|pattern| pattern.strip_prefix('!')).any(fits)
+                && !patterns
+                    .iter()
+                    .filter_map(|pattern| pattern.strip_prefix('!'))
+                    .any(fits)
         }
     }
 }
@@ -31,10 +39,19 @@ fn names(patterns: &HostPatterns, name: &str) -> bool {
 impl Known {
     pub fn load(settings: &Settings) -> Self {
         let name = settings.listed_name().to_lowercase();
-        let text =
-            settings.known_hosts_files().iter().filter_map(|path| read_text(path).ok()).collect::<Vec<_>>().join("\n");
-        let parsed =
-            text.lines().filter_map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ").parse::<Entry>().ok());
+        let text = settings
+            .known_hosts_files()
+            .iter()
+            .filter_map(|path| read_text(path).ok())
+            .collect::<Vec<_>>()
+            .join("\n");
+        let parsed = text.lines().filter_map(|line| {
+            line.split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+                .parse::<Entry>()
+                .ok()
+        });
         // An authority or a revocation for a host holds on each of its ports.
         let entries = parsed
             .filter(|entry| {
@@ -42,11 +59,21 @@ impl Known {
                     || (entry.marker().is_some() && names(entry.host_patterns(), &settings.host))
             })
             .collect();
-        Self { entries, name, principal: settings.one("hostkeyalias").unwrap_or(&settings.host).to_owned() }
+        Self {
+            entries,
+            name,
+            principal: settings
+                .one("hostkeyalias")
+                .unwrap_or(&settings.host)
+                .to_owned(),
+        }
     }
 
     fn marked(&self, marker: Option<Marker>) -> impl Iterator<Item = &russh::keys::PublicKey> {
-        self.entries.iter().filter(move |entry| entry.marker() == marker.as_ref()).map(Entry::public_key)
+        self.entries
+            .iter()
+            .filter(move |entry| entry.marker() == marker.as_ref())
+            .map(Entry::public_key)
     }
 
     pub fn has_authority(&self) -> bool {
@@ -54,24 +81,33 @@ impl Known {
     }
 
     pub fn has_key_for(&self, algorithm: &Algorithm) -> bool {
-        self.marked(None)
-            .any(|key| key.algorithm() == *algorithm || (key.algorithm().is_rsa() && algorithm.clone().is_rsa()))
+        self.marked(None).any(|key| {
+            key.algorithm() == *algorithm
+                || (key.algorithm().is_rsa() && algorithm.clone().is_rsa())
+        })
     }
 
     pub fn check(&self, offered: &PublicKeyOrCertificate) -> Result<(), String> {
         let (key, certificate) = match offered {
             PublicKeyOrCertificate::PublicKey { key, .. } => (key.key_data(), None),
-            PublicKeyOrCertificate::Certificate(certificate) => (certificate.public_key(), Some(certificate)),
+            PublicKeyOrCertificate::Certificate(certificate) => {
+                (certificate.public_key(), Some(certificate))
+            }
         };
         let (name, fingerprint) = (&self.name, key.fingerprint(HashAlg::Sha256));
         if self.marked(Some(Marker::Revoked)).any(|revoked| {
             revoked.key_data() == key
-                || certificate.is_some_and(|certificate| certificate.signature_key() == revoked.key_data())
+                || certificate
+                    .is_some_and(|certificate| certificate.signature_key() == revoked.key_data())
         }) {
-            return Err(format!("the host key of {name} ({fingerprint}) is revoked in known_hosts. Tell the user"));
+            return Err(format!(
+                "the host key of {name} ({fingerprint}) is revoked in known_hosts. Tell the user"
+            ));
         }
-        let authorities: Vec<_> =
-            self.marked(Some(Marker::CertAuthority)).map(|authority| authority.fingerprint(HashAlg::Sha256)).collect();
+        let authorities: Vec<_> = self
+            .marked(Some(Marker::CertAuthority))
+            .map(|authority| authority.fingerprint(HashAlg::Sha256))
+            .collect();
         let certified = certificate.is_some_and(|certificate| {
             certificate.cert_type() == CertType::Host
                 && certificate.critical_options().is_empty()

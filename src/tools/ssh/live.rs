@@ -55,15 +55,21 @@ impl Live {
         if let Some(hops) = self.hops.get() {
             return Ok(hops);
         }
-        let host = Settings::resolve(&self.destination, self.config.as_deref()).map_err(Fault::Failed)?;
-        let jumps = host.jumps(self.config.as_deref(), 5).map_err(Fault::Failed)?;
+        let host =
+            Settings::resolve(&self.destination, self.config.as_deref()).map_err(Fault::Failed)?;
+        let jumps = host
+            .jumps(self.config.as_deref(), 5)
+            .map_err(Fault::Failed)?;
         Ok(self.hops.get_or_init(|| [jumps, vec![host]].concat()))
     }
 
     async fn connection(&self, context: &Context) -> Result<Arc<Connection>, Fault> {
         let mut connections = self.connections.lock().await;
         connections.retain(|connection| !connection.link.handle.is_closed());
-        let connection = match connections.iter().find(|connection| Arc::strong_count(connection) <= SESSIONS) {
+        let connection = match connections
+            .iter()
+            .find(|connection| Arc::strong_count(connection) <= SESSIONS)
+        {
             Some(free) => free.clone(),
             None => {
                 let opened = timeout(CONNECT_TIME, Box::pin(self.open(context))).await.map_err(|_| {
@@ -76,7 +82,9 @@ impl Live {
                 opened
             }
         };
-        context.hear_greeting(&connection.link.banner, &connection.told).map(|()| connection)
+        context
+            .hear_greeting(&connection.link.banner, &connection.told)
+            .map(|()| connection)
     }
 
     async fn open(&self, context: &Context) -> Result<Arc<Connection>, Fault> {
@@ -90,14 +98,26 @@ impl Live {
             .handle
             .channel_open_session()
             .await
-            .map_err(|error| Fault::Failed(format!("{} opens no session: {error}", self.destination)))?;
+            .map_err(|error| {
+                Fault::Failed(format!("{} opens no session: {error}", self.destination))
+            })?;
         let probe = Job::lookup(Lookup::LoginShell, &[]);
-        let said = String::from_utf8_lossy(&connection.run(channel, &probe, context).await?.stdout.head).into_owned();
-        if let [shell, home, folder, ..] =
-            said.rsplit("halfhalt:").next().unwrap_or_default().split(':').collect::<Vec<_>>().as_slice()
+        let said =
+            String::from_utf8_lossy(&connection.run(channel, &probe, context).await?.stdout.head)
+                .into_owned();
+        if let [shell, home, folder, ..] = said
+            .rsplit("halfhalt:")
+            .next()
+            .unwrap_or_default()
+            .split(':')
+            .collect::<Vec<_>>()
+            .as_slice()
         {
-            let is_posix =
-                shell.trim_start_matches('-').rsplit('/').next().is_some_and(|name| POSIX_SHELLS.contains(&name));
+            let is_posix = shell
+                .trim_start_matches('-')
+                .rsplit('/')
+                .next()
+                .is_some_and(|name| POSIX_SHELLS.contains(&name));
             connection.account = Account {
                 is_posix,
                 homes: [home, folder]
@@ -117,10 +137,17 @@ impl Live {
             let connection = self.connection(context).await?;
             match timeout(OPEN_TIME, connection.link.handle.channel_open_session()).await {
                 Ok(Ok(channel)) => return Ok((connection, channel)),
-                _ => self.connections.lock().await.retain(|other| !Arc::ptr_eq(other, &connection)),
+                _ => self
+                    .connections
+                    .lock()
+                    .await
+                    .retain(|other| !Arc::ptr_eq(other, &connection)),
             }
         }
-        Err(Fault::Failed(format!("{} opens no session; nothing was sent. Try again later", self.destination)))
+        Err(Fault::Failed(format!(
+            "{} opens no session; nothing was sent. Try again later",
+            self.destination
+        )))
     }
 }
 
@@ -132,7 +159,10 @@ impl Remote for Live {
         let mut route = Vec::new();
         for hop in self.hops()?.iter().rev() {
             route.push(format!("{}@{}:{}", hop.user, hop.host, hop.port));
-            route.extend(hop.one("proxycommand").map(|command| format!("`{}`", hop.expand(command))));
+            route.extend(
+                hop.one("proxycommand")
+                    .map(|command| format!("`{}`", hop.expand(command))),
+            );
         }
         Ok(Some(route.join(" through ")))
     }
@@ -152,7 +182,11 @@ impl Remote for Live {
             found.files.extend(
                 hop.paths("identityfile")
                     .into_iter()
-                    .chain(hop.known_hosts_files().into_iter().filter(|_| self.config.is_some()))
+                    .chain(
+                        hop.known_hosts_files()
+                            .into_iter()
+                            .filter(|_| self.config.is_some()),
+                    )
                     .filter(|path| path.is_file()),
             );
         }
@@ -160,7 +194,12 @@ impl Remote for Live {
 }
 
 impl Connection {
-    async fn run(&self, mut channel: Channel<Msg>, job: &Job, context: &Context) -> Result<Ran, Fault> {
+    async fn run(
+        &self,
+        mut channel: Channel<Msg>,
+        job: &Job,
+        context: &Context,
+    ) -> Result<Ran, Fault> {
         // sshd passes no signal to root's commands, so ending one takes its process group.
         let command = if self.account.is_posix {
             format!("echo {MARK}$$ >&2; {}", job.command())
@@ -168,7 +207,12 @@ impl Connection {
             job.command().to_owned()
         };
         let stdout = Capture::new(context.room());
-        let mut ran = Ran { stderr: stdout.clone(), stdout, all: Vec::new(), ending: Ending::Lost };
+        let mut ran = Ran {
+            stderr: stdout.clone(),
+            stdout,
+            all: Vec::new(),
+            ending: Ending::Lost,
+        };
         let mut process = None;
         let work = async {
             channel.exec(true, command).await.ok()?;
@@ -194,7 +238,9 @@ impl Connection {
                             None => ran.stderr.push(&data),
                         }
                     }
-                    ChannelMsg::ExitStatus { exit_status } => ran.ending = Ending::Status(exit_status),
+                    ChannelMsg::ExitStatus { exit_status } => {
+                        ran.ending = Ending::Status(exit_status)
+                    }
                     ChannelMsg::ExitSignal { signal_name, .. } => {
                         ran.ending = Ending::Signal(format!("{signal_name:?}"))
                     }
@@ -208,21 +254,34 @@ impl Connection {
             }
             None
         };
-        let (cause, stopped) =
-            match context.stop.run_until_cancelled(timeout(Duration::from_secs(job.seconds), work)).await {
-                Some(Ok(None)) => return Ok(ran),
-                Some(Ok(Some(cause))) => (cause, false),
-                Some(Err(_)) => {
-                    (format!("it timed out after {}", crate::effect::text::count(job.seconds, "second")), false)
-                }
-                None => ("it was stopped".into(), true),
-            };
-        let ended = timeout(KILL_TIME, self.end(&mut channel, process)).await.unwrap_or(false);
+        let (cause, stopped) = match context
+            .stop
+            .run_until_cancelled(timeout(Duration::from_secs(job.seconds), work))
+            .await
+        {
+            Some(Ok(None)) => return Ok(ran),
+            Some(Ok(Some(cause))) => (cause, false),
+            Some(Err(_)) => (
+                format!(
+                    "it timed out after {}",
+                    crate::effect::text::count(job.seconds, "second")
+                ),
+                false,
+            ),
+            None => ("it was stopped".into(), true),
+        };
+        let ended = timeout(KILL_TIME, self.end(&mut channel, process))
+            .await
+            .unwrap_or(false);
         let _ = timeout(Duration::from_millis(50), channel.close()).await;
         ran.ending = Ending::Cut {
             text: format!(
                 "{cause}, and {}",
-                if ended { "the remote command was ended" } else { "the remote command may still be running" }
+                if ended {
+                    "the remote command was ended"
+                } else {
+                    "the remote command may still be running"
+                }
             ),
             stopped,
         };
@@ -237,9 +296,23 @@ impl Connection {
         };
         let gone = async {
             let mut exited = false;
-            channel.signal(if process.is_some() { Sig::TERM } else { Sig::KILL }).await.ok();
-            while let Some(message) = channel.wait().await.filter(|message| !matches!(message, ChannelMsg::Close)) {
-                exited |= matches!(message, ChannelMsg::ExitStatus { .. } | ChannelMsg::ExitSignal { .. });
+            channel
+                .signal(if process.is_some() {
+                    Sig::TERM
+                } else {
+                    Sig::KILL
+                })
+                .await
+                .ok();
+            while let Some(message) = channel
+                .wait()
+                .await
+                .filter(|message| !matches!(message, ChannelMsg::Close))
+            {
+                exited |= matches!(
+                    message,
+                    ChannelMsg::ExitStatus { .. } | ChannelMsg::ExitSignal { .. }
+                );
             }
             exited
         };
@@ -251,8 +324,17 @@ impl Connection {
     }
 
     async fn kill_group(&self, process: Option<u32>) -> Option<()> {
-        let (id, channel) = (process.filter(|id| *id > 1)?, self.link.handle.channel_open_session().await.ok()?);
-        channel.exec(false, format!("kill -TERM -{id} && sleep 0.2; kill -KILL -{id}")).await.ok()
+        let (id, channel) = (
+            process.filter(|id| *id > 1)?,
+            self.link.handle.channel_open_session().await.ok()?,
+        );
+        channel
+            .exec(
+                false,
+                format!("kill -TERM -{id} && sleep 0.2; kill -KILL -{id}"),
+            )
+            .await
+            .ok()
     }
 }
 
@@ -260,5 +342,13 @@ impl Connection {
 fn split_mark(data: &[u8]) -> Option<(u32, Vec<u8>)> {
     let (before, marked) = data.split_at(memchr::memmem::find(data, MARK.as_bytes())?);
     let (line, after) = marked.split_at(memchr::memchr(b'\n', marked)? + 1);
-    Some((std::str::from_utf8(line).ok()?.trim_start_matches(MARK).trim().parse().ok()?, [before, after].concat()))
+    Some((
+        std::str::from_utf8(line)
+            .ok()?
+            .trim_start_matches(MARK)
+            .trim()
+            .parse()
+            .ok()?,
+        [before, after].concat(),
+    ))
 }

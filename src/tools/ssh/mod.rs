@@ -21,8 +21,8 @@ use crate::classify::shell::{self, Program, Takes};
 use crate::effect::text::{one_line, shorten};
 use crate::effect::{Class, Effect, Resource};
 use crate::gate::{
-    Action, Arguments, Backend, Committed, Context, Credentials, Fault, Finding, Health, Output, Permit, Plan, Preview,
-    Spec, choose, typed,
+    Action, Arguments, Backend, Committed, Context, Credentials, Fault, Finding, Health, Output,
+    Permit, Plan, Preview, Spec, choose, typed,
 };
 use crate::policy::file::Operands;
 use crate::policy::{Decision, Policy};
@@ -55,24 +55,34 @@ pub fn site_programs(policy: &Policy) -> Vec<Program> {
         Operands::Words => Takes::Words,
         Operands::Files => Takes::Files,
     };
-    policy.programs.iter().map(|program| Program::new(&program.name, takes(program.operands), &program.flags)).collect()
+    policy
+        .programs
+        .iter()
+        .map(|program| Program::new(&program.name, takes(program.operands), &program.flags))
+        .collect()
 }
 
 pub fn check_command(command: &str, seconds: Option<u64>, most_seconds: u64) -> Result<(), Fault> {
-    if command.trim().is_empty() || command.len() > shell::LONGEST_COMMAND || command.contains('\0') {
+    if command.trim().is_empty() || command.len() > shell::LONGEST_COMMAND || command.contains('\0')
+    {
         return Err(Fault::Invalid(
             "`command` takes 1 to 100,000 bytes, and no NUL; put longer text in a file with write_file".into(),
         ));
     }
     if seconds.is_some_and(|seconds| !(1..=most_seconds).contains(&seconds)) {
-        return Err(Fault::Invalid(format!("`timeout_seconds` must be 1 to {most_seconds}")));
+        return Err(Fault::Invalid(format!(
+            "`timeout_seconds` must be 1 to {most_seconds}"
+        )));
     }
     Ok(())
 }
 
 impl Ssh {
     pub fn new(hosts: BTreeMap<String, Arc<Host>>, policy: &Policy) -> Self {
-        Self { hosts, programs: site_programs(policy) }
+        Self {
+            hosts,
+            programs: site_programs(policy),
+        }
     }
 }
 
@@ -97,10 +107,17 @@ impl Backend for Ssh {
         let call: SshExec = typed(arguments)?;
         let (name, host) = choose(&self.hosts, call.target.as_deref())?;
         check_command(&call.command, call.timeout_seconds, MOST_SECONDS)?;
-        let command = call.command.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        let command = call
+            .command
+            .trim_start_matches('\u{feff}')
+            .replace("\r\n", "\n");
         let analysis = shell::classify(
             &command,
-            shell::Options { target: name, judge_sudo: host.judge_sudo, programs: &self.programs },
+            shell::Options {
+                target: name,
+                judge_sudo: host.judge_sudo,
+                programs: &self.programs,
+            },
         );
         let action = Exec {
             host: host.clone(),
@@ -111,11 +128,18 @@ impl Backend for Ssh {
             prints_found_lines: analysis.prints_found_lines,
             follows_links: analysis.follows_links,
         };
-        Ok(Plan { target: Some(name.clone()), summary: command, effects: analysis.effects, action: Box::new(action) })
+        Ok(Plan {
+            target: Some(name.clone()),
+            summary: command,
+            effects: analysis.effects,
+            action: Box::new(action),
+        })
     }
 
     async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
-        self.hosts.get(target).map_or(Ok(None), |host| host.remote.address())
+        self.hosts
+            .get(target)
+            .map_or(Ok(None), |host| host.remote.address())
     }
 
     fn credentials(&self, found: &mut Credentials) {
@@ -128,9 +152,17 @@ impl Backend for Ssh {
         let mut findings = Vec::new();
         for (name, host) in &self.hosts {
             let job = Job::lookup(Lookup::Identity, &[]);
-            let said =
-                host.remote.run(&job, context).await.map(|ran| String::from_utf8_lossy(&ran.stdout.head).into_owned());
-            let is_posix = said.is_ok() && host.remote.account(context).await.is_ok_and(|account| account.is_posix);
+            let said = host
+                .remote
+                .run(&job, context)
+                .await
+                .map(|ran| String::from_utf8_lossy(&ran.stdout.head).into_owned());
+            let is_posix = said.is_ok()
+                && host
+                    .remote
+                    .account(context)
+                    .await
+                    .is_ok_and(|account| account.is_posix);
             let (health, text) = match said.as_ref().map(|said| {
                 (
                     said.lines().next().unwrap_or_default(),
@@ -173,7 +205,10 @@ pub fn explain(effects: &[Effect], tool: &str, target: &str, context: &Context) 
         let words = effect.commands.last().map(|words| {
             words
                 .iter()
-                .map(|word| word.as_deref().map_or("…".into(), crate::effect::text::quoted))
+                .map(|word| {
+                    word.as_deref()
+                        .map_or("…".into(), crate::effect::text::quoted)
+                })
                 .collect::<Vec<_>>()
                 .join(" ")
         });
@@ -186,15 +221,27 @@ pub fn explain(effects: &[Effect], tool: &str, target: &str, context: &Context) 
             (Resource::Program { .. }, Some(note)) => note.clone(),
             _ => effect.to_string(),
         };
-        let asks = context.guard.judge(tool, Some(target), std::slice::from_ref(effect)).decision != Decision::Allow;
-        text += &format!("    {}{}\n", one_line(&what), if asks { "  <- asks" } else { "" });
+        let asks = context
+            .guard
+            .judge(tool, Some(target), std::slice::from_ref(effect))
+            .decision
+            != Decision::Allow;
+        text += &format!(
+            "    {}{}\n",
+            one_line(&what),
+            if asks { "  <- asks" } else { "" }
+        );
     }
     text
 }
 
 #[async_trait]
 impl Action for Exec {
-    async fn resolve(&mut self, effects: &mut Vec<Effect>, context: &Arc<Context>) -> Result<(), Fault> {
+    async fn resolve(
+        &mut self,
+        effects: &mut Vec<Effect>,
+        context: &Arc<Context>,
+    ) -> Result<(), Fault> {
         let account = self.host.remote.account(context).await?;
         if !account.is_posix {
             let effect = Effect::unknown(
@@ -208,8 +255,14 @@ impl Action for Exec {
             self.effects.push(effect);
             self.changes = true;
         } else {
-            let linked = guarded::behind_links(&self.host, effects, self.follows_links, context).await?;
-            self.effects.extend(linked.iter().filter(|effect| !context.may_read(effect)).cloned());
+            let linked =
+                guarded::behind_links(&self.host, effects, self.follows_links, context).await?;
+            self.effects.extend(
+                linked
+                    .iter()
+                    .filter(|effect| !context.may_read(effect))
+                    .cloned(),
+            );
             effects.extend(linked);
         }
         account.add_spellings(effects);
@@ -233,13 +286,23 @@ impl Action for Exec {
         let mask = |text: &str| {
             let text = mask_output(text, context.guard.redactor());
             let host = &self.host.name;
-            super::excerpts::mask(&text, Some(host), self.prints_found_lines, |name| guarded::read(host, name), context)
+            super::excerpts::mask(
+                &text,
+                Some(host),
+                self.prints_found_lines,
+                |name| guarded::read(host, name),
+                context,
+            )
         };
         let show = |ending: &str| report(&ran.stdout, &ran.stderr, ending, context.room(), &mask);
         let errors = String::from_utf8_lossy(&ran.stderr.head);
-        let wants_password = ["a password is required", "a terminal is required", "no tty present"]
-            .iter()
-            .any(|sign| errors.contains(sign));
+        let wants_password = [
+            "a password is required",
+            "a terminal is required",
+            "no tty present",
+        ]
+        .iter()
+        .any(|sign| errors.contains(sign));
         let lost = "the connection dropped before the command ended; it was not sent again";
         match &ran.ending {
             Ending::Status(status) if wants_password => Err(Fault::Failed(show(&format!(
@@ -257,15 +320,24 @@ impl Action for Exec {
                 failed: true,
                 ..Output::default()
             })),
-            Ending::Cut { text, .. } if self.changes => {
-                Err(Fault::Unknown(format!("{text}\n{}", show("no exit status"))))
-            }
-            Ending::Cut { text, stopped: true } => Err(Fault::Stopped(text.clone())),
-            Ending::Cut { text, .. } => {
-                Err(Fault::Failed(show(&format!("{text}; narrow it, or raise timeout_seconds"))))
-            }
-            Ending::Lost if self.changes => Err(Fault::Unknown(format!("{lost}\n{}", show("no exit status")))),
-            Ending::Lost => Err(Fault::Failed(show(&format!("{lost}. Repeat the call to reconnect")))),
+            Ending::Cut { text, .. } if self.changes => Err(Fault::Unknown(format!(
+                "{text}\n{}",
+                show("no exit status")
+            ))),
+            Ending::Cut {
+                text,
+                stopped: true,
+            } => Err(Fault::Stopped(text.clone())),
+            Ending::Cut { text, .. } => Err(Fault::Failed(show(&format!(
+                "{text}; narrow it, or raise timeout_seconds"
+            )))),
+            Ending::Lost if self.changes => Err(Fault::Unknown(format!(
+                "{lost}\n{}",
+                show("no exit status")
+            ))),
+            Ending::Lost => Err(Fault::Failed(show(&format!(
+                "{lost}. Repeat the call to reconnect"
+            )))),
         }
     }
 }

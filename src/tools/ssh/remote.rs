@@ -54,17 +54,27 @@ impl Account {
     /// Adds each path's other spellings, so that `~/x` and `/home/me/x` meet the same rules and holds.
     pub fn add_spellings(&self, effects: &mut Vec<Effect>) {
         let mut more = Vec::new();
-        for (effect, home) in
-            effects.iter().flat_map(|effect| self.homes.iter().map(move |home| (effect, escape_glob(home))))
-        {
-            let Resource::HostPath { target, path } = &effect.resource else { continue };
+        for (effect, home) in effects.iter().flat_map(|effect| {
+            self.homes
+                .iter()
+                .map(move |home| (effect, escape_glob(home)))
+        }) {
+            let Resource::HostPath { target, path } = &effect.resource else {
+                continue;
+            };
             let in_home = path
                 .strip_prefix(&home)
                 .filter(|rest| rest.is_empty() || rest.starts_with('/'))
                 .map(|rest| format!("~{rest}"));
-            let other = path.strip_prefix('~').map(|rest| format!("{home}{rest}")).or(in_home);
+            let other = path
+                .strip_prefix('~')
+                .map(|rest| format!("{home}{rest}"))
+                .or(in_home);
             more.extend(other.map(|path| Effect {
-                resource: Resource::HostPath { target: target.clone(), path },
+                resource: Resource::HostPath {
+                    target: target.clone(),
+                    path,
+                },
                 ..effect.clone()
             }));
         }

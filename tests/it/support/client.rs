@@ -33,7 +33,9 @@ impl AsRef<str> for Reply {
 impl Reply {
     #[track_caller]
     pub fn of(message: &Value) -> Self {
-        let (raw, text) = (message["result"].clone(), |value: &Value| value.as_str().unwrap_or_default().to_owned());
+        let (raw, text) = (message["result"].clone(), |value: &Value| {
+            value.as_str().unwrap_or_default().to_owned()
+        });
         let verdict = raw["_meta"]["halfhalt/verdict"].clone();
         assert_eq!(raw["isError"], verdict["outcome"] != "ran", "{message}");
         Self {
@@ -58,8 +60,13 @@ pub fn choice(decision: &str) -> Value {
 
 impl Client {
     pub fn spawn(command: &mut Command) -> Self {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
-        let ((sender, messages), output) = (channel(), BufReader::new(child.stdout.take().unwrap()));
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let ((sender, messages), output) =
+            (channel(), BufReader::new(child.stdout.take().unwrap()));
         std::thread::spawn(move || {
             output
                 .lines()
@@ -67,7 +74,13 @@ impl Client {
                 .map_while(|line| serde_json::from_str(&line).ok())
                 .try_for_each(|message| sender.send(message))
         });
-        Self { input: child.stdin.take(), process: Running(child), messages, early: Vec::new(), last_id: 0 }
+        Self {
+            input: child.stdin.take(),
+            process: Running(child),
+            messages,
+            early: Vec::new(),
+            last_id: 0,
+        }
     }
 
     pub fn start(command: &mut Command, has_dialog: bool) -> Self {
@@ -77,14 +90,22 @@ impl Client {
     }
 
     pub fn initialize(&mut self, version: &str, has_dialog: bool) -> Value {
-        let capabilities = if has_dialog { json!({"elicitation": {}}) } else { json!({}) };
+        let capabilities = if has_dialog {
+            json!({"elicitation": {}})
+        } else {
+            json!({})
+        };
         let answer = self.request("initialize", json!({"protocolVersion": version, "capabilities": capabilities, "clientInfo": {"name": "tests", "version": "1"}}));
         self.send(&json!({"jsonrpc": "2.0", "method": "notifications/initialized"}));
         answer
     }
 
     pub fn send(&mut self, line: &impl ToString) {
-        self.input.as_mut().unwrap().write_all((line.to_string() + "\n").as_bytes()).unwrap();
+        self.input
+            .as_mut()
+            .unwrap()
+            .write_all((line.to_string() + "\n").as_bytes())
+            .unwrap();
     }
 
     #[track_caller]
@@ -93,7 +114,11 @@ impl Client {
             if let Some(at) = self.early.iter().position(&wanted) {
                 return self.early.remove(at);
             }
-            self.early.push(self.messages.recv_timeout(Duration::from_secs(100)).expect("the server gave no answer"));
+            self.early.push(
+                self.messages
+                    .recv_timeout(Duration::from_secs(100))
+                    .expect("the server gave no answer"),
+            );
         }
     }
 
@@ -145,19 +170,32 @@ impl Client {
     pub fn ask(&mut self, tool: &str, arguments: Value, answer: Value) -> (String, Reply) {
         let id = self.begin(tool, arguments);
         let question = self.receive(|message| {
-            message["method"] == "elicitation/create" || (message["id"] == id && message.get("method").is_none())
+            message["method"] == "elicitation/create"
+                || (message["id"] == id && message.get("method").is_none())
         });
-        assert_eq!(question["method"], "elicitation/create", "it did not ask: {question}");
+        assert_eq!(
+            question["method"], "elicitation/create",
+            "it did not ask: {question}"
+        );
         self.answer(&question, answer);
-        (question["params"]["message"].as_str().unwrap().into(), self.finish(id))
+        (
+            question["params"]["message"].as_str().unwrap().into(),
+            self.finish(id),
+        )
     }
 
     pub fn tools(&mut self) -> Vec<Value> {
-        self.request("tools/list", json!({}))["result"]["tools"].as_array().unwrap().clone()
+        self.request("tools/list", json!({}))["result"]["tools"]
+            .as_array()
+            .unwrap()
+            .clone()
     }
 
     pub fn tool_names(&mut self) -> Vec<String> {
-        self.tools().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+        self.tools()
+            .iter()
+            .map(|tool| tool["name"].as_str().unwrap().into())
+            .collect()
     }
 
     #[track_caller]

@@ -27,9 +27,14 @@ pub fn request(address: &str, line: &str, headers: &[(&str, &str)], body: &str) 
         .map(|(name, value)| format!("{name}: {value}\r\n"))
         .collect();
     let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    stream.write_all(format!("{line} HTTP/1.0\r\n{all}\r\n{body}").as_bytes()).unwrap();
+    stream
+        .write_all(format!("{line} HTTP/1.0\r\n{all}\r\n{body}").as_bytes())
+        .unwrap();
     let _ = stream.read_to_string(&mut answer);
-    (answer[9..12].parse().unwrap(), answer.split_once("\r\n\r\n").unwrap().1.into())
+    (
+        answer[9..12].parse().unwrap(),
+        answer.split_once("\r\n\r\n").unwrap().1.into(),
+    )
 }
 
 /// The `_meta` of a request under the revision that has no sessions.
@@ -51,19 +56,37 @@ pub fn call(address: &str, token: &str, tool: &str, arguments: Value) -> Reply {
     let (status, text) = request(address, "POST /mcp", &headers, &body.to_string());
     assert_eq!(status, 200, "{text}");
     Reply::of(
-        &serde_json::from_str(text.lines().rfind(|line| line.contains("jsonrpc")).unwrap().trim_start_matches("data:"))
-            .unwrap(),
+        &serde_json::from_str(
+            text.lines()
+                .rfind(|line| line.contains("jsonrpc"))
+                .unwrap()
+                .trim_start_matches("data:"),
+        )
+        .unwrap(),
     )
 }
 
 impl Site {
     pub fn web(&self, more: &[&str]) -> Web {
-        let mut child =
-            self.command(&[&["serve", "--http", "127.0.0.1:0"], more].concat()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut child = self
+            .command(&[&["serve", "--http", "127.0.0.1:0"], more].concat())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap();
         let mut lines = BufReader::new(child.stderr.take().unwrap()).lines();
-        let address = lines.next().unwrap().unwrap().split('/').nth(2).unwrap().to_owned();
+        let address = lines
+            .next()
+            .unwrap()
+            .unwrap()
+            .split('/')
+            .nth(2)
+            .unwrap()
+            .to_owned();
         std::thread::spawn(move || lines.count());
-        Web { process: Running(child), address }
+        Web {
+            process: Running(child),
+            address,
+        }
     }
 
     pub fn token(&self, name: &str) -> String {
@@ -80,8 +103,15 @@ pub fn front(upstream: &str, token: &str) -> Web {
         .stderr(Stdio::null())
         .spawn()
         .unwrap();
-    let port = BufReader::new(child.stdout.take().unwrap()).lines().next().unwrap().unwrap();
-    Web { process: Running(child), address: format!("127.0.0.1:{port}") }
+    let port = BufReader::new(child.stdout.take().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap();
+    Web {
+        process: Running(child),
+        address: format!("127.0.0.1:{port}"),
+    }
 }
 
 /// Answers each request with the next of `bodies`, and hands over what it was sent.
@@ -94,14 +124,23 @@ pub fn mock_with_heads(answers: Vec<(&'static str, String)>) -> (String, Receive
     let (listener, (sender, received)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
     let address = listener.local_addr().unwrap().to_string();
     std::thread::spawn(move || {
-        for (stream, (status, answer)) in listener.incoming().flatten().zip(answers.iter().cycle()) {
+        for (stream, (status, answer)) in listener.incoming().flatten().zip(answers.iter().cycle())
+        {
             let mut reader = BufReader::new(&stream);
-            let head: Vec<String> =
-                reader.by_ref().lines().map_while(Result::ok).take_while(|line| !line.is_empty()).collect();
+            let head: Vec<String> = reader
+                .by_ref()
+                .lines()
+                .map_while(Result::ok)
+                .take_while(|line| !line.is_empty())
+                .collect();
             let mut body = vec![
                 0;
                 head.iter()
-                    .find_map(|line| line.to_lowercase().strip_prefix("content-length: ")?.parse().ok())
+                    .find_map(|line| line
+                        .to_lowercase()
+                        .strip_prefix("content-length: ")?
+                        .parse()
+                        .ok())
                     .unwrap_or(0)
             ];
             reader.read_exact(&mut body).unwrap();

@@ -16,7 +16,8 @@ pub use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_halfhalt");
 pub const REPOSITORY: &str = env!("CARGO_MANIFEST_DIR");
-pub const UNLIMITED: &str = "[limits]\nsteps = 10000000\ncalls_per_minute = 10000000\nrepeats = 10000000\n";
+pub const UNLIMITED: &str =
+    "[limits]\nsteps = 10000000\ncalls_per_minute = 10000000\nrepeats = 10000000\n";
 
 pub struct Site {
     _folder: tempfile::TempDir,
@@ -47,13 +48,21 @@ impl Drop for Running {
 pub trait Has: AsRef<str> + Sized {
     #[track_caller]
     fn has(self, part: &str) -> Self {
-        assert!(self.as_ref().contains(part), "expected {part:?} in:\n{:.3000}", self.as_ref());
+        assert!(
+            self.as_ref().contains(part),
+            "expected {part:?} in:\n{:.3000}",
+            self.as_ref()
+        );
         self
     }
 
     #[track_caller]
     fn lacks(self, part: &str) -> Self {
-        assert!(!self.as_ref().contains(part), "did not expect {part:?} in:\n{:.3000}", self.as_ref());
+        assert!(
+            !self.as_ref().contains(part),
+            "did not expect {part:?} in:\n{:.3000}",
+            self.as_ref()
+        );
         self
     }
 }
@@ -102,14 +111,24 @@ pub fn run(command: &mut Command, input: &str) -> Ended {
 
 #[track_caller]
 pub fn sh(folder: &Path, script: &str) -> String {
-    run(Command::new("bash").args(["-ec", script]).current_dir(folder).env("HOME", folder), "").ok()
+    run(
+        Command::new("bash")
+            .args(["-ec", script])
+            .current_dir(folder)
+            .env("HOME", folder),
+        "",
+    )
+    .ok()
 }
 
 #[track_caller]
 pub fn eventually(mut holds: impl FnMut() -> bool) {
     let deadline = Instant::now() + Duration::from_secs(60);
     while !holds() {
-        assert!(Instant::now() < deadline, "it did not come about within a minute");
+        assert!(
+            Instant::now() < deadline,
+            "it did not come about within a minute"
+        );
         std::thread::sleep(Duration::from_millis(25));
     }
 }
@@ -118,7 +137,13 @@ pub fn eventually(mut holds: impl FnMut() -> bool) {
 #[allow(dead_code, reason = "the benchmarks use it")]
 pub fn peak_kilobytes(process: u32) -> Option<u64> {
     let status = fs::read_to_string(format!("/proc/{process}/status")).ok()?;
-    status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse().ok()
+    status
+        .split_once("VmHWM:")?
+        .1
+        .split_whitespace()
+        .next()?
+        .parse()
+        .ok()
 }
 
 pub fn is_root() -> bool {
@@ -134,7 +159,10 @@ pub struct Dice(pub u64);
 
 impl Dice {
     pub fn roll(&mut self, sides: usize) -> usize {
-        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.0 = self
+            .0
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         (self.0 >> 33) as usize % sides
     }
 
@@ -155,7 +183,9 @@ impl Site {
             env: Vec::new(),
             launcher: vec![BINARY.into()],
         };
-        [site.workspace.clone(), site.top.join("home")].iter().for_each(|path| fs::create_dir(path).unwrap());
+        [site.workspace.clone(), site.top.join("home")]
+            .iter()
+            .for_each(|path| fs::create_dir(path).unwrap());
         site.set_policy(policy);
         site
     }
@@ -201,7 +231,10 @@ impl Site {
 
     pub fn command(&self, words: &[&str]) -> Command {
         let mut command = self.bare();
-        command.args(words).arg("--state-dir").arg(self.top.join("state"));
+        command
+            .args(words)
+            .arg("--state-dir")
+            .arg(self.top.join("state"));
         if !words.contains(&"--policy") && words[0] != "token" {
             command.arg("--policy").arg(self.top.join("policy.toml"));
         }
@@ -214,7 +247,9 @@ impl Site {
 
     /// Runs a command at a terminal, where a person types a line.
     pub fn type_in(command: &mut Command, line: &str) -> Ended {
-        let master = rustix::pty::openpt(rustix::pty::OpenptFlags::RDWR | rustix::pty::OpenptFlags::NOCTTY).unwrap();
+        let master =
+            rustix::pty::openpt(rustix::pty::OpenptFlags::RDWR | rustix::pty::OpenptFlags::NOCTTY)
+                .unwrap();
         rustix::pty::unlockpt(&master).unwrap();
         let terminal = rustix::fs::open(
             rustix::pty::ptsname(&master, Vec::new()).unwrap(),
@@ -223,7 +258,14 @@ impl Site {
         )
         .unwrap();
         rustix::io::write(&master, format!("{line}\n").as_bytes()).unwrap();
-        ended(command.stdin(terminal).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap())
+        ended(
+            command
+                .stdin(terminal)
+                .stdout(Stdio::piped())
+                .stderr(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     #[track_caller]
@@ -245,7 +287,12 @@ impl Site {
     pub fn prompt(&self, held: &Reply) -> String {
         assert_eq!(held.outcome, "held", "{}", held.text);
         let pending = self.cli(&["pending", "--json"]).json();
-        pending.as_array().unwrap().iter().find(|entry| entry["id"] == held.id.as_str()).unwrap()["preview"]
+        pending
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|entry| entry["id"] == held.id.as_str())
+            .unwrap()["preview"]
             .as_str()
             .unwrap()
             .to_owned()
@@ -277,6 +324,11 @@ impl Site {
     }
 
     pub fn run_id(&self) -> String {
-        self.log().iter().rev().find_map(|record| record["run"].as_str()).unwrap().to_owned()
+        self.log()
+            .iter()
+            .rev()
+            .find_map(|record| record["run"].as_str())
+            .unwrap()
+            .to_owned()
     }
 }

@@ -8,16 +8,25 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use super::{Running, Site, eventually, run, sh};
 
 pub fn lab(variable: &str) -> String {
-    std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set; run the tests with scripts/test"))
+    std::env::var(variable)
+        .unwrap_or_else(|_| panic!("{variable} is not set; run the tests with scripts/test"))
 }
 
 pub fn unique() -> String {
     static NEXT: AtomicU32 = AtomicU32::new(0);
-    format!("t{}x{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed))
+    format!(
+        "t{}x{}",
+        std::process::id(),
+        NEXT.fetch_add(1, Ordering::Relaxed)
+    )
 }
 
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    TcpListener::bind("127.0.0.1:0")
+        .unwrap()
+        .local_addr()
+        .unwrap()
+        .port()
 }
 
 pub fn await_port(port: u16) {
@@ -31,8 +40,13 @@ pub struct Database {
 
 impl Database {
     pub fn new(schema: &str) -> Self {
-        let named =
-            |name: String| Self { url: format!("postgresql://postgres@127.0.0.1:{}/{name}", lab("LAB_PG_PORT")), name };
+        let named = |name: String| Self {
+            url: format!(
+                "postgresql://postgres@127.0.0.1:{}/{name}",
+                lab("LAB_PG_PORT")
+            ),
+            name,
+        };
         let database = named(unique());
         named("postgres".into()).psql(&format!("create database {}", database.name));
         database.psql(schema);
@@ -42,7 +56,16 @@ impl Database {
     #[track_caller]
     pub fn psql(&self, sql: &str) -> String {
         run(
-            Command::new("psql").args([&self.url, "-XAtq", "-v", "ON_ERROR_STOP=1", "-F", "\t", "-P", "null=NULL"]),
+            Command::new("psql").args([
+                &self.url,
+                "-XAtq",
+                "-v",
+                "ON_ERROR_STOP=1",
+                "-F",
+                "\t",
+                "-P",
+                "null=NULL",
+            ]),
             sql,
         )
         .ok()
@@ -61,7 +84,11 @@ impl Namespace {
     pub fn new(manifests: &str) -> Self {
         let namespace = Self(unique());
         namespace.kubectl(&format!("create namespace {}", namespace.0));
-        eventually(|| namespace.kubectl("get serviceaccounts -o name").contains("default"));
+        eventually(|| {
+            namespace
+                .kubectl("get serviceaccounts -o name")
+                .contains("default")
+        });
         if !manifests.is_empty() {
             namespace.feed("apply -f -", manifests);
         }
@@ -73,7 +100,14 @@ impl Namespace {
         let config = lab("LAB_KUBECONFIG");
         run(
             Command::new("kubectl")
-                .args(["--kubeconfig", &config, "--cache-dir", &format!("{config}.cache"), "-n", &self.0])
+                .args([
+                    "--kubeconfig",
+                    &config,
+                    "--cache-dir",
+                    &format!("{config}.cache"),
+                    "-n",
+                    &self.0,
+                ])
                 .args(shlex::split(line).unwrap()),
             input,
         )
@@ -93,7 +127,9 @@ impl Namespace {
     }
 
     pub fn site(&self, more: &str) -> Site {
-        let site = Site::new(&format!("[kubernetes.cluster]\nkubeconfig = \"kubeconfig\"\ncontext = \"lab\"\n{more}"));
+        let site = Site::new(&format!(
+            "[kubernetes.cluster]\nkubeconfig = \"kubeconfig\"\ncontext = \"lab\"\n{more}"
+        ));
         std::fs::write(site.top.join("kubeconfig"), self.kubeconfig()).unwrap();
         site
     }
@@ -122,7 +158,12 @@ impl Sshd {
             {prepare}"#
             ),
         );
-        let mut sshd = Self { _folder: temporary, folder, port, process: None };
+        let mut sshd = Self {
+            _folder: temporary,
+            folder,
+            port,
+            process: None,
+        };
         sshd.start();
         sshd
     }
@@ -152,7 +193,10 @@ impl Sshd {
     }
 
     pub fn policy(&self) -> String {
-        format!("[ssh.box]\nhost = \"box\"\nconfig = \"{}/config\"\n", self.folder.display())
+        format!(
+            "[ssh.box]\nhost = \"box\"\nconfig = \"{}/config\"\n",
+            self.folder.display()
+        )
     }
 
     pub fn data(&self, name: &str) -> String {
