@@ -87,7 +87,7 @@ pub fn draft(
             effect.resource.clone()
         } {
             Resource::File { path, root } => {
-                drop(files.entry((effect.verb, root)).or_default().insert(path))
+                files.entry((effect.verb, root)).or_default().insert(path);
             }
             other
                 if scope

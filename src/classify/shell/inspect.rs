@@ -256,7 +256,7 @@ impl Shell<'_> {
         while let Some(word) = words.next() {
             match word.as_str() {
                 Some("--arg" | "--argjson") if words.clone().take(2).all(|word| !word.many) => {
-                    drop(words.nth(1))
+                    words.nth(1);
                 }
                 Some("--slurpfile" | "--rawfile") => {
                     if let Some(file) = words.nth(1) {
