@@ -64,6 +64,12 @@ impl Common {
     }
 
     pub fn store(&self) -> std::io::Result<Arc<dyn Store>> {
+        // It would lie in the current folder, where `halt` from another folder would not find it.
+        if self.state_dir.is_none() && default_state_dir().is_relative() {
+            return Err(std::io::Error::other(
+                "this account has no home folder; name a state folder with --state-dir",
+            ));
+        }
         let store = crate::store::open(&self.state_dir())?;
         store.settle_orphans()?;
         Ok(store)

@@ -127,7 +127,11 @@ impl Doctor {
                         format!("{name} loads, with {}", count(policy.targets().count(), "target")),
                     ),
                 });
-                for token in crate::store::tokens_in(&common.state_dir()).unwrap_or_default() {
+                let tokens = crate::store::tokens_in(&common.state_dir()).unwrap_or_else(|error| {
+                    findings.push(Finding::new(Health::Broken, "tokens", error.to_string()));
+                    Vec::new()
+                });
+                for token in tokens {
                     let cause = token.policy.and_then(|name| {
                         policy.load_narrower(&name, &crate::tools::VOCABULARY).err()
                     });

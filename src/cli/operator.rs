@@ -148,7 +148,9 @@ impl Listing {
                          }: &Pending| serde_json::json!({"id": call.id, "agent": agent, "run": call.run, "step": call.step, "tool": call.tool, "action": call.action, "class": call.class, "rule": call.rule, "state": call.state, "expires": timestamp(call.expires), "preview": prompt});
             return print_json(&all.iter().map(entry).collect::<Vec<_>>());
         }
-        all.iter().try_for_each(show)?;
+        for pending in &all {
+            show(pending)?;
+        }
         say(if all.is_empty() {
             "Nothing waits for approval."
         } else {
@@ -182,12 +184,12 @@ impl Approve {
                 .as_ref()
                 .map(|terms| operator::draft_grant(&pending.approval, terms))
                 .transpose()?;
-            grant.iter().try_for_each(|grant| {
+            if let Some(grant) = &grant {
                 say(&format!(
                     "\nThis also approves, unasked, {}",
                     one_line(&grant.to_string())
-                ))
-            })?;
+                ))?;
+            }
             if !confirm("\nApprove?")? {
                 say("Not approved. It still waits.")?;
                 continue;

@@ -12,6 +12,7 @@ use crate::state::agent::Halt;
 use crate::state::begin::{Authority, Begin, NotBegun};
 use crate::state::finish::Finish;
 use crate::state::record::{Event, Orphan, Record};
+use crate::state::refuse::NotAsked;
 use crate::store::journal::Entry;
 use crate::store::random_id;
 
@@ -120,10 +121,7 @@ impl Step<'_> {
         match reason {
             NotBegun::Halted(halt) => Ok(Intent::Halted(halt)),
             NotBegun::Outdated => Ok(Intent::Outdated(self.refresh(call)?)),
-            NotBegun::ApprovalGone => Err(Fault::Failed(
-                "the approval has just been used by another call, or has expired; it works once"
-                    .into(),
-            )),
+            NotBegun::ApprovalGone => Err(Fault::Failed(NotAsked::ApprovalGone.to_string())),
         }
     }
 

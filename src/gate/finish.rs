@@ -293,7 +293,9 @@ fn add_signals(finish: &mut Finish, call: &Record, heard: &[Signal], id: &str) {
         });
         match signal.directive {
             Directive::Throttle => finish.is_throttled = true,
-            Directive::Halt => drop(finish.halt.get_or_insert_with(|| upstream_halt(id, signal))),
+            Directive::Halt => {
+                finish.halt.get_or_insert_with(|| upstream_halt(id, signal));
+            }
             Directive::Warn | Directive::Deny => {}
         }
     }

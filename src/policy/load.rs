@@ -36,6 +36,7 @@ impl Policy {
 
     /// Checks what can be checked of a narrowing policy without the server's, and returns its lasting name.
     pub fn check_narrowing(name: &str, vocabulary: &Vocabulary) -> Result<String, String> {
+        // This only gathers names. `load_within` reports a file that cannot be read or parsed.
         let file: PolicyFile = read_text(&expand_home(name))
             .ok()
             .and_then(|text| toml::from_str(&text).ok())
@@ -232,13 +233,14 @@ impl Policy {
             );
         }
         if !self.outer_targets.is_empty() {
-            return self.targets().try_for_each(|name| {
+            for name in self.targets() {
                 require(
                     "target of the server's policy",
                     name,
                     self.outer_targets.iter().map(String::as_str),
-                )
-            });
+                )?;
+            }
+            return Ok(());
         }
         if self.sandbox.engine != super::file::Engine::Bubblewrap && self.sandbox.image.is_none() {
             return flaw(
@@ -301,14 +303,14 @@ impl Policy {
         for tool in rule.tools.iter() {
             require("tool", tool, vocabulary.tools.iter().copied())?;
         }
-        rule.targets.iter().try_for_each(|target| {
+        for target in rule.targets.iter() {
             require(
                 "target",
                 target,
                 self.targets()
                     .chain(self.outer_targets.iter().map(String::as_str)),
-            )
-        })?;
+            )?;
+        }
         let examples = file
             .matches
             .iter()

@@ -217,8 +217,12 @@ fn one_event(world: &mut World, account: &mut Account, dice: &mut Dice) {
                 Answer::DeclinedByHost,
             ][dice.roll(4)];
             match (world.answer(&id, answer, dice.roll(2) == 0), answer) {
-                (Ok(()), Answer::Approved) => drop(account.approved.insert(id)),
-                (_, Answer::Declined) => drop(account.approved.remove(&id)),
+                (Ok(()), Answer::Approved) => {
+                    account.approved.insert(id);
+                }
+                (_, Answer::Declined) => {
+                    account.approved.remove(&id);
+                }
                 _ => {}
             }
         }

@@ -249,12 +249,12 @@ impl Request {
         }
         for subject in &subjects {
             check_name(subject.kind.trim_end_matches('.'))?;
-            subject
-                .name
-                .as_deref()
+            for name in [subject.name.as_deref(), subject.own_namespace()]
                 .into_iter()
-                .chain(subject.own_namespace())
-                .try_for_each(check_name)?;
+                .flatten()
+            {
+                check_name(name)?;
+            }
             if subject
                 .own_namespace()
                 .zip(command.value("namespace"))

@@ -121,7 +121,9 @@ fn closed(text: &str, end: char) -> Option<&str> {
     let (mut chars, mut in_set) = (text.chars(), false);
     loop {
         match chars.next()? {
-            '\\' => drop(chars.next()?),
+            '\\' => {
+                chars.next()?;
+            }
             '\n' => return None,
             '[' if end == '/' && !in_set => {
                 in_set = true;

@@ -53,10 +53,14 @@ fn check_without_quotes(word: &str) -> Result<(), &'static str> {
     let (mut open, mut chars) = (Vec::new(), word.chars());
     while let Some(c) = chars.next() {
         match c {
-            '\\' => drop(chars.next()),
+            '\\' => {
+                chars.next();
+            }
             '(' => open.push(')'),
             '{' => open.push('}'),
-            _ => drop(open.pop_if(|closer| *closer == c)),
+            _ => {
+                open.pop_if(|closer| *closer == c);
+            }
         }
         if open.len() > DEEPEST_BRACKETS {
             return Err("it is nested too deeply to judge");
@@ -76,9 +80,15 @@ pub fn check_word(word: &str) -> Result<(), &'static str> {
     while let Some(c) = chars.next() {
         let quoted = open.last() == Some(&'"');
         match c {
-            '\\' => drop(chars.next()),
-            '\'' if !quoted && chars.as_str().contains('\'') => drop(chars.find(|c| *c == '\'')),
-            _ if open.last() == Some(&c) => drop(open.pop()),
+            '\\' => {
+                chars.next();
+            }
+            '\'' if !quoted && chars.as_str().contains('\'') => {
+                chars.find(|c| *c == '\'');
+            }
+            _ if open.last() == Some(&c) => {
+                open.pop();
+            }
             '"' => open.push('"'),
             '(' | '{' | '[' if previous == '$' || (!quoted && c != '[') => open.push(match c {
                 '(' => ')',

@@ -126,7 +126,9 @@ impl Shell<'_> {
                 for word in arguments {
                     match word.as_str().and_then(|text| text.split_once('=')) {
                         Some((name, value)) => self.export(name, &Value::known(value)),
-                        None => drop(self.unknown("exporting this variable can change what runs")),
+                        None => {
+                            self.unknown("exporting this variable can change what runs");
+                        }
                     }
                 }
             }

@@ -138,9 +138,11 @@ impl Shell<'_> {
                 }
                 "-delete" => {
                     match narrowed {
-                        true => found(name.or(Some("?"))).iter().for_each(|pattern| {
-                            self.writes(Verb::Delete, &Value::fitting(pattern), false)
-                        }),
+                        true => {
+                            for pattern in found(name.or(Some("?"))).iter() {
+                                self.writes(Verb::Delete, &Value::fitting(pattern), false);
+                            }
+                        }
                         false => {
                             for root in roots.iter() {
                                 self.writes(Verb::Delete, root, true);
@@ -153,10 +155,9 @@ impl Shell<'_> {
                     if let Some(file) = words.next() {
                         self.writes(Verb::Change, file, false);
                     }
-                    words
-                        .by_ref()
-                        .take(usize::from(text == "-fprintf"))
-                        .for_each(drop);
+                    if text == "-fprintf" {
+                        words.next();
+                    }
                     Some(Stream::Empty)
                 }
                 _ if WITH_VALUE.split(' ').any(|test| test == text)

@@ -227,13 +227,16 @@ impl Shell<'_> {
             self.unknown("`sed -i` changes files");
         }
         let Some(accesses) = super::sed::accesses(&script.unwrap_or_default()) else {
-            return drop(self.unknown("the sed script is not understood"));
+            self.unknown("the sed script is not understood");
+            return;
         };
         for access in accesses {
             match access {
                 Access::Read(file) => self.reads(&Value::known(&file)),
                 Access::Write(file) => self.writes(Verb::Change, &Value::known(&file), false),
-                Access::Execute => drop(self.unknown("the sed script runs a command")),
+                Access::Execute => {
+                    self.unknown("the sed script runs a command");
+                }
             }
         }
     }
@@ -305,11 +308,12 @@ impl Shell<'_> {
             let creates = words.first().and_then(Value::as_str).is_some_and(|flags| {
                 flags == "--create" || (!flags.starts_with("--") && flags.contains('c'))
             });
-            return words
-                .iter()
-                .skip(2)
-                .filter(|word| creates && !word.pattern.starts_with('-'))
-                .for_each(|file| self.reads(file));
+            for file in words.iter().skip(2) {
+                if creates && !file.pattern.starts_with('-') {
+                    self.reads(file);
+                }
+            }
+            return;
         };
         if parsed.values("-f,--file").any(|archive| {
             archive.pattern.contains(':')
@@ -396,9 +400,11 @@ impl Shell<'_> {
                             .contains(&flags.as_str())
                 }) => {}
             None if matches!(arguments, [only] if only.is("--version")) => {}
-            _ => drop(self.unknown(format!(
-                "`{name}` sends a request, which can change things or carry data away"
-            ))),
+            _ => {
+                self.unknown(format!(
+                    "`{name}` sends a request, which can change things or carry data away"
+                ));
+            }
         }
         Stream::Download
     }

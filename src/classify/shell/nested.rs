@@ -47,8 +47,12 @@ impl Shell<'_> {
                     (Some([script, ..]), _) => {
                         drop(self.shell("sh", &[Value::known("-c"), script.clone()], input))
                     }
-                    (_, Some(command)) => drop(self.run(command, input.clone())),
-                    _ => drop(self.shell("sh", &[], input)),
+                    (_, Some(command)) => {
+                        self.run(command, input.clone());
+                    }
+                    _ => {
+                        self.shell("sh", &[], input);
+                    }
                 }
                 self.unknown(format!("`{name}` runs it as another user"))
             }

@@ -56,7 +56,9 @@ impl<'a> Script<'a> {
         loop {
             match self.next()? {
                 c if c == delimiter => return Some(()),
-                '\\' => drop(self.next()?),
+                '\\' => {
+                    self.next()?;
+                }
                 '\n' if is_regex => return None,
                 '[' if is_regex && self.brackets => self.set()?,
                 _ => {}
@@ -106,7 +108,9 @@ impl<'a> Script<'a> {
                         .is_none_or(|c| " \n;}".contains(c))
                         .then_some(())?;
                 }
-                '#' => drop(self.line()),
+                '#' => {
+                    self.line();
+                }
                 // Text that goes on to the next line could be taken for commands, or they for it.
                 'a' | 'i' | 'c' => {
                     self.rest = self.rest.strip_prefix("\\\n").unwrap_or(self.rest);

@@ -288,8 +288,12 @@ impl Shell<'_> {
                 UnaryPredicate::ShellVariableIsSetAndAssigned
                 | UnaryPredicate::ShellVariableIsSetAndNameRef,
                 _,
-            ) => drop(self.unknown("`-v` can run code in an array index")),
-            ExtendedTestExpr::UnaryTest(_, word) => drop(self.expand_one(&word.value)),
+            ) => {
+                self.unknown("`-v` can run code in an array index");
+            }
+            ExtendedTestExpr::UnaryTest(_, word) => {
+                self.expand_one(&word.value);
+            }
             ExtendedTestExpr::BinaryTest(predicate, left, right) => {
                 let numbers = [self.expand_one(&left.value), self.expand_one(&right.value)]
                     .iter()
@@ -352,9 +356,9 @@ impl Shell<'_> {
                         },
                     );
                 }
-                _ if after_both => drop(
-                    self.unknown("some shells run the words after `&>` as a command; put it last"),
-                ),
+                _ if after_both => {
+                    self.unknown("some shells run the words after `&>` as a command; put it last");
+                }
                 Item::AssignmentWord(assignment, _) if words.is_empty() => {
                     match (&assignment.name, &assignment.value) {
                         (
@@ -373,7 +377,9 @@ impl Shell<'_> {
                                 assignments.push((name, value))
                             }
                         }
-                        _ => drop(self.unknown("it uses an array")),
+                        _ => {
+                            self.unknown("it uses an array");
+                        }
                     }
                 }
                 Item::Word(word) | Item::AssignmentWord(_, word) => {
@@ -438,10 +444,10 @@ impl Shell<'_> {
                 (descriptor, Stream::Literal(document.doc.value.clone()))
             }
             IoRedirect::OutputAndError(word, _) => {
-                return self
-                    .expand(&word.value)
-                    .iter()
-                    .for_each(|path| self.writes(Verb::Change, path, false));
+                for path in self.expand(&word.value).iter() {
+                    self.writes(Verb::Change, path, false);
+                }
+                return;
             }
             IoRedirect::File(descriptor, kind, target) => {
                 let reads = matches!(

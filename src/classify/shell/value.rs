@@ -181,7 +181,9 @@ pub fn normal_path(folder: &str, pattern: &str) -> String {
             ("" | ".", _) | ("..", [""]) => {}
             // Above a home folder or a wildcard, nothing is known but the names that follow.
             ("..", ["~"] | [.., "**"]) => names = vec!["", "**"],
-            ("..", _) => drop(names.pop()),
+            ("..", _) => {
+                names.pop();
+            }
             ("root", ["", "proc", _] | ["", "proc", _, "task", _]) => names = vec![""],
             ("cwd", ["", "proc", _] | ["", "proc", _, "task", _]) => names = vec!["", "**"],
             // These may match `..` in some shells.

@@ -140,8 +140,10 @@ impl Folder {
             }
         }
         #[cfg(not(target_os = "linux"))]
-        fs::Dir::read_from(&self.0)?
-            .try_for_each(|entry| entry.map(|entry| each(entry.file_name(), entry.file_type())))?;
+        for entry in fs::Dir::read_from(&self.0)? {
+            let entry = entry?;
+            each(entry.file_name(), entry.file_type());
+        }
         Ok(())
     }
 

@@ -156,12 +156,11 @@ impl Folder {
     }
 
     pub fn each_entry(&self, mut visit: impl FnMut(&OsStr, Kind)) -> io::Result<()> {
-        fs::read_dir(&self.path)?.try_for_each(|entry| {
+        for entry in fs::read_dir(&self.path)? {
             let entry = entry?;
-            entry
-                .file_type()
-                .map(|listed| visit(&entry.file_name(), kind(listed)))
-        })
+            visit(&entry.file_name(), kind(entry.file_type()?));
+        }
+        Ok(())
     }
 
     /// Waits until no other thread or process has it locked.

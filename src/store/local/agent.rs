@@ -13,7 +13,7 @@ use crate::store::file::{check_format_up_to, read_json, write_file, write_json};
 use crate::store::hash::{random_number, sha256};
 
 /// Each takes a file descriptor.
-const MOST_OPEN_AGENTS: usize = 64;
+const MOST_OPEN_AGENTS: usize = 128;
 const METER_REMEDY: &str = "Remove that file; the agent then gets a new step budget";
 
 fn agent_path(root: &Path, name: &str, ending: &str) -> PathBuf {
@@ -55,8 +55,10 @@ impl Locked<'_> {
             None => false,
         };
         if !is_open {
-            if agents.len() >= MOST_OPEN_AGENTS {
-                agents.clear();
+            if agents.len() >= MOST_OPEN_AGENTS
+                && let Some(any) = agents.keys().next().cloned()
+            {
+                agents.remove(&any);
             }
             let meter_path = agent_path(self.root, name, "meter");
             agents.insert(

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use super::head::segments;
@@ -14,13 +14,25 @@ use crate::store::file::sorted_entries;
 use crate::store::transactions::Transactions;
 
 pub fn prune(store: &LocalStore, retention: &Retention) -> io::Result<()> {
+    // Finding the live runs reads every agent's state, and mostly nothing is due.
+    let journals = journals(store)?;
+    let is_log_closed_in_part = segments(&store.root)?.len() > 1;
+    let is_journal_due = journals.iter().map(|journal| journal.bytes).sum::<u64>()
+        > retention.journal_bytes
+        || journals
+            .iter()
+            .any(|journal| is_too_old(journal.modified, retention));
+    if !is_log_closed_in_part && !is_journal_due {
+        return Ok(());
+    }
+
     let agents = store
         .agents()?
         .into_iter()
         .filter(|state| state.has_live_run(retention.idle));
     let live: Vec<Run> = agents.map(|state| state.agent.run.clone()).collect();
     prune_log(store, retention, &live)?;
-    prune_journal(store, retention, &live)
+    prune_journal(store, retention, journals, &live)
 }
 
 fn is_too_old(time: SystemTime, retention: &Retention) -> bool {
@@ -73,20 +85,44 @@ fn prune_log(store: &LocalStore, retention: &Retention, live: &[Run]) -> io::Res
     Ok(())
 }
 
-fn prune_journal(store: &LocalStore, retention: &Retention, live: &[Run]) -> io::Result<()> {
+/// The undo history of one run.
+struct RunJournal {
+    modified: SystemTime,
+    bytes: u64,
+    steps: usize,
+    path: PathBuf,
+}
+
+/// The oldest first.
+fn journals(store: &LocalStore) -> io::Result<Vec<RunJournal>> {
     let mut journals = Vec::new();
     for path in sorted_entries(&store.root.join("journal"))? {
         let entries = sorted_entries(&path)?;
-        journals.push((
-            path.metadata()?.modified()?,
-            entries.iter().map(|entry| size(entry)).sum::<u64>(),
-            entries.len(),
+        journals.push(RunJournal {
+            modified: path.metadata()?.modified()?,
+            bytes: entries.iter().map(|entry| size(entry)).sum(),
+            steps: entries.len(),
             path,
-        ));
+        });
     }
-    journals.sort();
-    let mut total: u64 = journals.iter().map(|(_, bytes, ..)| bytes).sum();
-    for (modified, bytes, steps, path) in journals {
+    journals.sort_by_key(|journal| journal.modified);
+    Ok(journals)
+}
+
+fn prune_journal(
+    store: &LocalStore,
+    retention: &Retention,
+    journals: Vec<RunJournal>,
+    live: &[Run],
+) -> io::Result<()> {
+    let mut total: u64 = journals.iter().map(|journal| journal.bytes).sum();
+    for RunJournal {
+        modified,
+        bytes,
+        steps,
+        path,
+    } in journals
+    {
         let setting = match () {
             () if live.iter().any(|run| path.ends_with(&run.id)) => continue,
             () if is_too_old(modified, retention) => "days",

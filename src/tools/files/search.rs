@@ -101,7 +101,9 @@ impl Search {
                     context.room(),
                 );
             }
-            Err(_) => drop(walk.unreadable.fetch_add(1, Relaxed)),
+            Err(_) => {
+                walk.unreadable.fetch_add(1, Relaxed);
+            }
         };
         let opened = self
             .start
@@ -115,28 +117,32 @@ impl Search {
                     self.start
                 )));
             }
-            _ => drop(walk.run(
-                &self.start,
-                || self.worker(),
-                |worker, entry| {
-                    if !entry.kind.is_file()
-                        || !self
-                            .filter
-                            .as_ref()
-                            .is_none_or(|filter| filter.accepts(entry))
-                        || found.lock().is_past(entry.path, context.room())
-                    {
-                        return true;
-                    }
-                    // Asked before the search, so that the count tells nothing of the content.
-                    if entry.suspect && !context.may_read(&self.start.root.at(entry.path).read()) {
-                        guarded.fetch_add(1, Relaxed);
-                    } else {
-                        search(worker, entry.path, entry.open());
-                    }
-                    true
-                },
-            )?),
+            _ => {
+                walk.run(
+                    &self.start,
+                    || self.worker(),
+                    |worker, entry| {
+                        if !entry.kind.is_file()
+                            || !self
+                                .filter
+                                .as_ref()
+                                .is_none_or(|filter| filter.accepts(entry))
+                            || found.lock().is_past(entry.path, context.room())
+                        {
+                            return true;
+                        }
+                        // Asked before the search, so that the count tells nothing of the content.
+                        if entry.suspect
+                            && !context.may_read(&self.start.root.at(entry.path).read())
+                        {
+                            guarded.fetch_add(1, Relaxed);
+                        } else {
+                            search(worker, entry.path, entry.open());
+                        }
+                        true
+                    },
+                )?;
+            }
         }
         context.check_stop()?;
         let mut text: String = found.into_inner().files.into_values().collect();

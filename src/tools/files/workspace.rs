@@ -133,7 +133,9 @@ impl Workspace {
         );
         while let Some(name) = ahead.pop() {
             match Path::new(&name).components().next() {
-                Some(Component::ParentDir) => drop(reached.pop()),
+                Some(Component::ParentDir) => {
+                    reached.pop();
+                }
                 Some(Component::Normal(_)) => {
                     if let Some(flaw) = name.to_str().and_then(flaw) {
                         return Err(Fault::Invalid(format!(

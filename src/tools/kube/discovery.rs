@@ -98,12 +98,12 @@ impl Api {
     }
 
     pub async fn kind(&self, typed: &str, context: &Context) -> Result<Kind, Fault> {
-        Ok(self
-            .kinds_named(typed, context)
-            .await?
-            .into_iter()
-            .next()
-            .unwrap_or_default())
+        let kinds = self.kinds_named(typed, context).await?;
+        kinds.into_iter().next().ok_or_else(|| {
+            Fault::Invalid(format!(
+                "the server doesn't have a resource type \"{typed}\""
+            ))
+        })
     }
 
     /// Hands over pages until `take` has enough. Returns whether any were left.

@@ -40,7 +40,9 @@ fn prune(object: &mut Value, last: &Value, manifest: &Value) {
                 match (fields.get_mut(key), manifest.get(key)) {
                     (Some(field), Some(new)) => prune(field, old, new),
                     (Some(field), None) if is_shared => prune(field, old, &Value::Null),
-                    _ => drop(fields.shift_remove(key)),
+                    _ => {
+                        fields.shift_remove(key);
+                    }
                 }
             }
         }

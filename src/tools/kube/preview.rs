@@ -285,13 +285,14 @@ impl Live {
                 true,
             ),
             "customresourcedefinitions" => (
-                self.api
-                    .kinds_named(name, context)
-                    .await
-                    .unwrap_or_default()
-                    .iter()
-                    .map(|kind| kind.scope(ALL, None))
-                    .collect(),
+                match self.api.kinds_named(name, context).await {
+                    // A definition that the server does not serve has no objects.
+                    Err(Fault::Invalid(_)) => Vec::new(),
+                    other => other?,
+                }
+                .iter()
+                .map(|kind| kind.scope(ALL, None))
+                .collect(),
                 true,
             ),
             "pods" | "configmaps" | "secrets" => return Ok(Vec::new()),

@@ -52,11 +52,13 @@ fn block(text: &mut String, value: &Value, indent: usize, mut started: bool) {
                 );
             }
         }
-        Value::Array(list) if is_block(value) => list.iter().for_each(|item| {
-            start(text);
-            text.push_str("- ");
-            block(text, item, indent + 2, true);
-        }),
+        Value::Array(list) if is_block(value) => {
+            for item in list {
+                start(text);
+                text.push_str("- ");
+                block(text, item, indent + 2, true);
+            }
+        }
         Value::String(content) => {
             string(text, content, Some(indent.max(2)));
             text.extend((!text.ends_with('\n')).then_some('\n'));

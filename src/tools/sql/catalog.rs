@@ -216,15 +216,19 @@ impl Search {
                     .iter()
                     .find(|given| is_named && given.sql() == row.text(1))
                 {
-                    Some(given) => drop(self.facts.tables.insert(
-                        given.clone(),
-                        Relation {
-                            oid: row.number(6),
-                            name: name(),
-                            is_view: row.text(4) == "v",
-                        },
-                    )),
-                    None => drop(self.facts.behind.insert(name())),
+                    Some(given) => {
+                        self.facts.tables.insert(
+                            given.clone(),
+                            Relation {
+                                oid: row.number(6),
+                                name: name(),
+                                is_view: row.text(4) == "v",
+                            },
+                        );
+                    }
+                    None => {
+                        self.facts.behind.insert(name());
+                    }
                 }
                 if self.seen.insert((true, row.number(6))) {
                     self.relations.extend(row.is(7).then(|| row.number(6)));
@@ -237,7 +241,9 @@ impl Search {
                     }
                 }
             }
-            "kin" => drop(self.facts.behind.insert(name())),
+            "kin" => {
+                self.facts.behind.insert(name());
+            }
             "program" => self
                 .facts
                 .concerns

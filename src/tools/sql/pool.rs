@@ -62,10 +62,12 @@ impl Row {
         self.0.try_get(index).ok().flatten()
     }
 
+    /// NULL is empty.
     pub fn text(&self, index: usize) -> &str {
         self.optional(index).unwrap_or_default()
     }
 
+    /// NULL, which is the sum of no rows, is 0.
     pub fn number(&self, index: usize) -> u64 {
         self.text(index).parse().unwrap_or(0)
     }
@@ -74,7 +76,7 @@ impl Row {
         self.text(index) == "t"
     }
 
-    /// A JSON array of text.
+    /// A JSON array of text. NULL, which is the aggregate of no rows, is empty.
     pub fn list(&self, index: usize) -> Vec<String> {
         serde_json::from_str(self.text(index)).unwrap_or_default()
     }

@@ -147,16 +147,14 @@ fn identify(alias: &str) -> String {
 /// The count, size and checksum of the distinct rows that a query for [`identify`] finds.
 async fn measure(lease: &Lease, query: &str) -> Result<(u64, u64, String), Fault> {
     let rows = lease.checked_rows(&format!("SELECT count(*), sum(size), sum(hash) FROM (SELECT DISTINCT a, b, octet_length(c) size, hashtextextended(c, 0) hash FROM ({query}) s (a, b, c)) s")).await?;
-    Ok(rows
+    let row = rows
         .first()
-        .map(|row| {
-            (
-                row.number(0),
-                row.number(1),
-                format!("{}:{};", row.text(0), row.text(2)),
-            )
-        })
-        .unwrap_or_default())
+        .ok_or_else(|| Fault::Failed("the database gave no count of the rows".into()))?;
+    Ok((
+        row.number(0),
+        row.number(1),
+        format!("{}:{};", row.text(0), row.text(2)),
+    ))
 }
 
 impl RowChange {

@@ -237,7 +237,9 @@ pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
     for row in lease.rows(&sql).await? {
         match row.text(0) {
             "trigger" => table.triggers.push((row.text(1).into(), row.number(2))),
-            "type" => drop(table.types.insert(row.text(1).into(), row.text(2).into())),
+            "type" => {
+                table.types.insert(row.text(1).into(), row.text(2).into());
+            }
             "partition" => {
                 table.partitions.insert(row.number(1), row.text(2).into());
                 table.has_closed_partitions |= !row.is(3);

@@ -46,11 +46,22 @@ impl Settings {
             user: String::new(),
             lines,
         };
-        let text = |key: &str| bare.one(key).unwrap_or_default().to_owned();
+        let missing = |key: &str| {
+            format!(
+                "`ssh -G {destination}` gave no {key}; the user must check that `ssh` is OpenSSH"
+            )
+        };
+        let text = |key: &str| {
+            bare.lines
+                .iter()
+                .find(|(name, _)| name == key)
+                .map(|(_, value)| value.clone())
+                .ok_or_else(|| missing(key))
+        };
         Ok(Self {
-            host: text("hostname"),
-            port: text("port").parse().unwrap_or(22),
-            user: text("user"),
+            host: text("hostname")?,
+            port: text("port")?.parse().map_err(|_| missing("port"))?,
+            user: text("user")?,
             ..bare.clone()
         })
     }

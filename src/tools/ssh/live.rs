@@ -178,6 +178,7 @@ impl Remote for Live {
 
     fn credentials(&self, found: &mut Credentials) {
         found.files.extend(self.config.clone());
+        // A configuration that ssh cannot read names no key, and allows no connection either.
         for hop in self.hops().unwrap_or_default() {
             found.files.extend(
                 hop.paths("identityfile")
