@@ -106,7 +106,7 @@ fn run(text: &str) {
         "paths" => {
             if let Some(place) = TREE
                 .0
-                .locate(text, true)
+                .locate(text, halfhalt::tools::files::workspace::Last::Followed)
                 .ok()
                 .and_then(|located| located.place(Verb::Read).ok())
             {

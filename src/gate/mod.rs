@@ -31,11 +31,13 @@ mod protected;
 mod redact;
 mod refusal;
 mod resolve;
+pub mod settings;
 mod setup;
 pub mod signal;
 mod step;
 mod tool;
 mod trail;
+mod typed_secrets;
 mod undo;
 
 pub use arguments::{Arguments, type_of, typed};

@@ -8,6 +8,8 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use parking_lot::RwLock;
 use regex::bytes::Regex;
 
+use super::{settings, typed_secrets};
+
 pub const MASK: &str = "[halfhalt:masked]";
 
 /// Each shape is a few literal starts, and a pattern from there on. Its group, if it has one, is the secret.
@@ -54,6 +56,10 @@ const SHAPES: &[(&[&str], &str)] = &[
     (
         &["://"],
         r#"://[^\s/:@"'`]{0,100}:([^\s/"'`$<{%*][^\s/"'`]{2,200})@[A-Za-z0-9\[]"#,
+    ),
+    (
+        &["_authToken", "npmAuthToken"],
+        r#"[A-Za-z_]+["']?\s*[=:]\s*["']?([A-Za-z0-9][A-Za-z0-9._~+/=-]{15,})"#,
     ),
     (&["Bearer "], r"Bearer ([A-Za-z0-9._~+/-]{20,}=*)"),
     (&["ion: Basic "], r"ion: Basic ([A-Za-z0-9+/]{8,}=*)"),
@@ -105,25 +111,32 @@ static COMPILED: LazyLock<Shapes> = LazyLock::new(|| Shapes {
     patterns: SHAPES.iter().map(|_| OnceLock::new()).collect(),
 });
 
-/// Secrets that are only recognised by the words before them. The agent knows what it typed, but the log must not.
-static TYPED: LazyLock<Option<regex::Regex>> = LazyLock::new(|| {
-    let literal = r#"(?:[eE]?'(?:[^']|'')*'?|\$[A-Za-z]*\$(?s:.*?)(?:\$[A-Za-z]*\$|\z))"#;
-    let word = format!(r#"(?:{literal}|\\?"[^"]*"?|[^\s"',;&]+)"#);
-    let name = r#"(?:password|passwd|secret|token|api[_-]?key)(?:_[a-z_]+)?\\?["']?\s*[=:]\s*"#;
-    let flag = r#"--from-literal[= ]\\?["']?[a-z0-9_.-]+=|--(?:password|token)\s+|sshpass -p\s*"#;
-    let patch = r#"patch\s[^{]*secret[^{\[]*?\s(?:-p|--patch)[= ]?"#;
-    regex::Regex::new(&format!(
-        r"((?i:password)\s+){literal}|((?i:{name}|{flag})){word}|({patch})(?s:.+)"
-    ))
-    .ok()
-});
-
 #[derive(Default)]
 pub struct Redactor {
     held: RwLock<Vec<memchr::memmem::Finder<'static>>>,
 }
 
+impl Clone for Redactor {
+    fn clone(&self) -> Self {
+        Self {
+            held: RwLock::new(self.held.read().clone()),
+        }
+    }
+}
+
 impl Redactor {
+    /// For the text of one file. If that mixes settings and secrets, its secret values are masked too. They are not
+    /// held beyond it, or an agent could have any words masked by writing them into such a file.
+    pub fn for_file(&self, name: &str, bytes: &[u8]) -> Cow<'_, Self> {
+        let mut redactor = Cow::Borrowed(self);
+        if settings::is_mixed(name) {
+            for value in settings::secret_values(&encoding_rs::UTF_8.decode(bytes).0) {
+                redactor.to_mut().hold(value);
+            }
+        }
+        redactor
+    }
+
     pub fn hold(&self, secret: &str) {
         let mut held = self.held.write();
         if secret.len() >= 4
@@ -206,19 +219,7 @@ impl Redactor {
     pub fn for_log(&self, text: &str, limit: usize) -> String {
         // The margin lets a secret that straddles the limit be seen whole.
         let masked = self.mask(crate::effect::text::cut(text, limit + 4000));
-        let lower = masked.to_ascii_lowercase();
-        let leads = [
-            "passw", "sshpass", "secret", "token", "apikey", "api_key", "api-key", "-literal",
-        ];
-        let masked = match leads
-            .iter()
-            .any(|word| lower.contains(word))
-            .then(|| TYPED.as_ref())
-        {
-            Some(Some(typed)) => typed.replace_all(&masked, format!("${{1}}${{2}}${{3}}{MASK}")),
-            Some(None) => MASK.into(),
-            None => masked.as_ref().into(),
-        };
+        let masked = typed_secrets::replace(masked, MASK);
         crate::effect::text::shorten(&masked, limit).into_owned()
     }
 }
@@ -271,6 +272,6 @@ mod tests {
         for (_, source) in SHAPES {
             Regex::new(&format!("(?-u)^(?:{source})")).unwrap();
         }
-        assert!(COMPILED.starts.is_some() && TYPED.is_some());
+        assert!(COMPILED.starts.is_some());
     }
 }

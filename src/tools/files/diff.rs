@@ -33,6 +33,7 @@ fn masked_lines(bytes: &[u8], redactor: &Redactor) -> String {
 impl Diff {
     /// The text ends with the line that fills `room`.
     pub fn of(name: &str, before: &[u8], after: &[u8], room: usize, redactor: &Redactor) -> Self {
+        let redactor = &*redactor.for_file(name, before);
         if is_binary(before) || is_binary(after) {
             let tally = format!(
                 "binary, {} to {}",

@@ -33,7 +33,7 @@ use crate::gate::{
 use crate::store::journal::Saved;
 use text::Rewrite;
 use walk::Filter;
-use workspace::{Place, Workspace};
+use workspace::{Last, Place, Workspace};
 
 const MOST_PATHS: usize = 1000;
 
@@ -137,13 +137,8 @@ fn invalid(text: impl Into<String>) -> Planned {
 }
 
 impl Files {
-    fn find(
-        &self,
-        path: &str,
-        follow_last: bool,
-        verbs: &[Verb],
-    ) -> Result<(Place, Vec<Effect>), NoPlan> {
-        let located = self.workspace.locate(path, follow_last)?;
+    fn find(&self, path: &str, last: Last, verbs: &[Verb]) -> Result<(Place, Vec<Effect>), NoPlan> {
+        let located = self.workspace.locate(path, last)?;
         let place = located
             .place(verbs.last().copied().unwrap_or(Verb::Read))
             .map_err(NoPlan::Outside)?;
@@ -180,7 +175,7 @@ impl Files {
         path: Option<&str>,
         glob: Option<&str>,
     ) -> Result<(Place, Vec<Effect>, Option<Filter>), NoPlan> {
-        let (start, effects) = self.find(path.unwrap_or("."), true, &[Verb::Read])?;
+        let (start, effects) = self.find(path.unwrap_or("."), Last::Followed, &[Verb::Read])?;
         let filter = glob
             .filter(|glob| !glob.is_empty())
             .map(|glob| Filter::new(glob, &start))
@@ -237,7 +232,7 @@ impl Files {
         if let Some(host) = self.host(call.target.as_deref())? {
             return Ok(remote::plan(host, &call.path, remote::Job::Read(window))?);
         }
-        let (place, effects) = self.find(&call.path, true, &[Verb::Read])?;
+        let (place, effects) = self.find(&call.path, Last::Followed, &[Verb::Read])?;
         plan(
             format!("read {place}"),
             effects,
@@ -254,13 +249,13 @@ impl Files {
         if let Some(host) = self.host(target)? {
             return Ok(remote::plan(host, path, remote::Job::Write(rewrite))?);
         }
-        let existed = self.find(path, true, &[Verb::Change])?.0.exists();
+        let existed = self.find(path, Last::Followed, &[Verb::Change])?.0.exists();
         let (word, verbs): (_, &[Verb]) = match rewrite {
             Rewrite::Part { .. } => ("edit", &[Verb::Read, Verb::Change]),
             Rewrite::Whole(_) if existed => ("write", &[Verb::Change]),
             Rewrite::Whole(_) => ("write", &[Verb::Create]),
         };
-        let (place, effects) = self.find(path, true, verbs)?;
+        let (place, effects) = self.find(path, Last::Followed, verbs)?;
         plan(
             format!("{word} {place}"),
             effects,
@@ -290,8 +285,8 @@ impl Files {
 
     fn rename(&self, call: &MoveFile) -> Planned {
         let ((from, leaving), (to, arriving)) = (
-            self.find(&call.from, false, &[Verb::Read, Verb::Change])?,
-            self.find(&call.to, false, &[Verb::Create])?,
+            self.find(&call.from, Last::Entry, &[Verb::Read, Verb::Change])?,
+            self.find(&call.to, Last::NewName, &[Verb::Create])?,
         );
         if to.absolute() == from.absolute()
             && call.to != call.from
@@ -331,7 +326,7 @@ impl Files {
         let (mut tops, effects): (Vec<Place>, Vec<Vec<Effect>>) = call
             .paths
             .iter()
-            .map(|path| self.find(path, false, &[Verb::Delete]))
+            .map(|path| self.find(path, Last::Entry, &[Verb::Delete]))
             .collect::<Result<_, _>>()?;
         tops.sort_by_cached_key(Place::absolute);
         tops.dedup_by(|inner, outer| inner.absolute().starts_with(outer.absolute()));

@@ -166,7 +166,11 @@ impl Window {
         let lines_before =
             memchr::memchr_iter(b'\n', start.get(..lead as usize).unwrap_or_default()).count();
         let decoded = encoding_rs::UTF_8.decode_with_bom_removal(&start).0;
-        let masked = context.guard.redactor().mask(&decoded);
+        let redactor = context
+            .guard
+            .redactor()
+            .for_file(&name.to_string(), decoded.as_bytes());
+        let masked = redactor.mask(&decoded);
         let rest = masked.split_at(after_lines(&masked, lines_before)).1;
         let asked = rest
             .split_at(

@@ -1,6 +1,7 @@
 //! `search_files`.
 
-use std::collections::BTreeMap;
+use super::text::is_binary;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
@@ -16,7 +17,7 @@ use parking_lot::Mutex;
 use super::list::left_out;
 use super::walk::{Filter, Walk};
 use super::workspace::Place;
-use crate::effect::text::{cut, one_line};
+use crate::effect::text::{count, cut, one_line};
 use crate::gate::{Action, Committed, Context, Fault, MASK, Output, Permit, Preview, blocking};
 
 /// Larger files are searched as a stream.
@@ -27,6 +28,8 @@ pub struct Search {
     start: Place,
     filter: Option<Filter>,
     matcher: RegexMatcher,
+    /// Whether the pattern names a letter that other encodings write with other bytes.
+    needs_utf8: bool,
 }
 
 /// The matches of the first files in order, so that the result does not depend on the walk's.
@@ -39,6 +42,9 @@ struct Found {
 struct Worker {
     searcher: Searcher,
     matcher: RegexMatcher,
+    needs_utf8: bool,
+    /// Whether the last file could hold a match that its encoding hides.
+    is_in_doubt: bool,
     buffer: Vec<u8>,
 }
 
@@ -59,6 +65,10 @@ impl Search {
             start,
             filter,
             matcher,
+            needs_utf8: !pattern.is_ascii()
+                || [r"\x", r"\u", r"\U", r"\p"]
+                    .iter()
+                    .any(|escape| pattern.contains(escape)),
         })
     }
 
@@ -69,6 +79,8 @@ impl Search {
                 .heap_limit(Some(64_000_000))
                 .build(),
             matcher: self.matcher.clone(),
+            needs_utf8: self.needs_utf8,
+            is_in_doubt: false,
             buffer: vec![0; 65_536],
         }
     }
@@ -84,9 +96,19 @@ impl Search {
             name_filter: Some(&name_filter),
             ..Walk::whole(&context.stop)
         };
-        let search = |worker: &mut Worker, path: &Path, file: io::Result<File>| match file
-            .and_then(|file| worker.search(&file, context))
-        {
+        let in_doubt = Mutex::new(BTreeSet::new());
+        let lines_of = |worker: &mut Worker, path: &Path, file: io::Result<File>| {
+            let lines = worker.search(path, &file?, context)?;
+            if worker.is_in_doubt {
+                in_doubt
+                    .lock()
+                    .insert(one_line(&self.start.root.at(path).to_string()));
+            }
+            io::Result::Ok(lines)
+        };
+        let search = |worker: &mut Worker, path: &Path, file: io::Result<File>| match lines_of(
+            worker, path, file,
+        ) {
             Ok(lines) if lines.is_empty() => {}
             Ok(lines) => {
                 let place = self.start.root.at(path);
@@ -156,6 +178,15 @@ impl Search {
             );
             text.push_str("[more matches were cut; narrow the pattern, path or glob]\n");
         }
+        let in_doubt = in_doubt.into_inner();
+        if !in_doubt.is_empty() {
+            let first: Vec<&str> = in_doubt.iter().take(5).map(String::as_str).collect();
+            text.push_str(&format!(
+                "[cannot tell for {} whose text is not UTF-8, such as {}; search for the ASCII part of the word]\n",
+                count(in_doubt.len(), "file"),
+                first.join(", ")
+            ));
+        }
         Ok((text + &left_out(walk, guarded.into_inner())).into())
     }
 }
@@ -184,25 +215,36 @@ impl Found {
 
 impl Worker {
     /// The matching lines as `number:text`. Secrets are masked before the search, so a pattern cannot probe them.
-    fn search(&mut self, mut file: &File, context: &Context) -> io::Result<Vec<String>> {
+    fn search(
+        &mut self,
+        path: &Path,
+        mut file: &File,
+        context: &Context,
+    ) -> io::Result<Vec<String>> {
         let mut length = file.read(&mut self.buffer)?;
         // A short read of a regular file is its end.
         while length == self.buffer.len() && length < IN_MEMORY {
             self.buffer.resize(length * 2, 0);
             length += file.read(self.buffer.split_at_mut(length).1)?;
         }
-        let (start, matcher, redactor) = (
-            self.buffer.split_at(length).0,
-            &self.matcher,
-            context.guard.redactor(),
-        );
+        let (start, matcher) = (self.buffer.split_at(length).0, &self.matcher);
         let is_whole = length < self.buffer.len();
+        // An error with no length is a letter that the end of the buffer cut.
+        self.is_in_doubt = self.needs_utf8
+            && encoding_rs::Encoding::for_bom(start).is_none()
+            && !is_binary(start)
+            && std::str::from_utf8(start)
+                .is_err_and(|error| is_whole || error.error_len().is_some());
         if is_whole
             && encoding_rs::Encoding::for_bom(start).is_none()
             && !matcher.is_match(start)?
         {
             return Ok(Vec::new());
         }
+        let redactor = context
+            .guard
+            .redactor()
+            .for_file(&path.to_string_lossy(), start);
         let (mut lines, mut bytes) = (Vec::new(), 0);
         let sink = sinks::Lossy(|number, line| {
             // In a stream the head of a key is out of sight, so what looks like its body is hidden.

@@ -5,7 +5,7 @@ use encoding_rs::{Encoding, UTF_8, UTF_16BE, UTF_16LE};
 pub use super::line_ends::{line_ends, with_crlf, without_crlf};
 use super::replace::replace;
 use crate::effect::text::{count, size};
-use crate::gate::{Fault, Redactor};
+use crate::gate::{Fault, Redactor, settings};
 use crate::store::sha256;
 
 const SNIFFED_BYTES: usize = 8192;
@@ -89,9 +89,22 @@ impl Rewrite {
             // Such content was copied from a read, which could not show those bytes.
             Self::Whole(content) if is_malformed && content.contains('\u{fffd}') => Err(foreign()),
             Self::Whole(content) => {
-                let after = Style::of(bytes).encode(content);
+                let mut style = Style::of(bytes);
+                // A read shows no line ends, so a file keeps its own. But a text that differs in nothing else can
+                // only be meant to convert them.
+                let converts =
+                    style.crlf && without_crlf(&text) == content.trim_start_matches('\u{feff}');
+                style.crlf &= !converts;
+                let after = style.encode(content);
                 let verb = if before.is_some() { "Wrote" } else { "Created" };
-                let said = format!("{verb} {name} ({}).", size(after.len() as u64));
+                let mut said = format!("{verb} {name} ({}).", size(after.len() as u64));
+                if converts {
+                    said.push_str(" Its line ends were CRLF, and are LF now.");
+                } else if style.crlf && content.contains('\n') && !content.contains('\r') {
+                    said.push_str(
+                        " It keeps its CRLF line ends; to make them LF, write the same text again.",
+                    );
+                }
                 Ok((after, said))
             }
             Self::Part { .. } if before.is_none() => Err(Fault::Invalid(format!(
@@ -99,8 +112,17 @@ impl Rewrite {
             ))),
             Self::Part { .. } if is_malformed || is_binary(bytes) => Err(foreign()),
             Self::Part { old, new, all } => {
-                let (after, places) = replace(&text, old, new, *all, redactor)
-                    .map_err(|cause| Fault::Invalid(format!("`{name}` is unchanged: {cause}")))?;
+                let unchanged =
+                    |cause: &str| Fault::Invalid(format!("`{name}` is unchanged: {cause}"));
+                let own = redactor.for_file(name, bytes);
+                let (after, places) = replace(&text, old, new, *all, &own)
+                    .map_err(|cause| unchanged(&cause.to_string()))?;
+                // Such a secret is known by the name before it, which an edit could change.
+                let afterwards = redactor.for_file(name, after.as_bytes());
+                let shown = settings::is_mixed(name).then(|| afterwards.mask(&after));
+                if shown.is_some_and(|shown| own.mask(&shown) != shown) {
+                    return Err(unchanged("the edit would bring a masked secret into view"));
+                }
                 let marked = Encoding::for_bom(bytes).map(|(encoding, _)| encoding);
                 Ok((
                     encode(&after, marked),

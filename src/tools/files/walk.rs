@@ -275,6 +275,13 @@ pub struct Filter {
     start: PathBuf,
 }
 
+/// Quotes each `[…]` of a glob. One that is never closed stays as it is, and so stays an error.
+fn with_literal_brackets(glob: &str) -> String {
+    let end = glob.rfind(']').unwrap_or(0);
+    let (closed, rest) = glob.split_at(end);
+    closed.replace('[', "[[]") + rest
+}
+
 impl Filter {
     pub fn new(glob: &str, start: &Place) -> Result<Self, crate::gate::Fault> {
         let (negated, text) = glob
@@ -292,11 +299,25 @@ impl Filter {
             return Err(invalid("it is longer than 1,000 bytes".into()));
         }
         // A name has no slash, and without this option the library needs no regex for `*.rs`.
-        let built = globset::GlobBuilder::new(if by_name { name } else { text })
-            .literal_separator(!by_name)
-            .build();
-        let glob = built
-            .and_then(|glob| globset::GlobSetBuilder::new().add(glob).build())
+        let build = |text: &str| {
+            globset::GlobBuilder::new(text)
+                .literal_separator(!by_name)
+                .build()
+        };
+        let text = if by_name { name } else { text };
+        let mut globs = globset::GlobSetBuilder::new();
+        // Web frameworks put brackets in names, as in `app/[id]`, so a bracket also stands for itself.
+        let literal = text
+            .contains('[')
+            .then(|| build(&with_literal_brackets(text)).ok())
+            .flatten();
+        match (build(text), literal) {
+            (Ok(glob), None) | (Err(_), Some(glob)) => globs.add(glob),
+            (Ok(glob), Some(literal)) => globs.add(glob).add(literal),
+            (Err(error), None) => return Err(invalid(error.kind().to_string())),
+        };
+        let glob = globs
+            .build()
             .map_err(|error| invalid(error.kind().to_string()))?;
         Ok(Self {
             glob,

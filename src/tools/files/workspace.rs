@@ -1,15 +1,17 @@
 //! The workspace's folders, and the way from a path to a place in one of them.
 
+use parking_lot::Mutex;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
+use unicode_normalization::UnicodeNormalization;
 
 use crate::effect::text::suggestion;
 use crate::effect::{Effect, Hazard, Resource, Verb};
 use crate::gate::Fault;
-use crate::platform::folder::{Folder, Lock};
+use crate::platform::folder::{Folder, Lock, status_of};
 use crate::platform::path::{flaw, plain, real, spell_as_stored, text};
 use crate::policy::expand_home;
 
@@ -22,7 +24,8 @@ pub struct Root {
     pub read_only: bool,
     /// Relative paths start in the first folder.
     pub is_first: bool,
-    handle: Folder,
+    /// The open folder, and its identity.
+    handle: Mutex<(Arc<Folder>, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +38,17 @@ pub struct Workspace {
 pub struct Place {
     pub root: Arc<Root>,
     pub path: PathBuf,
+}
+
+/// What the last part of a path names.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Last {
+    /// What it leads to, if it is a link.
+    Followed,
+    /// The entry itself.
+    Entry,
+    /// A name that is to be given, spelled just so.
+    NewName,
 }
 
 /// Where a path led.
@@ -50,7 +64,7 @@ impl Root {
         path.to_str()
             .ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
         Ok(Arc::new(Self {
-            handle: Folder::open(&path)?,
+            handle: Mutex::new(open_handle(&path)?),
             path,
             read_only,
             is_first,
@@ -59,7 +73,26 @@ impl Root {
 
     /// Keeps other changes out, from this process and others, until the lock is dropped.
     pub fn lock(&self) -> io::Result<Lock> {
-        self.handle.lock()
+        self.handle()?.lock()
+    }
+
+    /// The folder that has the path now. Rules go by the path, so a folder that was moved away no longer counts.
+    pub fn handle(&self) -> io::Result<Arc<Folder>> {
+        let gone = |cause: &dyn std::fmt::Display| {
+            io::Error::other(format!(
+                "the workspace folder {} is gone ({cause}); put a folder there, or restart the server",
+                self.path.display()
+            ))
+        };
+        let found = status_of(&self.path).map_err(|error| gone(&error))?;
+        let mut handle = self.handle.lock();
+        if handle.1 != found.identity {
+            if real(&self.path)? != self.path {
+                return Err(gone(&"a link is in its place"));
+            }
+            *handle = open_handle(&self.path).map_err(|error| gone(&error))?;
+        }
+        Ok(handle.0.clone())
     }
 
     pub fn at(self: &Arc<Self>, path: impl Into<PathBuf>) -> Place {
@@ -68,6 +101,19 @@ impl Root {
             path: path.into(),
         }
     }
+}
+
+fn open_handle(path: &Path) -> io::Result<(Arc<Folder>, u64)> {
+    // In this order, a swap between the two is noticed at the next use.
+    let identity = status_of(path)?.identity;
+    Ok((Arc::new(Folder::open(path)?), identity))
+}
+
+/// A name as it looks: with one kind of space, and one way to write an accent.
+fn as_it_looks(name: &str) -> String {
+    name.nfc()
+        .map(|letter| if letter.is_whitespace() { ' ' } else { letter })
+        .collect()
 }
 
 /// Locks the folders of these places, in an order that cannot deadlock.
@@ -107,8 +153,28 @@ impl Workspace {
         inside.max_by_key(|place| (place.root.path.as_os_str().len(), place.root.read_only))
     }
 
-    /// Follows links, the last one only if `follow_last`. Parts that do not exist are taken as written.
-    pub fn locate(&self, given: &str, follow_last: bool) -> Result<Located, Fault> {
+    /// The one entry of the workspace that looks like a missing `path`. A model cannot type the narrow space in the
+    /// name of a screenshot, or tell the two ways to write `é` apart.
+    fn look_alike(&self, path: &Path) -> Option<PathBuf> {
+        let name = path.file_name()?.to_str()?;
+        if name.bytes().all(|byte| byte.is_ascii_graphic()) || path.symlink_metadata().is_ok() {
+            return None;
+        }
+        let (wanted, mut found) = (as_it_looks(name), Vec::new());
+        let parent = self.place(path)?.parent()?.open_folder().ok()?;
+        let listed = parent.each_entry(|name, _| {
+            if name
+                .to_str()
+                .is_some_and(|name| as_it_looks(name) == wanted)
+            {
+                found.push(path.with_file_name(name));
+            }
+        });
+        found.pop().filter(|_| listed.is_ok() && found.is_empty())
+    }
+
+    /// Follows links on the way. Parts that do not exist are taken as written.
+    pub fn locate(&self, given: &str, last: Last) -> Result<Located, Fault> {
         if given.len() > LONGEST_PATH || given.contains('\0') {
             return Err(Fault::Invalid(format!(
                 "a path has at most {LONGEST_PATH} bytes, and no NUL among them"
@@ -143,12 +209,17 @@ impl Workspace {
                         )));
                     }
                     reached.push(&name);
+                    if (last != Last::NewName || !ahead.is_empty())
+                        && let Some(stored) = self.look_alike(&reached)
+                    {
+                        reached = stored;
+                    }
                     if let Err(error) = spell_as_stored(&mut reached)
                         && let Some(place) = self.place(&reached)
                     {
                         return Err(place.explain(&error));
                     }
-                    let Some(target) = (follow_last || !ahead.is_empty())
+                    let Some(target) = (last == Last::Followed || !ahead.is_empty())
                         .then(|| reached.read_link().ok())
                         .flatten()
                     else {
@@ -275,12 +346,12 @@ impl Place {
 
     /// Goes there from the root's handle, refusing any link that has been swapped in since it was located.
     fn reach<T>(&self, open: fn(&Folder, &OsStr) -> io::Result<T>) -> io::Result<T> {
-        let mut folder: Option<Folder> = None;
+        let (root, mut folder) = (self.root.handle()?, None::<Folder>);
         for name in self.path.parent().into_iter().flatten() {
-            folder = Some(folder.as_ref().unwrap_or(&self.root.handle).folder(name)?);
+            folder = Some(folder.as_ref().unwrap_or(&root).folder(name)?);
         }
         open(
-            folder.as_ref().unwrap_or(&self.root.handle),
+            folder.as_ref().unwrap_or(&root),
             self.path.file_name().unwrap_or(".".as_ref()),
         )
     }

@@ -114,6 +114,10 @@ impl View {
         scratch: &Scratch,
         context: &Context,
     ) -> Result<Self, Fault> {
+        for root in &workspace.roots {
+            // The engine goes by the path, and would follow a link that has taken the folder's place.
+            root.handle()?;
+        }
         let (policy, name_filter) = (&context.guard.policy, context.name_filter(None));
         let open = |path: &String| {
             Root::open(&policy.resolve(path), true, false).map_err(|error| {

@@ -9,6 +9,7 @@ mod known_hosts;
 mod live;
 mod remote;
 
+use crate::gate::settings;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -284,7 +285,16 @@ impl Action for Exec {
         let job = Job::permitted(self.command.clone(), self.seconds, self.changes, &permit)?;
         let ran = self.host.remote.run(&job, context).await?;
         let mask = |text: &str| {
-            let text = mask_output(text, context.guard.redactor());
+            let mut words = self
+                .command
+                .split([' ', '\n', '\'', '"', ';', '|', '<', ')']);
+            let named = words
+                .find(|word| settings::is_mixed(word))
+                .unwrap_or_default();
+            let text = mask_output(
+                text,
+                &context.guard.redactor().for_file(named, text.as_bytes()),
+            );
             let host = &self.host.name;
             super::excerpts::mask(
                 &text,
