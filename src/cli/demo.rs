@@ -80,10 +80,11 @@ pub async fn run() -> Done {
                 .unwrap_or_default()
         ))?;
     }
+    let run = store.snapshot("demo")?.agent.run.id.clone();
     if workspace.join("draft.md").exists() {
         say("\ndraft.md is still there.")?;
     } else {
-        for step in undo::choose(&*store, None, None, None)? {
+        for step in undo::choose(&*store, &run, undo::Steps::Latest, None)? {
             step.undo(&store, &crate::gate::operator::person("demo"))
                 .await?;
         }
@@ -91,8 +92,8 @@ pub async fn run() -> Done {
             "\ndraft.md was deleted. `halfhalt undo` puts such a change back, and the demo has just done so.",
         )?;
     }
-    let run = store.snapshot("demo")?.agent.run.id.clone();
+
     super::terminal::say_raw("\n`halfhalt review` sums up a run:\n\n")?;
-    super::review::print(&*store, &run, super::review::Format::Text)?;
+    super::review::print(&*store, &run, super::review::Format::Text, false)?;
     say("\nNext: `halfhalt setup HOST` connects your own MCP host.").and(FINE)
 }

@@ -163,7 +163,35 @@ fn start() -> ExitCode {
     }
 }
 
+/// Comes before each command that works on a workspace or reports on it. `halt` must not wait for it.
+async fn recover(common: &Common) {
+    let Ok(store) = common.store() else { return };
+    if let Err(fault) = crate::tools::undo::recover(&store).await {
+        let text = format!("a change that was interrupted is still half made: {fault}");
+        let _ = writeln!(
+            std::io::stderr(),
+            "halfhalt: {}",
+            crate::effect::text::visible(&text)
+        );
+    }
+}
+
 async fn run(command: Command, common: &Common) -> Done {
+    let is_recovering = matches!(
+        command,
+        Command::Serve(_)
+            | Command::Undo(_)
+            | Command::Review(_)
+            | Command::Log(_)
+            | Command::Console(_)
+            | Command::Doctor(_)
+            | Command::Pending(_)
+            | Command::Verify(_)
+            | Command::Agent(_)
+    );
+    if is_recovering && crate::store::may_have_interrupted(&common.state_dir()) {
+        recover(common).await;
+    }
     match command {
         Command::Serve(serve) => serve.run(common).await,
         Command::Demo => demo::run().await,

@@ -11,7 +11,7 @@ use crate::state::grant::GrantTerms;
 use crate::state::record::{Answer, Person};
 use crate::state::{SECOND, control, timestamp};
 use crate::store::{Store, now};
-use crate::tools::undo;
+use crate::tools::undo::{self, Steps};
 
 #[derive(Args)]
 pub struct Listing {
@@ -320,12 +320,31 @@ impl Resume {
 impl Undo {
     pub async fn run(self, common: &Common) -> Done {
         let store = common.store()?;
-        let steps = undo::choose(
-            &*store,
-            self.run.as_deref(),
-            self.step,
-            common.policy.as_deref(),
-        )?;
+        let (run, steps) = match (self.run.clone(), self.step) {
+            (Some(run), step) => (run, step.map_or(Steps::All, Steps::One)),
+            (None, step) => {
+                let folder = crate::platform::path::real(&std::env::current_dir()?)?;
+                (
+                    undo::latest_run(&*store, &folder)?,
+                    step.map_or(Steps::Latest, Steps::One),
+                )
+            }
+        };
+        let steps = undo::choose(&*store, &run, steps, common.policy.as_deref())?;
+        if let Some(latest) = steps
+            .first()
+            .filter(|_| self.run.is_none() && self.step.is_none())
+            && let Some(later) = undo::lasting_in_later_run(&*store, latest)?
+        {
+            return Err(format!(
+                "Step {} of run {} cannot be undone: {}\nTo undo the change before it, name its step: undo {} --run {run}",
+                later.step.unwrap_or_default(),
+                later.run.unwrap_or_default(),
+                one_line(&later.action.unwrap_or_default()),
+                latest.saved.entry.step
+            )
+            .into());
+        }
         if let Some(first) = steps.last().filter(|_| self.step.is_none()) {
             for change in undo::lasting(&*store, first)? {
                 let text = undo::warning(&change);

@@ -5,11 +5,18 @@ use std::io::{self, BufWriter, Write};
 use clap::{Args, ValueEnum};
 
 use super::common::{Common, Done, FINE};
-use crate::effect::text::{one_line, shorten};
+use crate::effect::text::{one_line, shorten, visible};
 use crate::effect::{Outcome, Verb};
+use crate::gate::{Context, Fault};
+use crate::platform::path::text;
+use crate::policy::Policy;
 use crate::store::Store;
 use crate::store::review::{self, Guard, Row};
+use crate::tools::files::net_change::{self, NetChange};
+use crate::tools::git::Part;
+use crate::tools::{VOCABULARY, setup};
 
+const LISTED: usize = 200;
 const HEADER: [&str; 4] = ["Step", "Reason", "Action", "Result"];
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -32,6 +39,9 @@ pub struct Review {
     /// The same as --format markdown
     #[arg(long, conflicts_with_all = ["format", "json"])]
     markdown: bool,
+    /// Print the run's net change to the workspace as a diff
+    #[arg(long, conflicts_with = "markdown")]
+    diff: bool,
 }
 
 fn markdown_text(text: &str) -> String {
@@ -46,14 +56,26 @@ fn number(step: Option<u64>) -> String {
     step.map_or("-".into(), |step| step.to_string())
 }
 
-fn changed(row: &Row) -> String {
-    let changes = row
+/// `project` is the start that paths lose.
+fn changed(row: &Row, project: &str) -> String {
+    let mut effects = Vec::new();
+    for effect in row
         .effects
         .iter()
-        .filter(|effect| effect.verb != Verb::Read);
-    let effects: Vec<String> = changes
-        .map(|effect| format!("{} {}", effect.verb, effect.resource))
-        .collect();
+        .filter(|effect| effect.verb != Verb::Read)
+    {
+        let name = effect
+            .resource
+            .strip_prefix(project)
+            .unwrap_or(&effect.resource);
+        let line = match Part::of(name.as_ref(), false) {
+            Some((_, part)) if part != Part::Other => "update git's own files".into(),
+            _ => format!("{} {name}", effect.verb),
+        };
+        if !effects.contains(&line) {
+            effects.push(line);
+        }
+    }
     format!(
         "step {}: {} [{}]{}",
         number(row.step),
@@ -101,7 +123,8 @@ fn print_table(out: &mut impl Write, rows: &[[String; 4]], format: Format) -> io
     Ok(())
 }
 
-fn print_text(out: &mut impl Write, review: &review::Review, format: Format) -> io::Result<()> {
+fn print_text(out: &mut impl Write, whole: &Whole, format: Format) -> io::Result<()> {
+    let review = &whole.review;
     let is_markdown = format == Format::Markdown;
     let clean = |text: &str, limit| {
         if is_markdown {
@@ -117,6 +140,28 @@ fn print_text(out: &mut impl Write, review: &review::Review, format: Format) -> 
         one_line(&review.run),
         clean(&review.agent, 100)
     )?;
+    if !whole.net_change.is_empty() {
+        writeln!(
+            out,
+            "{}",
+            if is_markdown {
+                "## Net change\n"
+            } else {
+                "Net change"
+            }
+        )?;
+        for change in whole.net_change.iter().take(LISTED) {
+            writeln!(out, "- {}", clean(&change.to_string(), 600))?;
+        }
+        if whole.net_change.len() > LISTED {
+            writeln!(
+                out,
+                "- and {} more; --json lists all",
+                whole.net_change.len() - LISTED
+            )?;
+        }
+        writeln!(out)?;
+    }
     let cells = |row: &Row| {
         let result = if row.outcome == Some(Outcome::Failed) {
             format!("failed: {}", row.result)
@@ -140,7 +185,14 @@ fn print_text(out: &mut impl Write, review: &review::Review, format: Format) -> 
         .iter()
         .map(|record| format!("{:.0} {}", record.time, record.deed()));
     let sections: [(&str, Vec<String>); 3] = [
-        ("What changed", review.changes.iter().map(changed).collect()),
+        (
+            "What changed",
+            review
+                .changes
+                .iter()
+                .map(|row| changed(row, &whole.project))
+                .collect(),
+        ),
         ("Guards", review.guards.iter().map(guarded).collect()),
         ("Approvals and controls", deeds.collect()),
     ];
@@ -160,14 +212,60 @@ fn print_text(out: &mut impl Write, review: &review::Review, format: Format) -> 
     Ok(())
 }
 
-pub fn print(store: &dyn Store, run: &str, format: Format) -> io::Result<()> {
-    let review = store.review(run, crate::gate::operator::first_seq(store, run)?)?;
+#[derive(serde::Serialize)]
+struct Whole {
+    net_change: Vec<NetChange>,
+    #[serde(flatten)]
+    review: review::Review,
+    #[serde(skip)]
+    project: String,
+}
+
+pub fn print(store: &dyn Store, run: &str, format: Format, with_diffs: bool) -> Result<(), Fault> {
+    let (review, journal) = (
+        store.review(run, crate::gate::operator::first_seq(store, run)?)?,
+        store.run_journal(run)?,
+    );
+    // A review gets passed on, so what the run's policy guards stays out of it.
+    let recorded = journal
+        .last()
+        .and_then(|saved| saved.entry.policy.as_ref())
+        .map(|path| path.to_string_lossy());
+    let load = |name: &str| Policy::load(name, &VOCABULARY);
+    let policy = load(recorded.as_deref().unwrap_or("default"))
+        .or_else(|_| load("default"))
+        .map_err(Fault::Invalid)?;
+    let context = Context::for_operator(
+        setup(policy, Default::default(), store.root())
+            .guard
+            .clone(),
+    );
+    let project = journal
+        .iter()
+        .find_map(|saved| saved.entry.project.as_ref())
+        .map(|path| format!("{}/", text(path)));
+    let whole = Whole {
+        net_change: net_change::of(&journal, with_diffs, &context)?,
+        review,
+        project: project.unwrap_or_default(),
+    };
+
     let mut out = BufWriter::new(io::stdout().lock());
     match format {
-        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&review)?)?,
-        Format::Text | Format::Markdown => print_text(&mut out, &review, format)?,
+        Format::Json => writeln!(out, "{}", serde_json::to_string_pretty(&whole)?)?,
+        Format::Text | Format::Markdown if with_diffs => {
+            for change in &whole.net_change {
+                writeln!(out, "# {}", one_line(&change.to_string()))?;
+                write!(
+                    out,
+                    "{}",
+                    visible(change.diff.as_deref().unwrap_or_default())
+                )?;
+            }
+        }
+        Format::Text | Format::Markdown => print_text(&mut out, &whole, format)?,
     }
-    out.flush()
+    Ok(out.flush()?)
 }
 
 impl Review {
@@ -193,7 +291,7 @@ impl Review {
             Self { markdown: true, .. } => Format::Markdown,
             Self { format, .. } => format,
         };
-        print(&*store, &run, format)?;
+        print(&*store, &run, format, self.diff)?;
         FINE
     }
 }

@@ -120,8 +120,8 @@ impl Order {
         let step = self.id.as_ref().map(|step| step.parse().unwrap_or(0));
         let steps = undo::choose(
             store,
-            Some(self.run.as_deref().unwrap_or_default()),
-            step,
+            self.run.as_deref().unwrap_or_default(),
+            step.map_or(undo::Steps::All, undo::Steps::One),
             None,
         )?;
         let lasting = steps

@@ -168,6 +168,12 @@ impl Step<'_> {
                 .unwrap_or_else(|| self.call.tool.clone()),
             policy: self.gate.setup.policy.path.clone(),
             target: trail.record.target.clone(),
+            project: self
+                .gate
+                .setup
+                .backends
+                .iter()
+                .find_map(|backend| backend.project()),
             ..Entry::default()
         }
     }

@@ -1,5 +1,7 @@
 //! What an action may ask of the gate while it works.
 
+use crate::store::Store;
+use crate::store::journal::Saved;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -20,6 +22,7 @@ pub struct Context {
     pub stop: CancellationToken,
     pub(super) tool: String,
     pub(super) agent: Arc<Agent>,
+    store: Option<Arc<dyn Store>>,
     pub(super) heard: Mutex<Vec<Signal>>,
     pub(super) untrusted: Mutex<Option<String>>,
 }
@@ -29,6 +32,7 @@ impl Context {
         guard: Arc<Guard>,
         tool: &str,
         agent: Arc<Agent>,
+        store: Option<Arc<dyn Store>>,
         stop: CancellationToken,
     ) -> Arc<Self> {
         Arc::new(Self {
@@ -36,6 +40,7 @@ impl Context {
             stop,
             tool: tool.to_owned(),
             agent,
+            store,
             heard: Mutex::default(),
             untrusted: Mutex::default(),
         })
@@ -43,11 +48,22 @@ impl Context {
 
     /// For the operator's own commands, which belong to no run.
     pub fn for_operator(guard: Arc<Guard>) -> Arc<Self> {
-        Self::new(guard, "", Arc::default(), CancellationToken::new())
+        Self::new(guard, "", Arc::default(), None, CancellationToken::new())
     }
 
     pub fn agent_name(&self) -> &str {
         &self.agent.name
+    }
+
+    pub fn run_id(&self) -> &str {
+        &self.agent.run.id
+    }
+
+    /// The run's changes that are not undone, oldest first.
+    pub fn run_journal(&self) -> std::io::Result<Vec<Saved>> {
+        self.store
+            .as_ref()
+            .map_or(Ok(Vec::new()), |store| store.run_journal(self.run_id()))
     }
 
     /// The room for a result's text, less a closing note.
@@ -64,6 +80,19 @@ impl Context {
             .decision
             == Decision::Allow
             && !holds::covers(&self.agent, effect)
+    }
+
+    /// Whether all that keeps a file from being read is the rule `secrets`, which is there for its values alone.
+    pub fn hides_only_secrets(&self, effect: &Effect) -> bool {
+        self.guard
+            .judge(&self.tool, None, std::slice::from_ref(effect))
+            .rule
+            == "secrets"
+            && self
+                .guard
+                .policy
+                .rules_against(&self.tool, effect)
+                .all(|rule| rule == "secrets")
     }
 
     /// Passes the files that need [`Self::may_read`] and [`Self::saw`], so that a walk can skip them for the rest.

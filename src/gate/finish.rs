@@ -104,6 +104,7 @@ impl Step<'_> {
         let first_line = |text: &str| redactor.for_log(text.lines().next().unwrap_or(""), 300);
         let (outcome, mut output, signal_id) = match told {
             Told::Result(outcome, mut output) => {
+                record.exit_status = output.exit_status;
                 let is_plain_read =
                     outcome == Outcome::Ran && record.class == Some(Class::ReadOnly);
                 record.result = Some(if is_plain_read {

@@ -10,23 +10,23 @@ use crate::store::journal::{Draft, Entry};
 
 /// The gate's word that an action may run. Only `Step::record_intent` makes one.
 ///
-/// The lowest function that can change anything takes one: `Node::put` and `node::rename` for files,
+/// The lowest function that can change anything takes one: `Edit::make` and `node::rename` for files,
 /// `Script::Permitted` for the sandbox, `Job::permitted` for SSH, `Pool::begin_writing` for PostgreSQL, and
 /// `Mode::Real` and `Live::exec` for Kubernetes. So an engine that has one can write:
 ///
 /// ```
-/// # use halfhalt::{gate::Permit, platform::Manner, tools::files::{node::Node, workspace::Place}};
-/// fn remove(place: &Place, permit: &Permit) -> std::io::Result<()> {
-///     Node::Absent.put(place, &mut std::io::empty(), Manner::default(), permit)
+/// # use halfhalt::{gate::Permit, tools::files::{node, workspace::Place}};
+/// fn rename(from: &Place, to: &Place, permit: &Permit) -> std::io::Result<()> {
+///     node::rename(from, to, permit)
 /// }
 /// ```
 ///
 /// A preview has only a `Context`, and cannot:
 ///
 /// ```compile_fail,E0308
-/// # use halfhalt::{gate::Context, platform::Manner, tools::files::{node::Node, workspace::Place}};
-/// fn remove(place: &Place, context: &Context) -> std::io::Result<()> {
-///     Node::Absent.put(place, &mut std::io::empty(), Manner::default(), context)
+/// # use halfhalt::{gate::Context, tools::files::{node, workspace::Place}};
+/// fn rename(from: &Place, to: &Place, context: &Context) -> std::io::Result<()> {
+///     node::rename(from, to, context)
 /// }
 /// ```
 ///

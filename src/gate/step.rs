@@ -121,6 +121,7 @@ impl<'a> Step<'a> {
                 guard.clone(),
                 &call.tool,
                 state.agent.clone(),
+                Some(gate.store.clone()),
                 call.cancel.child_token(),
             ),
             run,

@@ -1,5 +1,6 @@
 //! What a back end offers the gate, and what it gets in return.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -41,13 +42,18 @@ pub trait Backend: Send + Sync {
 
     fn credentials(&self, _found: &mut Credentials) {}
 
+    /// The folder that the server works in, by which `undo` tells projects apart.
+    fn project(&self) -> Option<PathBuf> {
+        None
+    }
+
     /// Lines for the `status` tool.
     fn about(&self) -> Vec<String> {
         Vec::new()
     }
 
     /// What undoing a journal entry would do.
-    fn describe_undo(&self, _saved: &Saved) -> Result<String, Fault> {
+    fn describe_undo(&self, _saved: &Saved, _state_dir: &Path) -> Result<String, Fault> {
         Err(Fault::Failed("this step cannot be undone".into()))
     }
 
@@ -174,6 +180,8 @@ pub struct Output {
     pub image: Option<(&'static str, String)>,
     /// It ran, and reported a failure of its own.
     pub failed: bool,
+    /// Of a sandboxed command, if it is not 0. The call has run all the same.
+    pub exit_status: Option<i32>,
     /// The tool has masked secrets already, as it must before it cuts text.
     pub masked: bool,
 }

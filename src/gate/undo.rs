@@ -25,15 +25,19 @@ struct Undo {
 
 #[async_trait]
 impl Action for Undo {
-    async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
+    async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
         Ok(Preview {
-            details: self.backend.describe_undo(&self.saved)?,
+            details: self
+                .backend
+                .describe_undo(&self.saved, &context.guard.state_dir)?,
             ..Preview::default()
         })
     }
 
     async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        let description = self.backend.describe_undo(&self.saved)?;
+        let description = self
+            .backend
+            .describe_undo(&self.saved, &permit.context.guard.state_dir)?;
         self.backend.undo(&self.saved, &permit).await?;
         Ok(Committed::Done(Output::from(description)))
     }
@@ -61,7 +65,10 @@ impl Gate {
         };
         let plan = Plan {
             target: entry.target,
-            summary: format!("undo {}", entry.action),
+            summary: match saved.is_unfinished {
+                true => format!("roll back {}, which was interrupted", entry.action),
+                false => format!("undo {}", entry.action),
+            },
             effects: Vec::new(),
             action: Box::new(Undo { backend, saved }),
         };

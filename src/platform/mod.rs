@@ -31,11 +31,19 @@ pub struct Status {
     pub identity: u64,
     /// Seconds and nanoseconds since 1970.
     pub changed: (i64, i64),
+    pub modified: (i64, i64),
+    /// How many hard links it has.
+    pub names: u64,
 }
+
+/// An extended attribute's name and value.
+pub type Attribute = (String, Vec<u8>);
 
 /// How a file or folder is put in place.
 #[derive(Clone, Copy, Default)]
-pub struct Manner {
+pub struct Manner<'a> {
+    /// With `None`, it has those that its folder gives it.
+    pub attributes: Option<&'a [Attribute]>,
     pub owner: Option<(u32, u32)>,
     pub modified: Option<SystemTime>,
     pub durable: bool,

@@ -43,6 +43,22 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// The names of the rules that would ask about, or deny, an effect in the workspace.
+    pub fn rules_against<'a>(
+        &'a self,
+        tool: &'a str,
+        effect: &'a Effect,
+    ) -> impl Iterator<Item = &'a str> {
+        let subject = Subject::new(tool, None, effect);
+        let rules = self
+            .rules
+            .iter()
+            .filter(|rule| matches!(rule.decision, Some(Decision::Ask | Decision::Deny)));
+        rules
+            .filter(move |rule| rule.matches(&subject) != Overlap::None)
+            .map(|rule| rule.name.as_str())
+    }
+
     /// For each effect the strictest matching rule decides or, with none, its class. The call gets the strictest.
     pub fn judge(&self, tool: &str, target: Option<&str>, effects: &[Effect]) -> Verdict {
         let mut verdict = Verdict::allowing(class_of(effects));

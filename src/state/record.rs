@@ -93,6 +93,8 @@ record! {
     staged: bool,
     /// The call failed after it had done some of its work.
     partial: bool,
+/// Of a sandboxed command, if it is not 0.
+exit_status: i32,
     answer: Answer,
     by: String,
     via: String,

@@ -4,7 +4,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Seek, SeekFrom, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -15,7 +15,8 @@ use super::file::{check_format_up_to, read_range};
 use super::spool::{Blob, Spool, parse_part};
 use crate::platform::disk::{private_file, sync_folder};
 
-const FORMAT: u32 = 2;
+const FORMAT: u32 = 3;
+const VALUES_IN_A_PART: usize = 1000;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Entry<Images = Box<RawValue>> {
@@ -28,6 +29,9 @@ pub struct Entry<Images = Box<RawValue>> {
     /// The policy file that defines `target`.
     pub policy: Option<PathBuf>,
     pub target: Option<String>,
+    /// The first workspace folder of the server that made the change.
+    #[serde(default)]
+    pub project: Option<PathBuf>,
     /// The back end that can read `images`.
     pub backend: String,
     pub images: Images,
@@ -47,6 +51,8 @@ pub enum List<T> {
 pub struct Draft {
     entry: Entry,
     path: PathBuf,
+    /// Where it lies while its change is under way.
+    unfinished: PathBuf,
     file: BufWriter<tempfile::NamedTempFile>,
     length: u64,
 }
@@ -56,6 +62,16 @@ pub struct Draft {
 pub struct Saved {
     pub entry: Entry,
     pub blobs: Blobs,
+    /// Its change may be half made.
+    pub is_unfinished: bool,
+}
+
+/// The entry of a change that is under way. Its process keeps a file locked, so an entry whose file anyone can lock
+/// belongs to a process that died.
+pub struct Unfinished {
+    pub saved: Saved,
+    finished: PathBuf,
+    _lock: File,
 }
 
 /// An entry's file, without its description.
@@ -68,6 +84,12 @@ pub trait Journal {
     /// The runs that have a journal, each with the steps that are not undone yet, in order.
     fn journaled(&self) -> io::Result<Vec<(String, Vec<u64>)>>;
 
+    /// A run's entries that are not undone yet, oldest first. Steps are approved out of order, so their time counts.
+    fn run_journal(&self, run: &str) -> io::Result<Vec<Saved>>;
+
+    /// Takes over the entries of changes whose process died half way.
+    fn interrupted(&self) -> io::Result<Vec<Unfinished>>;
+
     /// When a run's latest entry was written.
     fn journal_time(&self, run: &str) -> Option<std::time::SystemTime>;
 
@@ -75,10 +97,16 @@ pub trait Journal {
 }
 
 impl Draft {
-    pub(super) fn new(entry: Entry, file: tempfile::NamedTempFile, path: PathBuf) -> Self {
+    pub(super) fn new(
+        entry: Entry,
+        file: tempfile::NamedTempFile,
+        path: PathBuf,
+        unfinished: PathBuf,
+    ) -> Self {
         Self {
             entry,
             path,
+            unfinished,
             file: BufWriter::new(file),
             length: 0,
         }
@@ -105,8 +133,35 @@ impl Draft {
         })
     }
 
+    pub fn keep_values<T: Serialize>(&mut self, values: &[T]) -> io::Result<List<T>> {
+        let (mut parts, mut text) = (Vec::new(), Vec::new());
+        for part in values.chunks(VALUES_IN_A_PART) {
+            text.clear();
+            for value in part {
+                serde_json::to_writer(&mut text, value)?;
+                text.push(b'\n');
+            }
+            parts.push(self.keep(text.as_slice())?);
+        }
+        Ok(List::Parts { parts })
+    }
+
     /// Makes the entry durable. The change may start once this returns.
-    pub fn finish(mut self, backend: &str, images: &impl Serialize) -> io::Result<Blobs> {
+    pub fn finish(self, backend: &str, images: &impl Serialize) -> io::Result<Blobs> {
+        let path = self.path.clone();
+        self.write(backend, images, &path).map(|()| Blobs(path))
+    }
+
+    /// Like [`Self::finish`], for a change of several parts. Unless the entry is completed, it is rolled back.
+    pub fn begin(self, backend: &str, images: &impl Serialize) -> io::Result<Unfinished> {
+        let (path, finished) = (self.unfinished.clone(), self.path.clone());
+        let lock = Unfinished::lock(&path)?
+            .ok_or_else(|| io::Error::other("another process is at work on this step"))?;
+        self.write(backend, images, &path)?;
+        Unfinished::open(path, finished, lock)
+    }
+
+    fn write(mut self, backend: &str, images: &impl Serialize, path: &Path) -> io::Result<()> {
         let Entry {
             agent,
             run,
@@ -114,6 +169,7 @@ impl Draft {
             action,
             policy,
             target,
+            project,
             ..
         } = self.entry;
         let entry = Entry {
@@ -125,16 +181,55 @@ impl Draft {
             action,
             policy,
             target,
+            project,
             backend: backend.into(),
             images,
         };
         serde_json::to_writer(&mut self.file, &entry)?;
         let length = self.file.stream_position()? - self.length;
         self.file.write_all(&length.to_le_bytes())?;
-        let file = self.file.into_inner()?.persist(&self.path)?;
-        file.sync_all()?;
-        self.path.parent().map_or(Ok(()), sync_folder)?;
-        Ok(Blobs(self.path))
+        let file = self.file.into_inner()?;
+        // Before it has its name, or a power cut could leave a torn entry to roll back from.
+        file.as_file().sync_all()?;
+        file.persist(path)?;
+        path.parent().map_or(Ok(()), sync_folder)
+    }
+}
+
+impl Unfinished {
+    /// `None` if a living process has it.
+    pub(super) fn lock(path: &Path) -> io::Result<Option<File>> {
+        let file = private_file().open(path.with_added_extension("lock"))?;
+        match file.try_lock() {
+            Ok(()) => Ok(Some(file)),
+            Err(fs::TryLockError::WouldBlock) => Ok(None),
+            Err(fs::TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    pub(super) fn open(path: PathBuf, finished: PathBuf, lock: File) -> io::Result<Self> {
+        Ok(Self {
+            saved: Saved {
+                is_unfinished: true,
+                ..Saved::open(path)?
+            },
+            finished,
+            _lock: lock,
+        })
+    }
+
+    /// The change is whole.
+    pub fn complete(self) -> io::Result<()> {
+        fs::rename(&self.saved.blobs.0, &self.finished)?;
+        self.finished.parent().map_or(Ok(()), sync_folder)
+    }
+}
+
+impl Drop for Unfinished {
+    fn drop(&mut self) {
+        if !self.saved.blobs.0.exists() {
+            let _ = fs::remove_file(self.saved.blobs.0.with_added_extension("lock"));
+        }
     }
 }
 
@@ -156,6 +251,7 @@ impl Saved {
         Ok(Saved {
             entry,
             blobs: Blobs(path),
+            is_unfinished: false,
         })
     }
 
@@ -189,7 +285,7 @@ impl Blobs {
         };
         let read = |blob: &Blob| parse_part(&self.bytes(*blob)?);
         whole
-            .chunks(1000)
+            .chunks(VALUES_IN_A_PART)
             .map(|values| Ok(values.to_vec()))
             .chain(parts.iter().map(read))
     }

@@ -22,7 +22,7 @@ use std::sync::Arc;
 pub use clock::now;
 pub use file::{FORMAT, read_json, write_json};
 pub use hash::{Hasher, random_id, sha256, sha256_of_json};
-pub use local::tokens_in;
+pub use local::{may_have_interrupted, tokens_in};
 
 pub trait Store:
     transactions::Transactions + audit::AuditLog + journal::Journal + token::Tokens + Send + Sync

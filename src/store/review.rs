@@ -37,6 +37,9 @@ pub struct Row {
     pub relation: Option<Relation>,
     pub effects: Vec<LoggedEffect>,
     pub undone: bool,
+    /// Of a sandboxed command, if it is not 0.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exit_status: Option<i32>,
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -58,6 +61,7 @@ impl Row {
             outcome,
             relation,
             effects,
+            exit_status,
             ..
         } = record;
         let [tool, why, action, rule, result] = [
@@ -81,14 +85,18 @@ impl Row {
             relation,
             effects,
             undone: false,
+            exit_status,
         }
     }
 
     /// As in `held (reroute)`.
     pub fn verdict(&self) -> String {
         format!(
-            "{}{}",
+            "{}{}{}",
             self.outcome.map_or("under way", Outcome::word),
+            self.exit_status
+                .map(|status| format!(", and failed with exit status {status}"))
+                .unwrap_or_default(),
             self.relation
                 .map(|relation| format!(" ({relation})"))
                 .unwrap_or_default()

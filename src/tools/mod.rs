@@ -3,7 +3,9 @@
 pub mod capture;
 mod excerpts;
 pub mod files;
+pub mod git;
 pub mod kube;
+mod programs;
 pub mod reload;
 #[cfg(unix)]
 pub mod sandbox;
@@ -13,7 +15,7 @@ pub mod undo;
 pub mod web;
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::classify::kubectl::{self, kinds};
@@ -23,6 +25,7 @@ use crate::gate::{Backend, Setup};
 use crate::policy::file::RuleFile;
 use crate::policy::{Policy, Vocabulary};
 use files::workspace::Workspace;
+pub use programs::find_program;
 
 pub const VOCABULARY: Vocabulary = Vocabulary {
     tools: &[
@@ -204,17 +207,6 @@ fn example(rule: &RuleFile, text: &str) -> (&'static str, Vec<Effect>) {
             Class::Modifying
         });
     ("read_file", vec![Effect::new(verb, class, resource)])
-}
-
-/// A program on the PATH. Hosts often start servers with a short one, so the usual folders are tried too.
-pub fn find_program(name: &str) -> Option<PathBuf> {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let usual = ["/usr/local/bin", "/usr/bin", "/bin", "/opt/homebrew/bin"].map(PathBuf::from);
-    std::env::split_paths(&path)
-        .filter(|folder| folder.is_absolute())
-        .chain(usual)
-        .map(|folder| folder.join(name))
-        .find(|program| program.is_file())
 }
 
 /// An error with all its causes.

@@ -1,15 +1,26 @@
 //! The operator's `undo`: choosing journal entries, and handing each to its back end.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::files::images::Images;
 use crate::effect::Verb;
 use crate::gate::{Backend, Fault, Gate, Setup, operator};
 use crate::policy::Policy;
-use crate::state::record::Person;
+use crate::state::record::{Person, Record};
 use crate::store::Store;
 use crate::store::journal::Saved;
 use crate::store::review::Row;
+
+const NOTHING: &str = "it changed nothing, cannot be undone, or is undone already. `halfhalt review` lists the changes";
+
+#[derive(Clone, Copy)]
+pub enum Steps {
+    Latest,
+    One(u64),
+    All,
+}
 
 pub struct Undoable {
     pub saved: Saved,
@@ -19,47 +30,122 @@ pub struct Undoable {
     setup: Arc<Setup>,
 }
 
-/// One step, a whole run, or with neither the latest change. Newest first.
+/// The project of a run's entry. One from an older release tells it only by its files.
+fn project(saved: &Saved) -> Option<PathBuf> {
+    saved.entry.project.clone().or_else(|| {
+        let images = Images::of(saved).ok()??;
+        let first = images
+            .entries(&saved.blobs)
+            .ok()?
+            .into_iter()
+            .next()
+            .map(|image| image.spot);
+        Some(first.or(images.moved.map(|(from, _)| from))?.root)
+    })
+}
+
+/// The run that has last changed something in the project of `folder`. A run without a workspace belongs to any.
+pub fn latest_run(store: &dyn Store, folder: &Path) -> Result<String, Fault> {
+    let mut runs = Vec::new();
+    for (run, steps) in store.journaled()? {
+        if let Some(step) = steps.last() {
+            runs.push((
+                store.journal_time(&run),
+                project(&store.saved(&run, *step)?),
+                run,
+            ));
+        }
+    }
+    runs.sort();
+    let projects = || runs.iter().filter_map(|(_, project, _)| project.as_ref());
+    let below: BTreeSet<&PathBuf> = projects()
+        .filter(|project| project.starts_with(folder))
+        .collect();
+    // The innermost one around the folder, or else the only one in it.
+    let own = projects()
+        .filter(|project| folder.starts_with(project))
+        .max()
+        .or(below.first().copied().filter(|_| below.len() == 1));
+    let latest = runs
+        .iter()
+        .rev()
+        .find(|(_, project, _)| project.is_none() || project.as_ref() == own);
+    latest.map(|(.., run)| run.clone()).ok_or_else(|| {
+        Fault::Invalid(match runs.last() {
+            Some((_, Some(project), run)) => format!(
+                "there is nothing to undo in {}. The latest change was in {}: run `undo` there, or name its run with --run {run}",
+                folder.display(),
+                project.display()
+            ),
+            _ => format!("there is nothing to undo: {NOTHING}"),
+        })
+    })
+}
+
+/// One step of a run, or all of them, newest first.
 pub fn choose(
     store: &dyn Store,
-    run: Option<&str>,
-    step: Option<u64>,
+    run: &str,
+    steps: Steps,
     policy: Option<&str>,
 ) -> Result<Vec<Undoable>, Fault> {
-    let mut runs = store.journaled()?;
-    runs.retain(|(name, steps)| run.is_none_or(|wanted| wanted == name) && !steps.is_empty());
-    // Steps are approved out of order, so it is their time that counts.
-    let latest_run = runs
-        .iter()
-        .filter_map(|(name, _)| Some((store.journal_time(name)?, name)))
-        .max()
-        .map(|(_, name)| name.clone());
-    let steps = runs
-        .iter()
-        .filter(|(name, _)| Some(name) == latest_run.as_ref())
-        .flat_map(|(name, steps)| steps.iter().map(move |step| (name, *step)));
-    let mut timed: Vec<_> = steps
-        .filter(|(_, found)| step.is_none_or(|wanted| wanted == *found))
-        .map(|(name, step)| Ok((store.saved(name, step)?.entry.time, name, step)))
-        .collect::<Result<_, Fault>>()?;
-    timed.sort_by(|a, b| b.cmp(a));
-    timed.truncate(if run.is_some() { usize::MAX } else { 1 });
-    if timed.is_empty() {
-        let which = [
-            step.map(|step| format!(" for step {step}")),
-            run.or(latest_run.as_deref())
-                .map(|run| format!(" in run {run}")),
-        ]
-        .into_iter()
-        .flatten()
-        .collect::<String>();
+    let is_known = store.journaled()?.iter().any(|(name, _)| name == run);
+    let mut entries = if is_known {
+        store.run_journal(run)?
+    } else {
+        Vec::new()
+    };
+    entries.reverse();
+    // A step that changed only build output is an undo's turn, so that no older step is undone in its place.
+    if entries.iter().all(|saved| {
+        Images::of(saved).is_ok_and(|images| images.is_some_and(|images| images.is_empty()))
+    }) {
+        entries.clear();
+    }
+    match steps {
+        Steps::All => {}
+        Steps::Latest => entries.truncate(1),
+        Steps::One(step) => entries.retain(|saved| saved.entry.step == step),
+    }
+    if entries.is_empty() {
+        let step = if let Steps::One(step) = steps {
+            format!(" for step {step}")
+        } else {
+            String::new()
+        };
         return Err(Fault::Invalid(format!(
-            "there is nothing to undo{which}: it changed nothing, cannot be undone, or is undone already. `halfhalt review` lists the changes"
+            "there is nothing to undo{step} in run {run}: {NOTHING}"
         )));
     }
+    prepare(store, entries, policy)
+}
+
+/// Rolls back the changes that a kill or a power cut has left half made.
+pub async fn recover(store: &Arc<dyn Store>) -> Result<(), Fault> {
+    for unfinished in store.interrupted()? {
+        for step in prepare(&**store, vec![unfinished.saved.clone()], None)? {
+            step.undo(
+                store,
+                &Person {
+                    name: "halfhalt".into(),
+                    via: "recovery",
+                    is_operator: true,
+                },
+            )
+            .await?;
+        }
+    }
+    Ok(())
+}
+
+fn prepare(
+    store: &dyn Store,
+    entries: Vec<Saved>,
+    policy: Option<&str>,
+) -> Result<Vec<Undoable>, Fault> {
     let (mut setups, mut chosen) = (HashMap::<String, Arc<Setup>>::new(), Vec::new());
-    for (_, run, step) in timed {
-        let saved = store.saved(run, step)?;
+    for saved in entries {
+        let step = saved.entry.step;
         let recorded = saved
             .entry
             .policy
@@ -92,7 +178,7 @@ pub fn choose(
             ))
         })?;
         chosen.push(Undoable {
-            description: backend.describe_undo(&saved)?,
+            description: backend.describe_undo(&saved, store.root())?,
             saved,
             backend,
             setup,
@@ -109,13 +195,11 @@ pub fn lasting(store: &dyn Store, first: &Undoable) -> Result<Vec<Row>, Fault> {
         .find(|(run, _)| *run == entry.run)
         .map(|(_, steps)| steps.clone())
         .unwrap_or_default();
-    // What a sandboxed command leaves unjournaled is build output.
     let stays = |change: &Row| {
-        change.tool != "run_command"
-            && change
-                .effects
-                .iter()
-                .any(|effect| !matches!(effect.verb, Verb::Read | Verb::Execute))
+        change
+            .effects
+            .iter()
+            .any(|effect| !matches!(effect.verb, Verb::Read | Verb::Execute))
             && change
                 .step
                 .is_some_and(|step| steps.binary_search(&step).is_err())
@@ -129,6 +213,30 @@ pub fn lasting(store: &dyn Store, first: &Undoable) -> Result<Vec<Row>, Fault> {
     Ok(since
         .filter(|change| !change.undone && stays(change))
         .collect())
+}
+
+/// The latest change of the same agent, if a later run made it and it has no journal entry.
+pub fn lasting_in_later_run(store: &dyn Store, step: &Undoable) -> Result<Option<Record>, Fault> {
+    let entry = &step.saved.entry;
+    let is_change = |record: &Record| {
+        record.agent.as_ref() == Some(&entry.agent) && record.may_have_changed_something()
+    };
+    let Some(latest) = store.find_last(&entry.agent, &is_change)? else {
+        return Ok(None);
+    };
+    let Some(run) = latest.run.as_ref().filter(|run| **run != entry.run) else {
+        return Ok(None);
+    };
+
+    let is_undone = store
+        .review(run, operator::first_seq(store, run)?)?
+        .changes
+        .last()
+        .is_some_and(|change| change.undone);
+    let has_entry = latest
+        .step
+        .is_some_and(|step| store.saved(run, step).is_ok());
+    Ok((!is_undone && !has_entry).then_some(latest))
 }
 
 pub fn warning(lasting: &Row) -> String {

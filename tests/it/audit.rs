@@ -127,7 +127,7 @@ fn log_filters_and_follows_and_diagnostics_have_a_span_for_each_call() {
 #[test]
 fn events_are_valid_ocsf_and_signals_are_valid_recuse() {
     let site = Site::new("[limits]\nsteps = 4\nrepeats = 1");
-    let mut client = site.client();
+    let mut client = site.write("a", "old").client();
     let signals = [
         client.write("a", "x"),
         client.read(".env"),
@@ -227,7 +227,10 @@ fn state_in_format_1_opens_whole() {
     site.cli(&["verify"]).ok().has("records");
     site.cli(&["review"]).ok().has("write notes.txt");
     site.cli(&["token", "list"]).ok().has("builder");
-    site.cli(&["undo"]).fails().has("remove /");
+    site.cli(&["undo"]).fails().has("was in /tmp/example");
+    site.cli(&["undo", "--run", &site.run_id()])
+        .fails()
+        .has("remove /");
     site.client()
         .call("status", json!({}))
         .is("ran")

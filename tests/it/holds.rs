@@ -165,7 +165,7 @@ fn a_planted_instruction_loses_no_file_and_review_shows_it() {
         .has("Next: rm *.md: held (reroute)")
         .has("operator (terminal): declined")
         .has("step 4: create");
-    let rows: Vec<&str> = review.lines().skip(3).take(2).collect();
+    let rows: Vec<&str> = review.lines().skip(6).take(2).collect();
     rows[0].has("summarise it").has("read mail.txt").has("ran");
     rows[1].has("delete a.md, b.md").has("held");
     site.cli(&["review", "--format", "markdown"])

@@ -64,7 +64,7 @@ fn imports_point_down_the_layers() {
 fn no_files_in_a_folder_import_each_other_in_a_circle() {
     let files = sources(&Path::new(REPOSITORY).join("src"));
     let (from_sibling, from_child) = (
-        Regex::new(r"\bsuper::(\w+|\{)").unwrap(),
+        Regex::new(r"\bsuper::(\w+|\{[^}]*)").unwrap(),
         Regex::new(r"[^:\w](\w+)::").unwrap(),
     );
     let mut imports = BTreeMap::<PathBuf, BTreeSet<PathBuf>>::new();
@@ -80,7 +80,9 @@ fn no_files_in_a_folder_import_each_other_in_a_circle() {
             // What is not a sibling's name comes from the folder's own file.
             false => from_sibling
                 .captures_iter(text)
-                .filter_map(|found| sibling(&found[1]).or_else(|| sibling("mod")))
+                .flat_map(|found| found.get(1).unwrap().as_str().split(['{', ',', ' ', '\n']))
+                .filter(|name| !name.is_empty())
+                .filter_map(|name| sibling(name).or_else(|| sibling("mod")))
                 .collect(),
         };
         targets.remove(path);

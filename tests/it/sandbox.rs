@@ -105,7 +105,7 @@ fn limits_hold(start: Start<'_>) {
             "for i in 1 2 3; do head -c 3000000 /dev/zero >/tmp/$i; done",
             "disk limit",
         ),
-        ("yes", "output limit"),
+        ("yes 175.5", "output limit"),
     ];
     for (command, limit) in cases {
         client
@@ -120,7 +120,7 @@ fn limits_hold(start: Start<'_>) {
         )
         .is("failed")
         .has("time limit");
-    eventually(|| !is_running("^sleep 175.5"));
+    eventually(|| !is_running("^sleep 175.5") && !is_running("yes 175[.]5"));
     assert_eq!(site.sh("ls"), "");
 }
 
@@ -337,8 +337,9 @@ fn a_hidden_file_neither_upsets_git_nor_is_copied_hollow() {
         .run("cat certs/*; git status --short")
         .is("ran")
         .has("hides this file")
+        .has("it opened certs/my test.key")
         .lacks("LEAK")
-        .lacks("certs");
+        .lacks("M \"certs");
     client
         .run("git add -A && git commit -qm second && git diff")
         .is("ran")

@@ -89,3 +89,14 @@ pub fn boot_id() -> String {
         .map(char::from)
         .collect()
 }
+
+/// Gives a file that another program has rewritten its mode and owner again.
+pub fn give(path: &Path, mode: u32, owner: Option<(u32, u32)>) -> io::Result<()> {
+    let (user, group) = owner.unzip();
+    std::os::unix::fs::lchown(path, user, group)?;
+    std::fs::set_permissions(path, std::os::unix::fs::PermissionsExt::from_mode(mode))
+}
+
+pub fn symlink_file(target: &Path, name: &Path) -> io::Result<()> {
+    std::os::unix::fs::symlink(target, name)
+}

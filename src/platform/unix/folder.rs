@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{self, AtFlags, FileType, Gid, Mode, OFlags, RawMode, RenameFlags, Uid};
 use rustix::io::Errno;
 
-use crate::platform::{Kind, Manner, Status, became_link};
+use crate::platform::{Attribute, Kind, Manner, Status, became_link};
 
 const ANY: OFlags = OFlags::RDONLY
     .union(OFlags::NOFOLLOW)
@@ -19,6 +19,10 @@ const ANY: OFlags = OFlags::RDONLY
 const FOLDER: OFlags = ANY.union(OFlags::DIRECTORY);
 /// A folder's own size grows with its entries.
 const SMALL_FOLDER: u64 = 100_000;
+/// Linux's limit for a value, and for the list of names.
+const ATTRIBUTE_BYTES: usize = 65_536;
+/// Attributes that vouch for a content, and must not pass to another.
+const BOUND_TO_CONTENT: &[&str] = &["security.capability", "security.ima", "security.evm"];
 
 #[derive(Debug)]
 pub struct Folder(File);
@@ -47,12 +51,18 @@ fn status(stat: fs::Stat) -> Status {
         owner: Some((stat.st_uid, stat.st_gid)),
         identity: stat.st_ino as u64,
         changed: (stat.st_ctime as i64, stat.st_ctime_nsec as i64),
+        modified: (stat.st_mtime as i64, stat.st_mtime_nsec as i64),
+        names: stat.st_nlink as u64,
     }
 }
 
 /// Follows links.
 pub fn status_of(path: &Path) -> io::Result<Status> {
     Ok(status(fs::stat(path)?))
+}
+
+pub fn status_of_file(file: &File) -> io::Result<Status> {
+    Ok(status(fs::fstat(file)?))
 }
 
 /// The mode that a new file or folder gets from `full`.
@@ -67,13 +77,50 @@ pub fn masked_mode(full: u32) -> u32 {
     full & !*UMASK
 }
 
-fn dress(file: &File, mode: u32, owner: Option<(u32, u32)>) -> io::Result<()> {
+fn attribute_names(file: &File) -> Vec<String> {
+    let mut list = [0; ATTRIBUTE_BYTES];
+    let length = fs::flistxattr(file, &mut list[..]).unwrap_or(0);
+    let list = list.get(..length).unwrap_or_default();
+    let names = list
+        .split(|byte| *byte == 0)
+        .filter_map(|name| std::str::from_utf8(name).ok());
+    names
+        .filter(|name| !name.is_empty() && !BOUND_TO_CONTENT.contains(name))
+        .map(Into::into)
+        .collect()
+}
+
+fn set_attributes(file: &File, attributes: &[Attribute]) -> io::Result<()> {
+    // A folder's default access list must not open a file that had none.
+    for name in attribute_names(file)
+        .iter()
+        .filter(|name| name.starts_with("system.posix_acl"))
+    {
+        fs::fremovexattr(file, name)?;
+    }
+    for (name, value) in attributes {
+        let set = fs::fsetxattr(file, name, value, fs::XattrFlags::empty());
+        // The system may keep its own labels to itself.
+        if name.starts_with("user.") || name.starts_with("system.") {
+            set?;
+        }
+    }
+    Ok(())
+}
+
+fn dress(file: &File, mode: u32, manner: Manner<'_>) -> io::Result<()> {
     // Only root may give a file away, and for anyone else it is theirs already or cannot be helped.
-    let _ = owner.map(|(user, group)| {
+    let _ = manner.owner.map(|(user, group)| {
         fs::fchown(file, Some(Uid::from_raw(user)), Some(Gid::from_raw(group)))
             .or_else(|_| fs::fchown(file, None, Some(Gid::from_raw(group))))
     });
-    Ok(fs::fchmod(file, Mode::from_raw_mode(mode as RawMode))?)
+    if let Some(attributes) = manner.attributes {
+        set_attributes(file, attributes)?;
+    }
+    fs::fchmod(file, Mode::from_raw_mode(mode as RawMode))?;
+    manner
+        .modified
+        .map_or(Ok(()), |time| file.set_modified(time))
 }
 
 impl Folder {
@@ -183,10 +230,46 @@ impl Folder {
         Ok(fs::renameat(&self.0, with, &self.0, name)?)
     }
 
+    /// Gives each of two entries the other's name. False where the file system cannot.
+    pub fn exchange(&self, name: &OsStr, other: &str) -> io::Result<bool> {
+        match fs::renameat_with(&self.0, other, &self.0, name, RenameFlags::EXCHANGE) {
+            Ok(()) => Ok(true),
+            Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP) => Ok(false),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub fn hard_link(&self, name: &OsStr, to: &Self, new_name: &str) -> io::Result<()> {
+        Ok(fs::linkat(
+            &self.0,
+            name,
+            &to.0,
+            new_name,
+            AtFlags::empty(),
+        )?)
+    }
+
+    /// Those of a file or folder that can be read.
+    pub fn attributes(&self, name: &OsStr) -> Vec<Attribute> {
+        let Ok(file) = self.file(name) else {
+            return Vec::new();
+        };
+        let with_value = |name: String| {
+            let mut value = vec![0; ATTRIBUTE_BYTES];
+            let length = fs::fgetxattr(&file, &name, &mut value[..]).ok()?;
+            let value = value.get(..length)?.to_vec();
+            Some((name, value))
+        };
+        attribute_names(&file)
+            .into_iter()
+            .filter_map(with_value)
+            .collect()
+    }
+
     /// Makes the folder if it is missing.
-    pub fn put_folder(&self, name: &OsStr, mode: u32, manner: Manner) -> io::Result<()> {
+    pub fn put_folder(&self, name: &OsStr, mode: u32, manner: Manner<'_>) -> io::Result<()> {
         match fs::mkdirat(&self.0, name, Mode::RWXU) {
-            Ok(()) | Err(Errno::EXIST) => dress(&self.folder(name)?.0, mode, manner.owner),
+            Ok(()) | Err(Errno::EXIST) => dress(&self.folder(name)?.0, mode, manner),
             Err(error) => Err(error.into()),
         }
     }
@@ -202,15 +285,11 @@ impl Folder {
         _replacing: &OsStr,
         bytes: &mut dyn Read,
         mode: u32,
-        manner: Manner,
+        manner: Manner<'_>,
     ) -> io::Result<()> {
         let mut fill = |mut file: &File| {
             io::copy(bytes, &mut file)?;
-            dress(file, mode, manner.owner)?;
-            manner
-                .modified
-                .map(|time| file.set_modified(time))
-                .transpose()?;
+            dress(file, mode, manner)?;
             if manner.durable {
                 file.sync_data()
             } else {

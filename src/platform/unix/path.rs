@@ -40,3 +40,8 @@ pub fn spell_as_stored(path: &mut PathBuf) -> io::Result<()> {
 pub fn flaw(_name: &str) -> Option<&'static str> {
     None
 }
+
+/// A path as another program prints it.
+pub fn from_bytes(bytes: &[u8]) -> PathBuf {
+    <std::ffi::OsStr as std::os::unix::ffi::OsStrExt>::from_bytes(bytes).into()
+}

@@ -107,3 +107,12 @@ pub fn link(original: &Path, name: &Path) -> io::Result<()> {
         std::fs::hard_link(original, name)
     }
 }
+
+/// A file takes its access list from its folder.
+pub fn give(_path: &Path, _mode: u32, _owner: Option<(u32, u32)>) -> io::Result<()> {
+    Ok(())
+}
+
+pub fn symlink_file(target: &Path, name: &Path) -> io::Result<()> {
+    std::os::windows::fs::symlink_file(target, name)
+}

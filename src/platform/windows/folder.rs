@@ -17,7 +17,7 @@ use windows_sys::Win32::Storage::FileSystem::{
 
 use super::disk::{patiently, replace};
 use super::win32;
-use crate::platform::{Kind, Manner, Status, became_link};
+use crate::platform::{Attribute, Kind, Manner, Status, became_link};
 
 const FOLLOWING: u32 = FILE_FLAG_BACKUP_SEMANTICS;
 const ITSELF: u32 = FOLLOWING | FILE_FLAG_OPEN_REPARSE_POINT;
@@ -51,8 +51,16 @@ fn status(path: &Path, flags: u32) -> io::Result<Status> {
         .access_mode(0)
         .custom_flags(flags)
         .open(path)?;
-    let found = file.metadata()?;
+    status_of_file(&file)
+}
+
+pub fn status_of_file(file: &File) -> io::Result<Status> {
+    let (found, information) = (file.metadata()?, winapi_util::file::information(file)?);
     let (kind, ticks) = (kind(found.file_type()), found.last_write_time() as i64);
+    let modified = (
+        ticks / TICKS_A_SECOND - SECONDS_FROM_1601_TO_1970,
+        ticks % TICKS_A_SECOND * 100,
+    );
     Ok(Status {
         kind,
         mode: match kind {
@@ -62,11 +70,10 @@ fn status(path: &Path, flags: u32) -> io::Result<Status> {
         },
         size: found.len(),
         owner: None,
-        identity: winapi_util::file::information(&file)?.file_index(),
-        changed: (
-            ticks / TICKS_A_SECOND - SECONDS_FROM_1601_TO_1970,
-            ticks % TICKS_A_SECOND * 100,
-        ),
+        identity: information.file_index(),
+        changed: modified,
+        modified,
+        names: information.number_of_links(),
     })
 }
 
@@ -194,8 +201,22 @@ impl Folder {
         replace(&self.child(with), &self.child(name))
     }
 
+    /// Windows cannot give two entries each other's names.
+    pub fn exchange(&self, _name: &OsStr, _other: &str) -> io::Result<bool> {
+        Ok(false)
+    }
+
+    pub fn hard_link(&self, name: &OsStr, to: &Self, new_name: &str) -> io::Result<()> {
+        fs::hard_link(self.child(name), to.child(new_name))
+    }
+
+    /// A new file takes them from the one that it replaces.
+    pub fn attributes(&self, _name: &OsStr) -> Vec<Attribute> {
+        Vec::new()
+    }
+
     /// Makes the folder if it is missing.
-    pub fn put_folder(&self, name: &OsStr, _mode: u32, _: Manner) -> io::Result<()> {
+    pub fn put_folder(&self, name: &OsStr, _mode: u32, _: Manner<'_>) -> io::Result<()> {
         self.folder(name)
             .map(drop)
             .or_else(|_| fs::create_dir(self.child(name)))
@@ -215,7 +236,7 @@ impl Folder {
         replacing: &OsStr,
         bytes: &mut dyn Read,
         mode: u32,
-        manner: Manner,
+        manner: Manner<'_>,
     ) -> io::Result<()> {
         let (path, old_path) = (self.child(name), self.child(replacing));
         let old = old_path

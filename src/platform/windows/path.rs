@@ -36,6 +36,11 @@ pub fn text(path: &Path) -> Cow<'_, str> {
     path.to_string_lossy().replace('\\', "/").into()
 }
 
+/// A path as another program prints it.
+pub fn from_bytes(bytes: &[u8]) -> PathBuf {
+    String::from_utf8_lossy(bytes).into_owned().into()
+}
+
 /// The form of an absolute path that may be longer than 260 characters.
 fn verbatim(path: &Path) -> PathBuf {
     let whole = path.to_string_lossy();

@@ -7,9 +7,10 @@ use std::path::Path;
 use super::lock::LocalStore;
 use crate::platform::disk::{create_private_dir, sync_folder};
 use crate::store::file::sorted_entries;
-use crate::store::journal::{Draft, Entry, Journal, Saved};
+use crate::store::journal::{Draft, Entry, Journal, Saved, Unfinished};
 
 const DRAFT: &str = ".draft";
+const UNFINISHED: &str = "unfinished";
 
 fn entry_name(step: u64) -> String {
     format!("{step:08}")
@@ -41,7 +42,11 @@ impl Journal for LocalStore {
             .rand_bytes(0)
             .suffix(DRAFT)
             .tempfile_in(&folder)?;
-        Ok(Draft::new(entry, file, folder.join(name)))
+        let unfinished = self
+            .root
+            .join(UNFINISHED)
+            .join(format!("{}-{name}", entry.run));
+        Ok(Draft::new(entry, file, folder.join(name), unfinished))
     }
 
     fn journaled(&self) -> io::Result<Vec<(String, Vec<u64>)>> {
@@ -65,6 +70,33 @@ impl Journal for LocalStore {
             .collect()
     }
 
+    fn run_journal(&self, run: &str) -> io::Result<Vec<Saved>> {
+        let paths = match sorted_entries(&self.root.join("journal").join(run)) {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Vec::new(),
+            other => other?,
+        };
+        let mut entries = Vec::new();
+        for path in paths.into_iter().filter(|path| path.extension().is_none()) {
+            entries.push(Saved::open(path)?);
+        }
+        entries.sort_by_key(|saved| saved.entry.time);
+        Ok(entries)
+    }
+
+    fn interrupted(&self) -> io::Result<Vec<Unfinished>> {
+        let mut entries = Vec::new();
+        for path in sorted_entries(&self.root.join(UNFINISHED))? {
+            if path.extension().is_some() {
+                continue;
+            }
+            // Its process may have completed it just before it let go of the lock.
+            if let Some(lock) = Unfinished::lock(&path)?.filter(|_| path.exists()) {
+                entries.push(Unfinished::open(path.clone(), path, lock)?);
+            }
+        }
+        Ok(entries)
+    }
+
     fn journal_time(&self, run: &str) -> Option<std::time::SystemTime> {
         sorted_entries(&self.root.join("journal").join(run))
             .ok()?
@@ -76,4 +108,9 @@ impl Journal for LocalStore {
     fn saved(&self, run: &str, step: u64) -> io::Result<Saved> {
         Saved::open(self.root.join("journal").join(run).join(entry_name(step)))
     }
+}
+
+/// A quick look, which creates nothing.
+pub fn may_have_interrupted(root: &Path) -> bool {
+    fs::read_dir(root.join(UNFINISHED)).is_ok_and(|mut entries| entries.next().is_some())
 }

@@ -55,7 +55,14 @@ pub(super) struct Locked<'a> {
 
 impl OpenFiles {
     fn open(root: &Path) -> io::Result<Self> {
-        for folder in ["audit", "agents", "requests", "flight", "journal"] {
+        for folder in [
+            "audit",
+            "agents",
+            "requests",
+            "flight",
+            "journal",
+            "unfinished",
+        ] {
             create_private_dir(&root.join(folder))?;
         }
         let head = private_file().open(root.join("head"))?;

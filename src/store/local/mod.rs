@@ -26,6 +26,7 @@ mod slot;
 mod token;
 mod verify;
 
+pub use journal::may_have_interrupted;
 pub use lock::LocalStore;
 pub use prune::prune;
 pub use token::tokens_in;

@@ -1,23 +1,40 @@
 //! The file tools.
 
 pub mod change;
+mod claiming;
+mod claims;
+mod delete;
 pub mod diff;
-mod images;
+pub mod edit;
+mod hard_links;
+pub mod ignores;
+pub mod images;
+pub mod index;
+mod journaling;
 mod line_ends;
 mod list;
+pub mod net_change;
 pub mod node;
+pub mod output;
+pub mod output_names;
+pub mod own;
 mod read;
 mod remote;
 mod replace;
+mod reversal;
 mod search;
+pub mod seen;
+pub mod spare;
 pub mod survey;
 pub mod text;
 pub mod tree;
+mod undo;
 pub mod walk;
 pub mod workspace;
 mod write;
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -264,6 +281,7 @@ impl Files {
                 rewrite: rewrite.into(),
                 existed,
                 shown: None,
+                other_names: Vec::new(),
             },
         )
     }
@@ -333,11 +351,7 @@ impl Files {
         plan(
             format!("delete {}", tree::names(&tops)),
             effects.concat(),
-            tree::Delete {
-                tops,
-                survey: survey::Survey::default(),
-                previewed: false,
-            },
+            delete::Delete::new(tops),
         )
     }
 }
@@ -345,7 +359,11 @@ impl Files {
 #[async_trait]
 impl Backend for Files {
     fn name(&self) -> &'static str {
-        change::BACKEND
+        images::BACKEND
+    }
+
+    fn project(&self) -> Option<PathBuf> {
+        self.workspace.roots.first().map(|root| root.path.clone())
     }
 
     fn specs(&self) -> Vec<Spec> {
@@ -462,11 +480,11 @@ impl Backend for Files {
             .collect()
     }
 
-    fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
+    fn describe_undo(&self, saved: &Saved, state_dir: &Path) -> Result<String, Fault> {
         if saved.entry.target.is_some() {
             remote::describe(saved)
         } else {
-            saved.images::<images::Images>()?.describe(&saved.blobs)
+            undo::describe(saved, state_dir)
         }
     }
 
@@ -475,12 +493,7 @@ impl Backend for Files {
             Some(host) => remote::undo(host, saved, permit).await,
             None => {
                 let (saved, permit) = (saved.clone(), permit.clone());
-                blocking(move || {
-                    saved
-                        .images::<images::Images>()?
-                        .restore(&saved.blobs, true, &permit)
-                })
-                .await
+                blocking(move || undo::undo(&saved, &permit)).await
             }
         }
     }

@@ -1,4 +1,4 @@
-//! Looking at, and replacing in one step, a single entry of a folder.
+//! Looking at a single entry of a folder.
 
 use std::io::{self, Read, Write};
 use std::path::PathBuf;
@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::workspace::Place;
 use crate::gate::{Fault, Permit};
 use crate::platform::folder::masked_mode;
-use crate::platform::{Kind, Manner, Status};
+use crate::platform::{Kind, Status};
 use crate::store::Hasher;
 
 /// Enough of an entry to tell whether it has changed, and with its bytes, to make it again.
@@ -133,34 +133,17 @@ impl Node {
         })
     }
 
-    /// Makes the place hold this node. A file appears whole or not at all.
-    pub fn put(
-        &self,
-        place: &Place,
-        bytes: &mut dyn Read,
-        manner: Manner,
-        permit: &Permit,
-    ) -> io::Result<()> {
-        permit.demand_change()?;
-        let (folder, name) = match place.open_parent() {
-            Err(error) if error.kind() == io::ErrorKind::NotFound && *self == Self::Absent => {
-                return Ok(());
-            }
-            other => other?,
-        };
-        if let Ok(Status { kind, .. }) = folder.status(name)
-            && (*self == Self::Absent || kind.is_dir() != matches!(self, Self::Folder { .. }))
-        {
-            folder.remove(name, kind)?;
+    pub fn sha256(&self) -> Option<&String> {
+        match self {
+            Self::File { sha256, .. } => Some(sha256),
+            Self::Absent | Self::Link { .. } | Self::Folder { .. } | Self::Special => None,
         }
-        let temporary = format!(".halfhalt-{}", crate::store::random_id(10)?);
-        let made = match self {
-            Self::Absent | Self::Special => return Ok(()),
-            Self::Folder { mode } => return folder.put_folder(name, *mode, manner),
-            Self::Link { target } => folder.make_link(&temporary, target),
-            Self::File { mode, .. } => folder.make_file(&temporary, name, bytes, *mode, manner),
-        };
-        made.and_then(|()| folder.replace(name, &temporary))
-            .inspect_err(|_| drop(folder.remove(temporary.as_ref(), Kind::File)))
+    }
+
+    /// Whether the two differ in nothing but their modes.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        self == other
+            || (self.is_folder() && other.is_folder())
+            || (self.sha256().is_some() && self.sha256() == other.sha256())
     }
 }

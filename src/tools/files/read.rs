@@ -1,5 +1,6 @@
 //! `read_file`: a window of lines, in constant memory.
 
+use crate::platform::folder::status_of_file;
 use std::io::{Cursor, Read, Seek, SeekFrom};
 use std::sync::Arc;
 
@@ -41,16 +42,17 @@ impl Action for ReadFile {
             .place
             .open()
             .map_err(|error| self.place.explain(&error))?;
-        let status = file.metadata()?;
-        if !status.is_file() {
-            let kind = if status.is_dir() {
+        let status = status_of_file(&file)?;
+        if !status.kind.is_file() {
+            let kind = if status.kind.is_dir() {
                 "a folder; use list_files"
             } else {
                 "a pipe or device, not a regular file"
             };
             return Err(Fault::Invalid(format!("`{}` is {kind}", self.place)));
         }
-        let length = status.len();
+        let length = status.size;
+        super::seen::note_read(&self.place, &file, &status, &permit.context)?;
         let show = move || self.window.show(&self.place, file, length, &permit.context);
         Ok(Committed::Done(if length <= INLINE_BYTES {
             show()?

@@ -173,7 +173,7 @@ impl Action for RemoteFile {
                 .transpose()?,
             after: version(Some(&after)),
         };
-        let saved = draft.finish(super::change::BACKEND, &image)?;
+        let saved = draft.finish(super::images::BACKEND, &image)?;
         match self
             .host
             .remote

@@ -1,4 +1,4 @@
-//! Going over whole trees, and summing them up in little memory.
+//! Going over whole trees, and summing them up.
 
 use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
@@ -24,6 +24,7 @@ const LISTED: usize = 50;
 static SECRET: LazyLock<RandomState> = LazyLock::new(RandomState::new);
 
 /// One thing in a tree.
+#[derive(Clone)]
 pub struct Item {
     pub place: Place,
     pub kind: Kind,

@@ -1,26 +1,21 @@
-//! `delete_file` and `move_file`, which act on whole trees.
+//! `move_file`, and judging each item of a tree.
 
-use std::ffi::OsString;
-use std::io;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use parking_lot::Mutex;
 
-use super::change::{self, Edit, Source};
-use super::node::Node;
+use super::change::Change;
+use super::edit::Edit;
 use super::survey::{Item, Survey};
 use super::workspace::{Place, lock};
-use crate::effect::text::size;
-use crate::effect::{Effect, Verb};
-use crate::gate::{Action, Committed, Context, EffectSet, Fault, Permit, Preview, blocking};
-use crate::store::spool::{Spool, values};
-
-/// A larger delete is not copied to the journal.
-const JOURNAL_BYTES: u64 = 2_000_000_000;
+use crate::effect::text::read_text;
+use crate::effect::{Effect, Hazard, Verb};
+use crate::gate::{
+    Action, Committed, Context, EffectSet, Fault, Permit, Preview, blocking, settings,
+};
 
 /// Surveys the trees, and adds the effects on their items that can bear on the verdict or that the log shows.
-async fn resolve_trees<const N: usize>(
+pub(super) async fn resolve_trees<const N: usize>(
     tops: Vec<Place>,
     effects: &mut Vec<Effect>,
     context: &Arc<Context>,
@@ -78,79 +73,13 @@ pub fn names(places: &[Place]) -> String {
         .join(", ")
 }
 
-pub struct Delete {
-    pub tops: Vec<Place>,
-    pub survey: Survey,
-    pub previewed: bool,
-}
-
-#[async_trait]
-impl Action for Delete {
-    async fn resolve(
-        &mut self,
-        effects: &mut Vec<Effect>,
-        context: &Arc<Context>,
-    ) -> Result<(), Fault> {
-        let effects_on = |item: &Item| [item.place.effect(Verb::Delete).deep(item.kind.is_dir())];
-        self.survey = resolve_trees(self.tops.clone(), effects, context, effects_on).await?;
-        Ok(())
-    }
-
-    async fn preview(&mut self, _: &Arc<Context>) -> Result<Preview, Fault> {
-        self.previewed = true;
-        let permanent = (self.survey.bytes > JOURNAL_BYTES)
-            .then(|| format!("it is more than {}", size(JOURNAL_BYTES)))
-            .or(self
-                .survey
-                .has_special
-                .then(|| "pipes, sockets and devices do not come back; the files do".into()));
-        Ok(Preview {
-            headline: format!("deletes {}: {}", self.survey.entries(), names(&self.tops)),
-            amount: Some(size(self.survey.bytes)),
-            details: self.survey.listing(),
-            permanent,
-            fingerprint: self.survey.fingerprint.clone(),
-            ..Preview::default()
-        })
-    }
-
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        blocking(move || {
-            let _locks = lock(&self.tops)?;
-            let found = Mutex::new(Spool::new(&permit.context.guard.state_dir));
-            let note = |top: usize, item: &Item| {
-                found
-                    .lock()
-                    .push(&(top, item.place.path.as_os_str().to_owned()))
-            };
-            self.survey.check_unchanged(
-                Survey::of(&self.tops, &permit.context, note),
-                self.previewed,
-            )?;
-            let (found, journaled) = (
-                found.into_inner(),
-                !(self.previewed && self.survey.bytes > JOURNAL_BYTES),
-            );
-            let edit = |found: io::Result<(usize, OsString)>| {
-                let (top, path) = found?;
-                let place = self
-                    .tops
-                    .get(top)
-                    .ok_or(io::ErrorKind::InvalidData)?
-                    .root
-                    .at(path);
-                Ok(Edit {
-                    journaled,
-                    ..Edit::new(place, Node::Absent, Source::None)
-                })
-            };
-            change::apply_each(|| Ok(values(found.parts()?).rev().map(edit)), None, &permit)?;
-            Ok(Committed::Done(
-                format!("Deleted {}.", self.survey.tally()).into(),
-            ))
-        })
-        .await
-    }
+/// Whether a file's secrets, which are masked for its name's sake, would show under the new name.
+fn unmasks(from: &Place, to: &Place) -> bool {
+    let (old, new) = (from.absolute(), to.absolute());
+    settings::is_mixed(&old.to_string_lossy())
+        && !settings::is_mixed(&new.to_string_lossy())
+        && old.symlink_metadata().is_ok_and(|status| status.is_file())
+        && !read_text(&old).is_ok_and(|text| settings::secret_values(&text).is_empty())
 }
 
 pub struct Move {
@@ -172,7 +101,9 @@ impl Action for Move {
         let effects_on = move |Item { place, .. }: &Item| {
             let arrived = to.join(place.path.strip_prefix(&from).unwrap_or(&place.path));
             [
-                place.read(),
+                place
+                    .read()
+                    .risking(unmasks(place, &arrived).then_some(Hazard::MayRevealSecret)),
                 place.effect(Verb::Change),
                 arrived.effect(Verb::Create),
             ]
@@ -204,11 +135,14 @@ impl Action for Move {
             let _locks = lock([&self.from, &self.to])?;
             let now = Survey::of(std::slice::from_ref(&self.from), &permit.context, |_, _| {});
             self.survey.check_unchanged(now, self.previewed)?;
-            change::apply(
-                &Edit::missing_parents(&self.to)?,
-                Some((&self.from, &self.to)),
-                &permit,
-            )?;
+            let edits = Edit::missing_parents(&self.to)?;
+            Change {
+                edits: &edits,
+                moving: Some((&self.from, &self.to)),
+                ..Change::default()
+            }
+            .apply(&permit)?;
+            super::seen::note_move(&self.from, &self.to, &permit.context);
             Ok(Committed::Done(
                 format!("Moved {} to {}.", self.from, self.to).into(),
             ))

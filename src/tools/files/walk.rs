@@ -2,23 +2,19 @@
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use ignore::gitignore::{Gitignore, GitignoreBuilder};
 use parking_lot::{Condvar, Mutex};
 use tokio_util::sync::CancellationToken;
 
+use super::ignores::Ignores;
 use super::workspace::Place;
 use crate::effect::NameFilter;
 use crate::platform::Kind;
 use crate::platform::folder::Folder;
-
-/// The `.gitignore` files from a folder up to its root.
-#[derive(Clone, Default)]
-pub struct Ignores(Option<Arc<(Gitignore, Ignores)>>);
 
 pub struct Entry<'a> {
     pub folder: &'a Folder,
@@ -45,67 +41,6 @@ struct Job {
     depth: usize,
     ignores: Ignores,
     suspect: bool,
-}
-
-impl Ignores {
-    /// The rules that hold inside `folder`, its own file aside.
-    pub fn above(folder: &Place) -> Self {
-        let open = |path: &Path| folder.root.at(path).open();
-        let excluded = Self::default().with(Path::new(""), open(Path::new(".git/info/exclude")));
-        let ancestors: Vec<&Path> = folder.path.ancestors().skip(1).collect();
-        ancestors.into_iter().rev().fold(excluded, |ignores, path| {
-            ignores.with(path, open(&path.join(".gitignore")))
-        })
-    }
-
-    #[must_use]
-    pub fn with(self, folder: &Path, file: io::Result<File>) -> Self {
-        let mut bytes = Vec::new();
-        if file
-            .and_then(|file| file.take(1_000_000).read_to_end(&mut bytes))
-            .is_err()
-        {
-            return self;
-        }
-        let mut builder = GitignoreBuilder::new(if folder.as_os_str().is_empty() {
-            Path::new(".")
-        } else {
-            folder
-        });
-        // Like git, it skips a line that makes no sense.
-        for line in encoding_rs::UTF_8.decode(&bytes).0.lines() {
-            drop(builder.add_line(None, line));
-        }
-        match builder.build() {
-            Ok(rules) if !rules.is_empty() => Self(Some(Arc::new((rules, self)))),
-            _ => self,
-        }
-    }
-
-    /// The outermost of a place and the folders above it that is ignored.
-    pub fn hiding(place: &Place, is_folder: bool) -> Option<PathBuf> {
-        let ancestors: Vec<&Path> = place
-            .path
-            .ancestors()
-            .filter(|path| !path.as_os_str().is_empty())
-            .collect();
-        ancestors
-            .into_iter()
-            .rev()
-            .find(|path| {
-                Self::above(&place.root.at(path)).hides(path, is_folder || *path != place.path)
-            })
-            .map(Into::into)
-    }
-
-    pub fn hides(&self, path: &Path, is_folder: bool) -> bool {
-        self.0
-            .as_deref()
-            .is_some_and(|(rules, outer)| match rules.matched(path, is_folder) {
-                ignore::Match::None => outer.hides(path, is_folder),
-                found => found.is_ignore(),
-            })
-    }
 }
 
 impl Entry<'_> {

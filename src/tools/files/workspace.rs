@@ -1,5 +1,6 @@
 //! The workspace's folders, and the way from a path to a place in one of them.
 
+use crate::tools::git::Part;
 use parking_lot::Mutex;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -24,6 +25,8 @@ pub struct Root {
     pub read_only: bool,
     /// Relative paths start in the first folder.
     pub is_first: bool,
+    /// It is itself a git folder, as that of a repository above the workspace is.
+    pub is_git_folder: bool,
     /// The open folder, and its identity.
     handle: Mutex<(Arc<Folder>, u64)>,
 }
@@ -65,6 +68,9 @@ impl Root {
             .ok_or_else(|| io::Error::other("its path is not UTF-8"))?;
         Ok(Arc::new(Self {
             handle: Mutex::new(open_handle(&path)?),
+            is_git_folder: path.join("HEAD").is_file()
+                && path.join("objects").is_dir()
+                && path.join("refs").is_dir(),
             path,
             read_only,
             is_first,
@@ -324,6 +330,12 @@ impl Place {
         }
     }
 
+    /// For something in a git folder: that folder's absolute path, and what it is there.
+    pub fn git_part(&self) -> Option<(PathBuf, Part)> {
+        let (folder, part) = Part::of(&self.path, self.root.is_git_folder)?;
+        Some((self.root.at(folder).absolute(), part))
+    }
+
     pub fn resource(&self) -> Resource {
         Resource::File {
             path: text(&self.absolute()).into_owned(),
@@ -335,8 +347,13 @@ impl Place {
         Effect::read(self.resource())
     }
 
+    /// Until more is known, a removal counts as a loss.
     pub fn effect(&self, verb: Verb) -> Effect {
-        let effect = if verb == Verb::Delete {
+        self.change(verb, verb == Verb::Delete)
+    }
+
+    pub fn change(&self, verb: Verb, loses_work: bool) -> Effect {
+        let effect = if loses_work {
             Effect::world(verb, self.resource())
         } else {
             Effect::modifying(verb, self.resource())

@@ -5,17 +5,22 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::change::{self, Edit, Source};
+use super::change::Change;
 use super::diff::Diff;
+use super::edit::{Edit, Expected, Source};
+use super::hard_links;
 use super::node::{self, Node};
 use super::replace::EDIT_BYTES;
+use super::seen;
 use super::text::{Rewrite, version};
+use super::tree::names;
 use super::workspace::Place;
-use crate::effect::Effect;
 use crate::effect::text::size;
+use crate::effect::{Class, Effect, Verb};
 use crate::gate::{
-    Action, Committed, Context, DETAILS_BYTES, Fault, Output, Permit, Preview, blocking,
+    Action, Committed, Context, DETAILS_BYTES, Fault, Output, Permit, Preview, blocking, settings,
 };
+use crate::platform::Status;
 use crate::platform::folder::masked_mode;
 
 #[derive(Clone)]
@@ -26,6 +31,8 @@ pub struct Write {
     pub existed: bool,
     /// What the preview was made from.
     pub shown: Option<String>,
+    /// The hard links that change with it.
+    pub other_names: Vec<Place>,
 }
 
 pub fn preview(
@@ -72,8 +79,8 @@ pub fn preview(
 }
 
 impl Write {
-    /// The file's bytes and mode, if it exists.
-    fn load(&self) -> Result<Option<(Vec<u8>, u32)>, Fault> {
+    /// The file's bytes and status, if it exists.
+    fn load(&self) -> Result<Option<(Vec<u8>, Status)>, Fault> {
         let place = &self.place;
         let Some(status) = node::status(place).map_err(|error| place.explain(&error))? else {
             return match *self.rewrite {
@@ -104,26 +111,23 @@ impl Write {
         if bytes.len() as u64 > EDIT_BYTES {
             Err(too_large())
         } else {
-            Ok(Some((bytes, status.mode)))
+            Ok(Some((bytes, status)))
         }
     }
 
     fn write(&self, permit: &Permit) -> Result<Output, Fault> {
         let _locks = super::workspace::lock([&self.place])?;
         let guard = &permit.context.guard;
-        let (before, mode) = self.load()?.unzip();
+        let (before, status) = self.load()?.unzip();
         let found = version(before.as_deref());
         // Two calls may race to create one file, and the second then changes it.
         let unjudged = before.is_some()
             && !self.existed
-            && guard
-                .judge(
-                    "write_file",
-                    None,
-                    &[self.place.effect(crate::effect::Verb::Change)],
-                )
-                .decision
-                != crate::policy::Decision::Allow;
+            && (self.replaces_hidden(&permit.context)?
+                || guard
+                    .judge("write_file", None, &[self.place.effect(Verb::Change)])
+                    .decision
+                    != crate::policy::Decision::Allow);
         if unjudged || self.shown.as_ref().is_some_and(|shown| *shown != found) {
             return Err(Fault::Stale(format!(
                 "`{}` has changed since it was looked at",
@@ -137,23 +141,122 @@ impl Write {
         if sha256 == found {
             return Ok(format!("{} already has this content.", self.place).into());
         }
+        let has_missed_a_change = self.check_seen(&found, &permit.context)?;
+        let mode = status.map_or_else(|| masked_mode(0o666), |status| status.mode);
         let after = Node::File {
-            mode: mode.unwrap_or_else(|| masked_mode(0o666)),
-            sha256,
+            mode,
+            sha256: sha256.clone(),
+        };
+        let expected = Expected::Content(status.map_or(Node::Absent, |_| Node::File {
+            mode,
+            sha256: found,
+        }));
+        let edit = |place: &Place, source| Edit {
+            expected: expected.clone(),
+            ..Edit::new(place.clone(), after.clone(), source)
         };
         let mut edits = Edit::missing_parents(&self.place)?;
-        edits.push(Edit::new(self.place.clone(), after, Source::Bytes(bytes)));
-        change::apply(&edits, None, permit)?;
-        Ok(said.into())
+        edits.push(edit(&self.place, Source::Bytes(bytes)));
+        edits.extend(
+            self.other_names
+                .iter()
+                .map(|name| edit(name, Source::NameOf(self.place.clone()))),
+        );
+        Change {
+            edits: &edits,
+            ..Change::default()
+        }
+        .apply(permit)?;
+
+        // After an edit of one part, the run still has not seen what a person wrote in another.
+        if !has_missed_a_change {
+            for place in self.other_names.iter().chain([&self.place]) {
+                seen::note_write(place, Some(&sha256), &permit.context);
+            }
+        }
+        Ok(match status.map_or(1, |status| status.names) {
+            1 => said,
+            _ if self.other_names.is_empty() => format!("{said} It was a hard link, and is split from its other names, which keep the old content."),
+            _ => format!("{said} It is a hard link, so {} changed too.", names(&self.other_names)),
+        }
+        .into())
+    }
+
+    /// Whether someone has changed the file since the run saw it. Then it cannot be replaced as a whole.
+    fn check_seen(&self, sha256: &str, context: &Context) -> Result<bool, Fault> {
+        // A file that the run may not read is replaced only with a person's word.
+        let has_missed = seen::has_missed_a_change(&self.place, Some(sha256), context)
+            && context.may_read(&self.place.read());
+        if has_missed && matches!(*self.rewrite, Rewrite::Whole(_)) {
+            return Err(Fault::Invalid(format!(
+                "`{}` is unchanged: someone has changed it since you last read or wrote it, and their text would be lost. Read it again with read_file, or use edit_file",
+                self.place
+            )));
+        }
+        Ok(has_missed)
+    }
+
+    /// Whether the write would replace something that the agent cannot see, and so cannot mean to keep.
+    fn replaces_hidden(&self, context: &Context) -> Result<bool, Fault> {
+        let Rewrite::Whole(content) = &*self.rewrite else {
+            return Ok(false);
+        };
+        if !context.may_read(&self.place.read()) {
+            return Ok(true);
+        }
+        let before = if settings::is_mixed(&self.place.to_string()) {
+            self.load()?
+        } else {
+            None
+        };
+        Ok(before.is_some_and(|(bytes, _)| {
+            settings::secret_values(&encoding_rs::UTF_8.decode(&bytes).0)
+                .iter()
+                .any(|value| !content.contains(value))
+        }))
     }
 }
 
 #[async_trait]
 impl Action for Write {
+    async fn resolve(
+        &mut self,
+        effects: &mut Vec<Effect>,
+        context: &Arc<Context>,
+    ) -> Result<(), Fault> {
+        let Some(status) = node::status(&self.place)
+            .ok()
+            .flatten()
+            .filter(|status| self.existed && status.kind.is_file())
+        else {
+            return Ok(());
+        };
+        if self.replaces_hidden(context)? {
+            for effect in effects.iter_mut() {
+                *effect = Effect {
+                    class: Class::WorldAffecting,
+                    ..effect.clone()
+                }
+                .noting("it replaces content that the agent cannot read");
+            }
+        }
+        if status.names > 1 {
+            let (place, context) = (self.place.clone(), context.clone());
+            self.other_names =
+                blocking(move || Ok(hard_links::permitted(&place, &status, &context))).await?;
+            effects.extend(
+                self.other_names
+                    .iter()
+                    .map(|name| name.effect(Verb::Change)),
+            );
+        }
+        Ok(())
+    }
     async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
         let (write, context) = (self.clone(), context.clone());
         let shown = blocking(move || {
             let before = write.load()?.map(|(bytes, _)| bytes);
+            write.check_seen(&version(before.as_deref()), &context)?;
             preview(
                 &write.place.to_string(),
                 &write.place.read(),

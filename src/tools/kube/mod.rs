@@ -186,7 +186,7 @@ impl Backend for Kube {
             .collect()
     }
 
-    fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
+    fn describe_undo(&self, saved: &Saved, _: &std::path::Path) -> Result<String, Fault> {
         Ok(saved
             .images::<Vec<undo::Image>>()?
             .iter()

@@ -85,6 +85,7 @@ impl Action for Apply {
             Ok(Committed::Done(Output {
                 text,
                 masked: true,
+                exit_status: changes.exit_status,
                 ..Output::default()
             }))
         })

@@ -4,8 +4,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
+use super::environment::OWN;
 use super::scratch::Scratch;
-use super::view::{OWN, View};
+use super::view::View;
 use crate::gate::{Fault, Permit};
 use crate::policy::file::{Engine, Sandbox};
 
@@ -133,7 +134,7 @@ impl Launch<'_> {
         );
         mounts.extend(
             self.view
-                .toolchains
+                .read_only
                 .iter()
                 .map(|path| (path.clone(), path.clone())),
         );

@@ -1,26 +1,18 @@
 //! Telling a move from a loss: a file whose content turns up under a new name is not deleted.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::ffi::OsString;
-use std::io;
 use std::path::{Path, PathBuf};
 
-use super::change::Staged;
+use super::item::{Item, lines};
 use crate::effect::Verb;
 use crate::store::sha256;
-use crate::store::spool::{Spool, values};
 use crate::tools::files::node::{self, Node};
-use crate::tools::files::workspace::Place;
 
 /// With more deleted files than this, none is compared.
-pub const MOST_COMPARED: usize = 5000;
-
-/// What has become of the files in a folder so far.
-#[derive(Clone, Copy, Default)]
-struct Fates {
-    some_moved: bool,
-    some_lost: bool,
-}
+const MOST_COMPARED: usize = 5000;
+/// The same for the search for files that were moved and edited, on either side.
+const MOST_COMPARED_BY_LINES: usize = 50;
 
 /// What a move keeps of an entry. One without content is known by its name.
 #[derive(PartialEq, Eq, Hash)]
@@ -50,62 +42,89 @@ impl Likeness {
     }
 }
 
-/// Those of the `deleted` whose like was created anew.
-fn moved(found: &Spool<Staged>, deleted: &[Place]) -> io::Result<HashSet<PathBuf>> {
-    let (mut moved, mut by_likeness) = (HashSet::new(), None);
-    for staged in values(found.parts()?).take_while(|_| (1..MOST_COMPARED).contains(&deleted.len()))
-    {
-        let Staged {
-            verb: Verb::Create,
-            is_output: false,
-            after,
-            path,
-            ..
-        } = staged?
-        else {
-            continue;
-        };
-        let by_likeness = by_likeness.get_or_insert_with(|| {
-            let mut by_likeness: HashMap<Likeness, Vec<&Place>> = HashMap::new();
-            for place in deleted {
-                let node = node::status(place)
-                    .and_then(|status| Node::at(place, status.as_ref(), |_| Ok(())));
-                if let Some(likeness) = node.ok().and_then(|node| Likeness::of(node, &place.path)) {
-                    by_likeness.entry(likeness).or_default().push(place);
-                }
-            }
-            by_likeness
-        });
-        let origin =
-            Likeness::of(after, &path).and_then(|likeness| by_likeness.get_mut(&likeness)?.pop());
-        moved.extend(origin.map(|place| place.path.clone()));
-    }
-    Ok(moved)
+fn note_move(from: &mut Item, to: &mut Item) {
+    to.staged.facts.carries_work |= !from.staged.facts.is_spare;
+    (from.staged.verb, from.staged.facts.is_spare) = (Verb::Change, true);
 }
 
-/// Passes on what was found, with moved files and the folders that they vacate as changes.
-pub fn recognise(
-    found: &Spool<Staged>,
-    deleted: &[Place],
-    mut take: impl FnMut(Staged) -> io::Result<()>,
-) -> io::Result<()> {
-    let (moved, mut folders) = (moved(found, deleted)?, HashMap::<PathBuf, Fates>::new());
-    for staged in values(found.parts()?) {
-        let mut staged = staged?;
-        if staged.after == Node::Absent {
-            // A folder comes after all that it held.
-            let inside = folders.remove(&staged.path).unwrap_or_default();
-            if moved.contains(&staged.path) || (inside.some_moved && !inside.some_lost) {
-                staged.verb = Verb::Change;
-            }
-            if let Some(parent) = staged.path.parent().filter(|_| !staged.is_top) {
-                let fates = folders.entry(parent.to_owned()).or_default();
-                fates.some_moved |= inside.some_moved || staged.verb == Verb::Change;
-                fates.some_lost |=
-                    inside.some_lost || (staged.verb == Verb::Delete && !staged.was_folder());
-            }
+/// Marks moved files as changes. Where a file was a person's only copy, the new one is that from now on.
+pub fn recognise(items: &mut [Item]) {
+    let (mut deleted, mut created) = (Vec::new(), Vec::new());
+    for item in items.iter_mut().filter(|item| !item.staged.is_output) {
+        let is_empty = || {
+            std::fs::read_dir(item.place.absolute())
+                .is_ok_and(|mut entries| entries.next().is_none())
+        };
+
+        match item.staged.verb {
+            Verb::Delete if !item.staged.was_folder() || is_empty() => deleted.push(item),
+            Verb::Create => created.push(item),
+            _ => {}
         }
-        take(staged)?;
     }
-    Ok(())
+    if created.is_empty() || deleted.len() >= MOST_COMPARED {
+        return;
+    }
+    // A person's files come last, and so are matched first.
+    deleted.sort_by_key(|item| !item.staged.facts.is_spare);
+    let mut by_likeness: HashMap<Likeness, Vec<&mut Item>> = HashMap::new();
+    for item in deleted {
+        let node = node::status(&item.place)
+            .and_then(|status| Node::at(&item.place, status.as_ref(), |_| Ok(())));
+        if let Some(likeness) = node
+            .ok()
+            .and_then(|node| Likeness::of(node, &item.place.path))
+        {
+            by_likeness.entry(likeness).or_default().push(item);
+        }
+    }
+    let mut unmatched = Vec::new();
+    for to in created {
+        let origins = Likeness::of(to.staged.after.clone(), &to.staged.path)
+            .and_then(|likeness| by_likeness.get_mut(&likeness));
+        // A repository may move as a whole. Within its folder, what is lost does not go by content.
+        let is_same_side = |from: &mut &mut Item| match (&from.git, &to.git) {
+            (Some((old, old_part)), Some((new, new_part))) => old != new && old_part == new_part,
+            (old, new) => old.is_none() && new.is_none(),
+        };
+        match origins.and_then(|origins| origins.pop_if(is_same_side)) {
+            Some(from) => note_move(from, to),
+            None => unmatched.extend(to.is_work().then_some(to)),
+        }
+    }
+    let lost = by_likeness
+        .into_values()
+        .flatten()
+        .filter(|item| item.is_work() && !item.staged.facts.is_spare);
+    recognise_edited(lost.collect(), unmatched);
+}
+
+/// A file of which most lines turn up in a new one is moved and edited. An edit in place would not ask either.
+fn recognise_edited(lost: Vec<&mut Item>, created: Vec<&mut Item>) {
+    if lost.is_empty() || lost.len().max(created.len()) > MOST_COMPARED_BY_LINES {
+        return;
+    }
+    let mut created: Vec<(Vec<u8>, &mut Item)> = created
+        .into_iter()
+        .filter_map(|item| Some((item.new_content()?, item)))
+        .collect();
+    for from in lost {
+        let content = from.old_content().unwrap_or_default();
+        let old = lines(&content);
+        let kept = |new: &[u8]| {
+            lines(new)
+                .intersection(&old)
+                .map(|line| line.len())
+                .sum::<usize>()
+        };
+        let whole: usize = old.iter().map(|line| line.len()).sum();
+        let best = created
+            .iter()
+            .enumerate()
+            .map(|(at, (new, _))| (kept(new), at))
+            .max();
+        if let Some((_, at)) = best.filter(|(kept, _)| kept * 2 > whole) {
+            note_move(from, created.swap_remove(at).1);
+        }
+    }
 }

@@ -1,11 +1,12 @@
 //! What a person is shown of a command's changes.
 
+use crate::tools::git::Part;
 use std::collections::{BTreeMap, HashSet};
 use std::fs::File;
 use std::io::{self, Read};
 use std::time::Instant;
 
-use super::staged::Changes;
+use super::staged::{Changes, effect_of};
 use crate::effect::Verb;
 use crate::effect::text::{grouped, one_line, size};
 use crate::gate::{Context, DETAILS_BYTES, Fault, Preview};
@@ -29,7 +30,7 @@ impl Changes {
             let (staged, place) = change?;
             let is_allowed = staged.is_buried
                 || judge
-                    .verdict("run_command", None, &[place.effect(staged.verb)])
+                    .verdict("run_command", None, &[effect_of(&staged, &place)])
                     .decision
                     == Decision::Allow;
             if !is_allowed || !staged.is_output {
@@ -42,7 +43,7 @@ impl Changes {
                 first.insert(
                     (
                         is_allowed,
-                        staged.path.starts_with(".git"),
+                        place.git_part().is_some(),
                         staged.path.clone(),
                         index,
                     ),
@@ -55,7 +56,11 @@ impl Changes {
         }
         let mut preview = Preview::default();
         for ((is_allowed, ..), (staged, place)) in &first {
-            let mark = if *is_allowed { "" } else { "  <- asks" };
+            let mark = match &staged.facts.risk {
+                Some(risk) => format!("  <- asks: {}", one_line(risk)),
+                None if *is_allowed => String::new(),
+                None => "  <- asks".into(),
+            };
             preview.details +=
                 &format!("- {} {}{mark}\n", staged.verb, one_line(&place.to_string()));
         }
@@ -65,7 +70,10 @@ impl Changes {
         let (mut room, started) = (DIFFED_BYTES, Instant::now());
         for (staged, place) in first
             .values()
-            .filter(|(_, place)| context.may_read(&place.read()))
+            .filter(|(_, place)| {
+                context.may_read(&place.read())
+                    && place.git_part().is_none_or(|(_, part)| part == Part::Other)
+            })
             .take(DIFFED)
         {
             let after = matches!(staged.after, Node::File { .. })
@@ -125,7 +133,7 @@ impl Changes {
                 (0, _) => format!("{} written", size(written)),
                 _ => format!("{} deleted, {} written", size(deleted), size(written)),
             }),
-            permanent: (!is_journaled).then(|| "ignored build output is not journaled".into()),
+            permanent: (!is_journaled).then(|| "build output is not journaled".into()),
             fingerprint: self.scratch.to_string_lossy().into_owned(),
             saved: Some(serde_json::value::to_raw_value(self)?),
             ..preview

@@ -9,8 +9,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader, copy_bi
 use tokio::net::{TcpListener, TcpStream, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
+use super::environment::OWN;
 use super::launch::PROXY_PORT;
-use super::view::OWN;
 
 /// A listed name must not lead to this machine or to a cloud's metadata service, unless it says so itself.
 fn is_inward(address: IpAddr) -> bool {

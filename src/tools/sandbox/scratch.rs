@@ -26,7 +26,7 @@ impl Scratch {
             )));
         }
         let scratch = Self {
-            path: base.join(format!("run-{}", random_id(12)?)),
+            path: base.canonicalize()?.join(format!("run-{}", random_id(12)?)),
             kept: false,
         };
         let layers = (0..roots).flat_map(|index| [scratch.upper(index), scratch.work(index)]);

@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::change::Staged;
-use super::ledger::Ledger;
 use crate::effect::text::count;
-use crate::effect::{Class, Effect, Verb};
+use crate::effect::{Effect, Verb};
 use crate::gate::{Context, EffectSet, Fault, LOGGED_EFFECTS, Permit};
-use crate::platform::Status;
-use crate::tools::files::change::{self, Edit, Source};
+use crate::tools::files::change::Change;
+use crate::tools::files::edit::{Edit, Expected, Source};
 use crate::tools::files::node::{self, Node};
 use crate::tools::files::workspace::{Place, Workspace, lock};
+use crate::tools::files::{index, output_names, seen};
+use crate::tools::git::Part;
 
 /// In the scratch folder: each change as a line of JSON, in the order in which they apply.
 const LIST: &str = "changes.jsonl";
@@ -30,98 +31,121 @@ pub struct Changes {
     pub tally: String,
     /// What the command printed.
     pub output: String,
+    pub exit_status: Option<i32>,
+    /// The files that are left as the only home of a person's work.
+    pub carriers: Vec<String>,
+    /// Those whose index the command wrote.
+    pub git_folders: Vec<String>,
 }
 
-/// Writes down the changes as they are found.
-pub struct Listing {
-    scratch: PathBuf,
-    file: Option<BufWriter<File>>,
-    count: usize,
-    files: HashMap<Verb, usize>,
-    deletions: usize,
+/// Such a link could stand in for a whole folder of files that other programs obey, such as `.github`.
+fn is_disguise(staged: &Staged, place: &Place) -> bool {
+    let is_installed = |name: &Path| {
+        output_names::is_tool_folder(name) || name.to_string_lossy().starts_with(".venv")
+    };
+    let mut names = staged
+        .path
+        .iter()
+        .map(Path::new)
+        .take_while(|name| !is_installed(name));
+    matches!(staged.after, Node::Link { .. })
+        && !staged.is_output
+        && (place.root.is_git_folder || names.any(|name| name.to_string_lossy().starts_with('.')))
 }
 
-impl Listing {
-    pub fn new(scratch: &Path) -> Self {
-        Self {
-            scratch: scratch.into(),
-            file: None,
-            count: 0,
-            files: HashMap::new(),
-            deletions: 0,
-        }
+pub fn effect_of(staged: &Staged, place: &Place) -> Effect {
+    if staged.facts.is_branch_setting {
+        // Under the file's own name, the rule for files that name programs would ask.
+        return place
+            .root
+            .at(place.path.with_file_name("config#branch"))
+            .effect(Verb::Change);
     }
-
-    pub fn add(&mut self, staged: &Staged) -> io::Result<()> {
-        let file = match &mut self.file {
-            Some(file) => file,
-            none => none.insert(BufWriter::new(File::create_new(self.scratch.join(LIST))?)),
-        };
-        serde_json::to_writer(&mut *file, staged)?;
-        self.count += 1;
-        self.deletions += usize::from(staged.verb == Verb::Delete);
-        let is_folder = if staged.after == Node::Absent {
-            staged.was_folder()
-        } else {
-            staged.after.is_folder()
-        };
-        *self.files.entry(staged.verb).or_default() += usize::from(!staged.is_output && !is_folder);
-        file.write_all(b"\n")
+    match staged
+        .facts
+        .risk
+        .as_deref()
+        .or(is_disguise(staged, place).then_some("a link among configuration files"))
+    {
+        Some(risk) => place.change(staged.verb, true).noting(risk),
+        None => place.change(staged.verb, staged.loses_work()),
     }
+}
 
-    pub fn finish(self, workspace: &Workspace, output: String) -> io::Result<Changes> {
-        self.file.map_or(Ok(()), |mut file| file.flush())?;
-        let part = |verb| {
-            Some(format!(
-                "{verb}s {}",
-                count(*self.files.get(&verb).filter(|files| **files > 0)?, "file")
-            ))
-        };
-        let parts: Vec<String> = [Verb::Delete, Verb::Change, Verb::Create]
-            .into_iter()
-            .filter_map(part)
-            .collect();
-        let tally = match self.deletions {
-            _ if !parts.is_empty() => parts.join(", "),
-            0 => "changes only folders or ignored build output".into(),
-            folders => format!("deletes {}", count(folders, "empty folder")),
-        };
+/// What must be at a change's place for it to apply.
+fn expected(staged: &Staged, place: &Place) -> Expected {
+    let is_new_object = !staged.is_removal() && matches!(place.git_part(), Some((_, Part::Object)));
+    match (staged.before.clone(), staged.facts.meanings.clone()) {
+        // Others may make the same meanwhile, and nothing is lost.
+        (None, _) if is_new_object || staged.after.is_folder() => Expected::Anything,
+        _ if staged.is_output => Expected::Anything,
+        (Some(stamp), Some((meaning, _))) => Expected::Index { stamp, meaning },
+        (stamp, _) => Expected::Stamp(stamp),
+    }
+}
+
+impl Changes {
+    /// Writes the changes down in the scratch folder, where they wait.
+    pub fn write<'a>(
+        all: impl Iterator<Item = &'a Staged>,
+        workspace: &Workspace,
+        scratch: &Path,
+    ) -> io::Result<Self> {
         let roots = workspace
             .roots
             .iter()
             .map(|root| root.path.clone())
             .collect();
-        Ok(Changes {
-            scratch: self.scratch,
+        let mut changes = Self {
+            scratch: scratch.into(),
             roots,
-            count: self.count,
-            tally,
-            output,
-        })
-    }
-}
-
-fn effect_of(staged: &Staged, place: &Place) -> Effect {
-    let effect = place.effect(staged.verb);
-    // Such a link could stand in for a whole folder of files that other programs obey.
-    let is_disguise = matches!(staged.after, Node::Link { .. })
-        && !staged.is_output
-        && staged
-            .path
-            .iter()
-            .any(|name| name.as_encoded_bytes().starts_with(b"."));
-    if is_disguise {
-        Effect {
-            class: Class::WorldAffecting,
-            ..effect
+            ..Self::default()
+        };
+        let mut file = BufWriter::new(File::create_new(scratch.join(LIST))?);
+        let (mut files, mut folders, mut has_git) = (HashMap::<Verb, usize>::new(), 0, false);
+        for staged in all {
+            serde_json::to_writer(&mut file, staged)?;
+            file.write_all(b"\n")?;
+            changes.count += 1;
+            let starts_in_git = workspace
+                .roots
+                .get(staged.root)
+                .is_some_and(|root| root.is_git_folder);
+            let is_gits = Part::of(&staged.path, starts_in_git)
+                .is_some_and(|(_, part)| part != Part::Other)
+                && !staged.loses_work();
+            let is_folder = if staged.is_removal() {
+                staged.was_folder()
+            } else {
+                staged.after.is_folder()
+            };
+            has_git |= is_gits;
+            folders += usize::from(is_folder && !is_gits && staged.verb == Verb::Delete);
+            *files.entry(staged.verb).or_default() +=
+                usize::from(!staged.is_output && !is_folder && !is_gits);
         }
-        .noting("a link among configuration files")
-    } else {
-        effect
+        file.flush()?;
+        let mut parts = Vec::new();
+        for verb in [Verb::Delete, Verb::Change, Verb::Create] {
+            parts.extend(
+                files
+                    .get(&verb)
+                    .filter(|files| **files > 0)
+                    .map(|files| format!("{verb}s {}", count(*files, "file"))),
+            );
+        }
+        if parts.is_empty() && folders > 0 {
+            parts.push(format!("deletes {}", count(folders, "empty folder")));
+        }
+        parts.extend(has_git.then(|| "updates git's own files".to_owned()));
+        changes.tally = if parts.is_empty() {
+            "changes only folders or build output".into()
+        } else {
+            parts.join(", ")
+        };
+        Ok(changes)
     }
-}
 
-impl Changes {
     pub fn each<'a>(
         &'a self,
         workspace: &'a Workspace,
@@ -180,7 +204,7 @@ impl Changes {
         Ok(effects)
     }
 
-    pub fn check_unchanged(&self, workspace: &Workspace) -> Result<(), Fault> {
+    pub fn check_unchanged(&self, workspace: &Workspace, state_dir: &Path) -> Result<(), Fault> {
         let gone = || Fault::Stale("the command's saved changes are gone".into());
         if !self.scratch.join(LIST).exists()
             || !workspace
@@ -208,7 +232,9 @@ impl Changes {
                         .count()
                         != removed_from.remove(&path).unwrap_or(0)
             };
-            if has_grown || node::status(&place)?.as_ref().map(Status::stamp) != staged.before {
+            let is_as_judged =
+                expected(&staged, &place).admits(&place, node::status(&place)?.as_ref(), state_dir);
+            if (has_grown && !staged.is_output) || !is_as_judged {
                 return Err(Fault::Stale(format!(
                     "`{place}` has changed since the command ran"
                 )));
@@ -230,41 +256,50 @@ impl Changes {
                 .map(|root| root.at(""))
                 .collect::<Vec<_>>(),
         )?;
-        self.check_unchanged(workspace)?;
-        let edit = |(staged, place): (Staged, Place)| {
-            let is_file = matches!(staged.after, Node::File { .. });
-            let source = if is_file {
-                Source::File(self.source(&staged))
-            } else {
-                Source::None
-            };
-            Edit {
-                place,
-                after: staged.after,
-                source,
-                journaled: !staged.is_output,
-            }
-        };
-        change::apply_each(
-            || Ok(self.each(workspace)?.map(|change| change.map(edit))),
-            None,
-            permit,
-        )?;
-        for (index, root) in workspace.roots.iter().enumerate() {
-            // Without it, the next run only asks more.
-            let _ = self.each(workspace).and_then(|changes| {
-                let made = changes
-                    .flatten()
-                    .filter(|(staged, _)| staged.root == index && staged.is_output);
-                let stamped = made.map(|(staged, place)| {
-                    Ok((
-                        staged.path,
-                        node::status(&place)?.as_ref().map(Status::stamp),
-                    ))
-                });
-                Ledger::of(&permit.context.guard.state_dir, root).update(stamped)
+        let (context, state_dir) = (&permit.context, &permit.context.guard.state_dir);
+        self.check_unchanged(workspace, state_dir)?;
+        let (mut edits, mut seen_after) = (Vec::new(), Vec::new());
+        for change in self.each(workspace)? {
+            let (staged, place) = change?;
+            let source = staged
+                .after
+                .sha256()
+                .map_or(Source::None, |_| Source::File(self.source(&staged)));
+            seen_after.push(
+                !staged.is_output
+                    && place.git_part().is_none()
+                    && !seen::has_missed_a_change(&place, None, context),
+            );
+            edits.push(Edit {
+                expected: expected(&staged, &place),
+                is_journaled: !staged.is_output,
+                is_ignored: staged.facts.is_ignored,
+                is_new: staged.before.is_none(),
+                carries_work: staged.facts.carries_work,
+                meaning: staged.facts.meanings.map(|(_, after)| after),
+                ..Edit::new(place, staged.after, source)
             });
         }
+        let carried: Vec<Place> = self
+            .carriers
+            .iter()
+            .filter_map(|path| workspace.place(path.as_ref()))
+            .collect();
+        Change {
+            edits: &edits,
+            carried: &carried,
+            ..Change::default()
+        }
+        .apply(permit)?;
+
+        for (edit, _) in edits.iter().zip(seen_after).filter(|(_, is_seen)| *is_seen) {
+            seen::note_write(&edit.place, edit.after.sha256(), context);
+        }
+        index::refresh(
+            &edits,
+            self.git_folders.iter().map(Into::into).collect(),
+            state_dir,
+        );
         Ok(())
     }
 }

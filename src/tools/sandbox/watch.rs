@@ -4,12 +4,16 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use rustix::process::{Pid, Signal, kill_process};
 use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::process::{Child, ChildStderr, ChildStdout};
 
+use super::environment::OWN;
 use super::launch::Launch;
 use super::scratch::usage;
 use crate::effect::text::{count, size};
-use crate::gate::{Context, Fault, blocking};
+use crate::gate::{Busy, Context, Fault, blocking};
+use crate::platform::folder::status_of;
 use crate::policy::file::{Engine, Sandbox};
 use crate::tools::capture::Capture;
 
@@ -24,11 +28,11 @@ pub struct Finished {
 }
 
 async fn drain(
-    stream: Option<impl AsyncRead + Unpin>,
+    stream: Option<&mut (impl AsyncRead + Unpin)>,
     capture: &mut Capture,
     megabytes: u64,
 ) -> Result<(), String> {
-    let (Some(mut stream), mut buffer) = (stream, vec![0; 65_536]) else {
+    let (Some(stream), mut buffer) = (stream, vec![0; 65_536]) else {
         return Ok(());
     };
     while let Ok(length @ 1..) = stream.read(&mut buffer).await {
@@ -49,7 +53,7 @@ fn own_processes(engine: u32, scratch: &Path) -> Option<PathBuf> {
         .ok()?;
     let root = PathBuf::from(format!("/proc/{}/root", first.split_whitespace().next()?));
     // Until its mounts are in place, that root is still the host's.
-    root.join(super::view::OWN.trim_start_matches('/'))
+    root.join(OWN.trim_start_matches('/'))
         .exists()
         .then(|| root.join("proc"))
 }
@@ -124,6 +128,57 @@ async fn check_disk(scratch: &Path, limits: &Sandbox) -> Result<(), String> {
     }
 }
 
+/// Kills a container's first process, which takes all others with it, where the engine has named it.
+fn kill_first_process(scratch: &Path) -> Option<()> {
+    let pid: i32 = fs::read_to_string(scratch.join("pid"))
+        .ok()?
+        .trim()
+        .parse()
+        .ok()?;
+    // The number could have gone to another process.
+    let seen = status_of(format!("/proc/{pid}/root{OWN}").as_ref()).ok()?;
+    (seen.identity == status_of(&scratch.join("own")).ok()?.identity).then_some(())?;
+    kill_process(Pid::from_raw(pid)?, Signal::KILL).ok()
+}
+
+/// The engine's output is read to the end. An engine whose output is closed forgets the container, and leaves it running.
+async fn end_container(
+    mut engine: Child,
+    (mut out, mut errors): (Option<ChildStdout>, Option<ChildStderr>),
+    remove: std::process::Command,
+    scratch: PathBuf,
+) {
+    let _busy = Busy::begin();
+    kill_first_process(&scratch);
+    let (mut first, mut second) = (Capture::new(0), Capture::new(0));
+    let read = async {
+        let _ = tokio::join!(
+            drain(out.as_mut(), &mut first, u64::MAX),
+            drain(errors.as_mut(), &mut second, u64::MAX)
+        );
+    };
+    let mut remove = tokio::process::Command::from(remove);
+    let remove = async {
+        // A container that was only about to start is there at a later attempt.
+        for _ in 0..20 {
+            let _ = remove.output().await;
+            if tokio::time::timeout(Duration::from_millis(500), engine.wait())
+                .await
+                .is_ok()
+            {
+                return;
+            }
+            kill_first_process(&scratch);
+        }
+        let _ = engine.kill().await;
+    };
+    tokio::pin!(remove);
+    tokio::select! {
+        () = &mut remove => {}
+        () = read => remove.await,
+    }
+}
+
 pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result<Finished, Fault> {
     let (limits, scratch) = (launch.settings, &launch.scratch.path);
     let mut child = tokio::process::Command::from(launch.command()?)
@@ -135,7 +190,7 @@ pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result
                 launch.program.display()
             ))
         })?;
-    let (id, out, errors) = (
+    let (id, mut out, mut errors) = (
         child.id().unwrap_or(0),
         child.stdout.take(),
         child.stderr.take(),
@@ -143,8 +198,8 @@ pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result
     let (mut stdout, mut stderr) = (Capture::new(context.room()), Capture::new(context.room()));
     let work = async {
         futures_util::try_join!(
-            drain(out, &mut stdout, limits.output_megabytes),
-            drain(errors, &mut stderr, limits.output_megabytes)
+            drain(out.as_mut(), &mut stdout, limits.output_megabytes),
+            drain(errors.as_mut(), &mut stderr, limits.output_megabytes)
         )?;
         child
             .wait()
@@ -175,16 +230,16 @@ pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result
         () = tokio::time::sleep(Duration::from_secs(seconds)) => Err(format!("it passed the time limit of {} (timeout_seconds)", count(seconds, "second"))),
         () = context.stop.cancelled() => Err("it was stopped".into()),
     };
-    if ending.is_err() {
-        if limits.engine != Engine::Bubblewrap {
-            let mut remove = Launch::engine(launch.program, limits);
-            remove
-                .args(["rm", "--force"])
-                .args((limits.engine == Engine::Podman).then_some("--time=0"))
-                .arg(Launch::container_name(launch.scratch));
-            let _ = tokio::process::Command::from(remove).output().await;
-        }
+    if ending.is_err() && limits.engine == Engine::Bubblewrap {
         let _ = child.kill().await;
+    } else if ending.is_err() {
+        let mut remove = Launch::engine(launch.program, limits);
+        remove
+            .args(["rm", "--force"])
+            .args((limits.engine == Engine::Podman).then_some("--time=0"))
+            .arg(Launch::container_name(launch.scratch));
+        // A task of its own, as the gate does not wait long for a call that is stopped.
+        let _ = tokio::spawn(end_container(child, (out, errors), remove, scratch.clone())).await;
     }
     context.check_stop()?;
     // The kernel's own limits may strike between two looks.

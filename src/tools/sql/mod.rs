@@ -176,7 +176,7 @@ impl Backend for Sql {
         }
     }
 
-    fn describe_undo(&self, saved: &Saved) -> Result<String, Fault> {
+    fn describe_undo(&self, saved: &Saved, _: &std::path::Path) -> Result<String, Fault> {
         saved.images::<undo::Images>()?.describe(&saved.blobs)
     }
 

@@ -2,6 +2,7 @@
 
 pub mod client;
 pub mod http;
+mod repository;
 pub mod services;
 
 use std::fs;
@@ -12,6 +13,7 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply};
+pub use repository::git_state;
 pub use serde_json::{Value, json};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_halfhalt");
