@@ -57,6 +57,7 @@ const SECRET_WORDS: &[&str] = &[
     "pin",
     "creds",
     "jwt",
+    "sk",
 ];
 const SECRET_PARTS: &[&str] = &["passw", "passphrase", "secret", "token", "credential"];
 /// A name that ends so describes a secret, and is none.
@@ -220,10 +221,19 @@ pub fn secret_values(text: &str) -> Vec<&str> {
             .get(1)
             .or(found.get(2))
             .map_or("", |name| name.as_str());
+        let rest = text.split_at(found.get_match().end()).1;
         if !names_a_secret(name) {
+            // Whatever its name, one long word of letters and digits is more likely a key than a setting.
+            let value = value_at(rest.split_at(rest.floor_char_boundary(200)).0).0;
+            let has = |kind: fn(&u8) -> bool| value.as_bytes().iter().any(kind);
+            let is_word =
+                value.len() >= 12 && value.bytes().all(|byte| byte.is_ascii_alphanumeric());
+            values.extend(
+                (is_word && has(u8::is_ascii_digit) && has(u8::is_ascii_alphabetic))
+                    .then_some(value),
+            );
             continue;
         }
-        let rest = text.split_at(found.get_match().end()).1;
         if rest.starts_with(['[', '{']) {
             // `"auth-server": {…}` names a thing, and `"passwords": {…}` lists secrets.
             let is_list = words(name).last().is_some_and(|last| is_secret_word(last));
@@ -317,6 +327,10 @@ mod tests {
     #[test]
     fn secrets_are_found_by_name_and_by_shape() {
         let cases: &[(&str, &[&str])] = &[
+            (
+                "export VENDOR=q7hunter2hunter2\nexport ZONE=europewest",
+                &["q7hunter2hunter2"],
+            ),
             (
                 "registry=https://r.example\n//r.example:8080/:_authToken=abc123\r\nalways-auth=true",
                 &["abc123"],

@@ -174,6 +174,31 @@ fn discarding_a_persons_work_asks() {
             "git reset --hard HEAD~1",
             "\"second\"",
         ),
+        (
+            "sed -i 1d a.txt",
+            "git checkout -- . && echo agent >>a.txt",
+            "uncommitted work",
+        ),
+        (
+            "cp a.txt mine.txt; echo idea >>mine.txt",
+            "cp a.txt other.txt; rm mine.txt",
+            "delete mine.txt",
+        ),
+        (
+            "echo mine >>a.txt; git add a.txt; git show HEAD:a.txt >a.txt",
+            "git reset",
+            "staged for a.txt",
+        ),
+        (
+            "echo mine >n.txt; git add n.txt; rm n.txt",
+            "git reset --hard",
+            "staged for n.txt",
+        ),
+        (
+            "echo mine >p.txt; echo 1 >>a.txt; git add .; git commit -qm two",
+            "git rm p.txt; git commit --amend --no-edit",
+            "takes p.txt out",
+        ),
         ("git tag -am notes v1", "git tag -d v1", "tag v1"),
         ("", "rm -r .git/objects/??", "delete .git/objects"),
         (

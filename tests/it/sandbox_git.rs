@@ -255,3 +255,12 @@ fn a_command_sees_harmless_settings_and_secrets_only_with_approval() {
         )
         .is("failed");
 }
+
+#[test]
+fn a_folder_that_git_cannot_move_gets_a_remedy() {
+    let site = Site::with_repository("");
+    let mut client = site.client();
+    client.run("git mv src lib").has("use `mv` or move_file");
+    client.run("mv src lib && git add -A").is("ran");
+    assert_eq!(site.sh("git status --short"), "R  src/b.txt -> lib/b.txt\n");
+}

@@ -24,6 +24,12 @@ fn undoing_a_commit_keeps_its_objects_and_a_ref_that_has_moved() {
             "echo 2 >>a.txt; git commit -qam again",
             "git commit -q --allow-empty -m mine",
         ),
+        ("git branch feat", "git switch -q feat"),
+        ("git branch side", "git worktree add -q ../linked side"),
+        (
+            "git switch -qc packed",
+            "git commit -q --allow-empty -m mine; git gc -q",
+        ),
         ("echo 3 >>a.txt; git add a.txt", "git commit -qm mine"),
         (
             "echo 4 >>a.txt; git commit -qam more",
@@ -179,4 +185,21 @@ fn review_leads_with_the_net_change() {
         site.cli(&["review", "--json"]).json()["net_change"][1]["changed_since"],
         true
     );
+}
+
+#[test]
+fn a_split_index_and_a_soft_reset_are_undone() {
+    let site = Site::with_repository("");
+    site.sh("git config core.splitIndex true; git update-index --split-index");
+    let (before, mut client) = (git_state(&site.workspace), site.client());
+    for command in [
+        "echo a >a; git add a",
+        "git commit -m a",
+        "git reset --soft HEAD~1",
+    ] {
+        client.run(command).is("ran");
+    }
+    site.sh("git status");
+    site.cli(&["undo", "--yes", "--run", &site.run_id()]).ok();
+    assert_eq!(git_state(&site.workspace), before);
 }

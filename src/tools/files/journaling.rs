@@ -1,17 +1,18 @@
 //! Saving what edits will replace.
 
-use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::collections::{HashMap, HashSet};
+use std::path::{Component, Path, PathBuf};
 
 use super::edit::{Edit, Expected, Found, Looks};
 use super::images::{Image, Spot};
 use super::node::{self, Node};
 use super::workspace::Place;
+use crate::effect::text::read_text;
 use crate::gate::{Context, Fault};
 use crate::platform::Status;
 use crate::store::journal::Draft;
 use crate::store::spool::Blob;
-use crate::tools::git::{Part, Pending, Refs, Repository};
+use crate::tools::git::{Part, Repository};
 
 /// File times tick more slowly than saves can come.
 const FRESH_MILLISECONDS: i64 = 100;
@@ -143,18 +144,43 @@ pub fn look_at_all(
 /// An index only makes sense with its commit. These images let an undo notice that `HEAD` or its branch has moved.
 pub fn witnesses(edits: &[Edit]) -> Result<Vec<Image>, Fault> {
     let mut images = Vec::new();
-    for index in edits
-        .iter()
-        .filter(|edit| edit.is_journaled && edit.place.path.ends_with("index"))
-    {
-        let Some((git_folder, Part::Index)) = index.place.git_part() else {
+    let mut seen = HashSet::new();
+    for changed in edits.iter().filter(|edit| edit.is_journaled) {
+        let Some((git_folder, part @ (Part::Index | Part::Ref))) = changed.place.git_part() else {
             continue;
         };
-        let (repository, root) = (Repository::owning(&git_folder), &index.place.root);
-        let branch = Refs::of(&repository, &Pending::new())
-            .branch
-            .map(|name| repository.common.join(name));
-        for path in branch.into_iter().chain([git_folder.join("HEAD")]) {
+        if !seen.insert((git_folder.clone(), part == Part::Index)) {
+            continue;
+        }
+        let (repository, root) = (Repository::owning(&git_folder), &changed.place.root);
+        let mut paths = Vec::new();
+        // The branches of a linked worktree lie in the common folder, and its `HEAD` does not.
+        let linked = std::fs::read_dir(git_folder.join("worktrees"))
+            .into_iter()
+            .flatten()
+            .flatten();
+        for folder in linked
+            .map(|entry| entry.path())
+            .filter(|_| part == Part::Ref)
+            .chain([git_folder])
+        {
+            let head = read_text(&folder.join("HEAD")).unwrap_or_default();
+            let branch = head
+                .trim()
+                .strip_prefix("ref: ")
+                .map(|name| repository.common.join(name));
+            if part == Part::Index
+                || edits
+                    .iter()
+                    .any(|edit| Some(edit.place.absolute()) == branch)
+            {
+                paths.extend(branch.into_iter().chain([folder.join("HEAD")]));
+            }
+        }
+        for path in paths
+            .into_iter()
+            .filter(|path| !path.components().any(|name| name == Component::ParentDir))
+        {
             let Ok(place) = path.strip_prefix(&root.path).map(|path| root.at(path)) else {
                 continue;
             };

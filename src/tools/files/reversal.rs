@@ -8,10 +8,10 @@ use super::edit::{Edit, Expected, Source, index_meaning};
 use super::images::{Image, Roots};
 use super::node::{self, Hashing, Node};
 use super::workspace::Place;
+use crate::effect::text::read_text;
 use crate::gate::Fault;
 use crate::platform::Status;
 use crate::store::journal::Blobs;
-use crate::store::sha256;
 use crate::tools::git::{Git, Part, Repository};
 
 #[derive(Default)]
@@ -32,17 +32,30 @@ struct Due {
     status: Option<Status>,
 }
 
-/// Whether `git gc` has moved a ref into `packed-refs`, with the value that the step gave it.
-fn is_packed(place: &Place, git_folder: &Path, after: &Node) -> bool {
-    let packed =
-        crate::effect::text::read_text(&git_folder.join("packed-refs")).unwrap_or_default();
+/// Whether `git gc` has moved a ref into `packed-refs`.
+fn is_packed(path: &Path, git_folder: &Path) -> bool {
+    let packed = read_text(&git_folder.join("packed-refs")).unwrap_or_default();
     packed
         .lines()
         .filter_map(|line| line.split_once(' '))
-        .any(|(id, name)| {
-            git_folder.join(name) == place.absolute()
-                && after.sha256() == Some(&sha256(format!("{id}\n").as_bytes()))
-        })
+        .any(|(_, name)| git_folder.join(name) == path)
+}
+
+/// The `HEAD` files of the worktrees that have this branch checked out.
+fn heads_on(branch: &Path, git_folder: &Path) -> Vec<PathBuf> {
+    let linked = std::fs::read_dir(git_folder.join("worktrees"))
+        .into_iter()
+        .flatten()
+        .flatten();
+    let heads = linked
+        .map(|entry| entry.path())
+        .chain([git_folder.into()])
+        .map(|folder| folder.join("HEAD"));
+    let names =
+        |head: &PathBuf| Some(git_folder.join(read_text(head).ok()?.trim().strip_prefix("ref: ")?));
+    heads
+        .filter(|head| names(head).as_deref() == Some(branch))
+        .collect()
 }
 
 impl Reversal {
@@ -81,9 +94,22 @@ impl Reversal {
             let status = node::status(&place)?;
             let now = Node::at(&place, status.as_ref(), |_| Ok(()))?;
             let Image { before, after, .. } = image;
-            if now == Node::Absent
-                && part == Some(Part::Ref)
-                && is_packed(&place, &git_folder, after)
+            // An entry from before format 3 has no times, and no note of `HEAD`.
+            let knows_head = image.looks.modified.is_some() || *before == Node::Absent;
+            let is_taken_over = || match now {
+                Node::Absent => is_packed(path, &git_folder),
+                _ => {
+                    knows_head
+                        && now != *before
+                        && heads_on(path, &git_folder)
+                            .iter()
+                            .any(|head| !merged.contains_key(head))
+                }
+            };
+            if part == Some(Part::Ref)
+                && after.sha256().is_some()
+                && before != after
+                && is_taken_over()
             {
                 reversal.conflicts.push(place);
                 continue;

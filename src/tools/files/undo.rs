@@ -115,8 +115,15 @@ pub fn undo(saved: &Saved, permit: &Permit) -> Result<(), Fault> {
         &mut roots,
         &permit.context.guard.state_dir,
     )?;
-    if let Some(place) = reversal.conflicts.first() {
-        return Err(changed(place));
+    match reversal.conflicts.first() {
+        Some(place) if place.git_part().is_some() => {
+            return Err(Fault::Stale(format!(
+                "{} has changed since, is checked out, or would name what git has pruned",
+                show(&Spot::of(place))
+            )));
+        }
+        Some(place) => return Err(changed(place)),
+        None => {}
     }
     if !reversal.edits.is_empty() {
         Change {

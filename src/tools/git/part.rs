@@ -90,6 +90,7 @@ impl Part {
             | ["objects", "pack", "multi-pack-index"]
             | ["info", "refs"] => Self::Note,
             ["objects", ..] | ["lfs", "objects", ..] => Self::Object,
+            [name] if name.starts_with("sharedindex.") => Self::Object,
             ["index"] => Self::Index,
             ["HEAD" | "packed-refs"] | ["refs", ..] | ["logs", "refs", "stash"] => Self::Ref,
             [first, ..] if NOTES.contains(first) => Self::Note,

@@ -15,8 +15,6 @@ pub struct Refs {
     pub named: BTreeMap<String, String>,
     /// The commit that is checked out.
     pub head: Option<String>,
-    /// The branch that is checked out, as in `refs/heads/main`.
-    pub branch: Option<String>,
 }
 
 fn object_id(text: &str) -> Option<String> {
@@ -93,11 +91,7 @@ impl Refs {
             || object_id(head.trim()),
             |branch| named.get(branch).cloned(),
         );
-        Self {
-            named,
-            head,
-            branch,
-        }
+        Self { named, head }
     }
 
     pub fn tips(&self) -> BTreeSet<String> {

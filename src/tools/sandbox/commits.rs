@@ -102,11 +102,26 @@ impl Inquiry<'_> {
             let is_accounted_for =
                 |commit: &Commit| is_rebased && (is_rewritten(commit) || commit.parents.len() > 1);
             let Some(first_lost) = row.iter().find(|commit| !is_accounted_for(commit)) else {
-                continue;
+                let amended = others
+                    .iter()
+                    .find(|other| other.author == tip.author && other.parents == tip.parents);
+                match amended
+                    .map(|amended| self.left_out(tip, amended))
+                    .transpose()?
+                    .flatten()
+                {
+                    Some(path) => {
+                        return Ok(Fate::Lost(format!(
+                            "it takes {} out of a commit, and no other has it",
+                            path.display()
+                        )));
+                    }
+                    None => continue,
+                }
             };
             let base = row.last().and_then(|commit| commit.parents.first());
             let mut changes = git.difference(base.map(String::as_str), &tip.id)?;
-            let is_own = row.iter().all(|commit| self.is_own(commit));
+            let is_own = row.iter().all(|commit| self.is_own(&commit.id));
             if is_own {
                 changes = self.without_own(changes)?;
             }
@@ -128,8 +143,35 @@ impl Inquiry<'_> {
         Ok(Fate::Kept(carriers))
     }
 
-    fn is_own(&self, commit: &Commit) -> bool {
-        let (folder, name) = commit.id.split_at_checked(2).unwrap_or_default();
+    /// A person's file that `old` brought in, and that neither its amended form nor the working tree has.
+    fn left_out(&self, old: &Commit, amended: &Commit) -> io::Result<Option<PathBuf>> {
+        let git = &self.opened.git;
+        let changes = git.difference(Some(&old.id), &amended.id)?;
+        // With a new file beside it, it may have moved.
+        if changes.iter().all(|change| change.new.is_some())
+            || changes.iter().any(|change| change.old.is_none())
+        {
+            return Ok(None);
+        }
+        let mut brought = git.difference(old.parents.first().map(String::as_str), &old.id)?;
+        brought.retain(|one| {
+            changes
+                .iter()
+                .any(|change| change.new.is_none() && change.path == one.path)
+        });
+        brought
+            .retain(|one| (self.content_afterwards)(&git.repository.top.join(&one.path)).is_none());
+        let theirs = if self.is_own(&old.id) {
+            self.without_own(brought)?
+        } else {
+            brought
+        };
+        Ok(theirs.into_iter().next().map(|change| change.path))
+    }
+
+    /// Whether the run made this object.
+    pub fn is_own(&self, id: &str) -> bool {
+        let (folder, name) = id.split_at_checked(2).unwrap_or_default();
         self.spare.own().has_made(
             &self
                 .opened

@@ -13,14 +13,14 @@ use crate::tools::files::seen;
 use crate::tools::files::spare::{Spare, ids_of};
 use crate::tools::git::Opened;
 
-/// Whether none of the lines that `old` has added to `committed` is in `new`.
-fn drops_all_additions(committed: &[u8], old: &[u8], new: &[u8]) -> bool {
-    let (committed, new) = (lines(committed), lines(new));
-    let mut added = lines(old)
-        .into_iter()
-        .filter(|line| !committed.contains(line))
-        .peekable();
-    added.peek().is_some() && added.all(|line| !new.contains(line))
+/// Whether nothing of what `old` has changed in `committed` is left in `new`.
+fn drops_all_changes(committed: &[u8], old: &[u8], new: &[u8]) -> bool {
+    let (committed, old, new) = (lines(committed), lines(old), lines(new));
+    committed != old
+        && old.difference(&committed).all(|added| !new.contains(added))
+        && committed
+            .difference(&old)
+            .all(|removed| new.contains(removed))
 }
 
 /// For each file, whether it gets a content that git had before the command.
@@ -67,7 +67,7 @@ fn are_reset(opened: &Opened, items: &[&mut Item], has_run_git: bool) -> io::Res
         if let Some((committed, (old, new))) = committed
             .and_then(|committed| Some((committed, item.old_content().zip(item.new_content())?)))
         {
-            *is_reset |= drops_all_additions(committed, &old, &new);
+            *is_reset |= drops_all_changes(committed, &old, &new);
         }
     }
     Ok(are_reset)
@@ -139,16 +139,13 @@ mod tests {
 
     #[test]
     fn a_reset_leaves_none_of_the_uncommitted_lines() {
-        assert!(drops_all_additions(
-            b"a\n",
-            b"a\nmine\n",
-            b"a\nthe agent's\n"
-        ));
-        assert!(!drops_all_additions(
+        assert!(drops_all_changes(b"a\n", b"a\nmine\n", b"a\nthe agent's\n"));
+        assert!(!drops_all_changes(
             b"a\n",
             b"a\nmine\ntwo\n",
             b"a\n  mine\r\n"
         ));
-        assert!(!drops_all_additions(b"a\nb\n", b"a\n", b"c\n"));
+        assert!(!drops_all_changes(b"a\nb\n", b"a\n", b"c\n"));
+        assert!(drops_all_changes(b"a\nb\n", b"a\n", b"a\nb\nc\n"));
     }
 }

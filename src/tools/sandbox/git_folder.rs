@@ -269,6 +269,26 @@ pub fn weigh(
             }
             Err(error) => Some(format!("it could drop commits ({error})")),
         };
+        let index = items.iter_mut().find(|item| {
+            item.staged.facts.meanings.is_some() && item.place.absolute() == repository.index()
+        });
+        if let Some((index, opened)) = index.zip(opened.as_ref()) {
+            index.staged.facts.risk = match (Inquiry {
+                opened,
+                spare,
+                content_afterwards: &content_afterwards,
+            })
+            .unstaged_loss(&index.source)
+            {
+                Ok(path) => path.map(|path| {
+                    format!(
+                        "it discards what a person has staged for {}",
+                        opened.name(&path)
+                    )
+                }),
+                Err(error) => Some(format!("it could discard staged work ({error})")),
+            };
+        }
         let removes_objects = items
             .iter()
             .any(|item| item.staged.is_removal() && item.part() == Some(Part::Object));

@@ -24,6 +24,7 @@ mod scratch;
 mod seccomp;
 mod secrecy;
 mod staged;
+mod staged_work;
 mod stand_in;
 mod view;
 mod watch;

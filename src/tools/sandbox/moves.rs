@@ -112,10 +112,14 @@ fn recognise_edited(lost: Vec<&mut Item>, created: Vec<&mut Item>) {
         let content = from.old_content().unwrap_or_default();
         let old = lines(&content);
         let kept = |new: &[u8]| {
-            lines(new)
-                .intersection(&old)
-                .map(|line| line.len())
-                .sum::<usize>()
+            // An edit puts something in the place of what it takes out. A file that only lacks lines is another file.
+            let new = lines(new);
+            let is_edit = new.difference(&old).count() >= old.difference(&new).count();
+            if is_edit {
+                new.intersection(&old).map(|line| line.len()).sum()
+            } else {
+                0
+            }
         };
         let whole: usize = old.iter().map(|line| line.len()).sum();
         let best = created

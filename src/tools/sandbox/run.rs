@@ -28,6 +28,8 @@ use crate::tools::files::workspace::{Place, Workspace};
 
 const READ_ONLY: &str = "the workspace is read-only in this sandbox, as no overlay is available (it takes bubblewrap 0.11 or podman); write to /tmp, and use the file tools for changes";
 
+const CANNOT_RENAME: &str = "\n[a folder from before this command cannot be renamed in one step here; use `mv` or move_file, and then `git add`]";
+
 #[derive(Clone)]
 pub struct Run {
     pub sandbox: Sandbox,
@@ -52,6 +54,16 @@ fn note_on_hidden(view: &View, opened: &[bool]) -> String {
         .iter()
         .zip(veils)
         .find(|(_, veil)| *veil != Veil::Whole);
+    let is_tracked = view
+        .hidden
+        .iter()
+        .zip(opened)
+        .any(|(hidden, is_opened)| *is_opened && hidden.is_tracked);
+    let commits = if is_tracked {
+        " Only the user can commit changes to such a file."
+    } else {
+        ""
+    };
     let remedy = example.map(|(place, _)| {
         format!(
             " If it needs them, repeat the call with secrets={}, which asks a person.",
@@ -62,7 +74,7 @@ fn note_on_hidden(view: &View, opened: &[bool]) -> String {
         return String::new();
     }
     format!(
-        "\n[it opened {}, whose secret values are hidden from it.{}]",
+        "\n[it opened {}, whose secret values are hidden from it.{commits}{}]",
         one_line(&names(&places)),
         remedy.unwrap_or_default()
     )
@@ -195,7 +207,15 @@ impl Action for Run {
             watch::run(&launch, run.seconds, &context),
             context.unless_stopped(masks)
         );
-        let (finished, masks, note) = (finished?, masks?, note_on_hidden(&view, &opens.finish()));
+        let (finished, masks, mut note) =
+            (finished?, masks?, note_on_hidden(&view, &opens.finish()));
+        let has_opened_hidden = !note.is_empty();
+        if [&finished.stdout, &finished.stderr]
+            .iter()
+            .any(|printed| memchr::memmem::find(&printed.head, b"cross-device link").is_some())
+        {
+            note += CANNOT_RENAME;
+        }
 
         let mask = |text: &str| masks.apply(text, &view, &context);
         let show = |ending: &str| {
@@ -224,7 +244,7 @@ impl Action for Run {
                 scratch: &scratch,
                 view: &view,
                 masks: &masks,
-                has_opened_hidden: !note.is_empty(),
+                has_opened_hidden,
                 overwritten: &shared.0.overwritten,
             };
             let mut changes = ran
