@@ -5,6 +5,7 @@
 
 #![allow(
     dead_code,
+    unused_imports,
     clippy::unwrap_used,
     clippy::expect_used,
     clippy::panic,
@@ -390,19 +391,27 @@ fn remote() {
     }
 }
 
+fn round_trips() {
+    println!("| Call | Round trips | The first of its kind |\n| --- | ---: | ---: |");
+    for (name, first, later) in slow_link::sql_round_trips() {
+        println!("| {name} | {later} | {first} |");
+    }
+}
+
 fn main() {
     let word = std::env::args()
         .skip(1)
         .find(|word| !word.starts_with('-'))
         .unwrap_or_default();
-    let groups: [(&str, fn()); 8] = [
+    let groups: [(&str, fn()); 9] = [
         ("changes", changes),
         ("trees", trees),
         ("large-files", large_files),
         ("sandbox", sandbox),
         ("audit", audit),
         ("check", check),
-        ("sql", sql),
+        ("sql-trips", round_trips),
+("sql", sql),
         ("remote", remote),
     ];
     groups

@@ -33,7 +33,12 @@ fn fingerprint(judged: &Judged, preview: &Preview) -> String {
         .iter()
         .map(|effect| (effect.verb, effect.class, &effect.resource))
         .collect();
-    let shown = sha256_of_json(&(&preview.fingerprint, preview.permanent.is_some(), effects));
+    let seen = format!(
+        "{}{}",
+        preview.fingerprint,
+        judged.call.plan.action.bound_to().unwrap_or("")
+    );
+    let shown = sha256_of_json(&(seen, preview.permanent.is_some(), effects));
     match &judged.call.address {
         Some(address) => sha256_of_json(&(shown, address)),
         None => shown,

@@ -208,9 +208,19 @@ impl Step<'_> {
                     .map_err(|error| Fault::Failed(format!("{error}{}", changes.action.aside())))?;
                 Ok(Progress::Again(self.resolve_staged(changes, stale)?.into()))
             }
-            Some(Err(Fault::Stale(reason))) => match (authority, pass) {
+            // A plain read has used nothing up, so it can simply start over.
+            Some(Err(Fault::Outdated(_))) if pass == Pass::First && trail.intent.is_none() => {
+                Ok(Progress::Again(
+                    Box::pin(self.resolve_again(trail, Pass::Refreshed, None))
+                        .await?
+                        .into(),
+                ))
+            }
+            Some(Err(Fault::Stale(reason) | Fault::Outdated(reason))) => match (authority, pass) {
                 (Authority::Approval { .. }, Pass::First) => Ok(Progress::Again(
-                    Box::pin(self.resolve_again(trail, reason)).await?.into(),
+                    Box::pin(self.resolve_again(trail, Pass::AfterStale, Some(reason)))
+                        .await?
+                        .into(),
                 )),
                 (Authority::Operator, _) => Err(Fault::Stale(reason)),
                 (Authority::Approval { .. } | Authority::Policy | Authority::Grant(_), _) => {

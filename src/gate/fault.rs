@@ -24,6 +24,9 @@ pub enum Fault {
     /// What was previewed has changed. Nothing was done.
     #[error("{0}")]
     Stale(String),
+    /// A read was judged on remembered facts, which no longer hold. Nothing was read.
+    #[error("{0}")]
+    Outdated(String),
     /// It passes a limit that a rule sets. Nothing was done.
     #[error("{0}")]
     Capped(String),

@@ -232,7 +232,7 @@ impl Step<'_> {
                 trail.record.rule = Some("invalid".into());
                 failed(format!("Not run: {text}{}", trail.aside))
             }
-            Fault::Stale(text) => failed(text),
+            Fault::Stale(text) | Fault::Outdated(text) => failed(text),
             Fault::Failed(text) | Fault::Target(_, text) => {
                 self.note_reads(trail);
                 failed(text)

@@ -11,7 +11,7 @@ use crate::store::journal::{Draft, Entry};
 /// The gate's word that an action may run. Only `Step::record_intent` makes one.
 ///
 /// The lowest function that can change anything takes one: `Edit::make` and `node::rename` for files,
-/// `Script::Permitted` for the sandbox, `Job::permitted` for SSH, `Pool::begin_writing` for PostgreSQL, and
+/// `Script::Permitted` for the sandbox, `Job::permitted` for SSH, `Lease::begin_writing` for PostgreSQL, and
 /// `Mode::Real` and `Live::exec` for Kubernetes. So an engine that has one can write:
 ///
 /// ```
@@ -71,6 +71,23 @@ impl Permit {
     /// Fails for a call that was judged as a read, so that a fault in a classifier or an engine changes nothing.
     pub fn demand_change(&self) -> io::Result<()> {
         self.journal.as_ref().map(drop).ok_or_else(only_a_read)
+    }
+
+    /// For the part of a call to a target that changes a file in the workspace.
+    pub fn in_workspace(&self) -> Self {
+        let journal = self.journal.as_deref().map(|(store, entry)| {
+            Arc::new((
+                store.clone(),
+                Entry {
+                    target: None,
+                    ..entry.clone()
+                },
+            ))
+        });
+        Self {
+            journal,
+            ..self.clone()
+        }
     }
 
     /// Starts this step's journal entry.

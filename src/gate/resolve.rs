@@ -24,6 +24,8 @@ pub(super) struct Resolved {
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Pass {
     First,
+    /// It is resolved for the second time, as the facts of the first were out of date.
+    Refreshed,
     /// The plan applies what a command has staged.
     Staged,
     /// It was approved, but what was shown changed before it could run. It must ask, whatever the policy says.
@@ -128,24 +130,19 @@ impl Step<'_> {
     pub async fn resolve_again(
         &self,
         trail: &mut Trail,
-        reason: String,
+        pass: Pass,
+        stale: Option<String>,
     ) -> Result<Resolved, Fault> {
         let plan = self.parse(trail)?;
-        let call = self
-            .resolve(
-                trail,
-                plan,
-                Admitted {
-                    state: self.snapshot()?,
-                    approval: None,
-                    barrier: None,
-                },
-            )
-            .await?;
+        let admitted = Admitted {
+            state: self.snapshot()?,
+            approval: None,
+            barrier: None,
+        };
         Ok(Resolved {
-            stale: Some(reason),
-            pass: Pass::AfterStale,
-            ..call
+            stale,
+            pass,
+            ..self.resolve(trail, plan, admitted).await?
         })
     }
 }

@@ -118,6 +118,11 @@ pub trait Action: Send + Sync {
         Err(Fault::Stale("this call has no saved changes".into()))
     }
 
+    /// A digest of what the call runs besides its arguments, such as a file. An approval is bound to that too.
+    fn bound_to(&self) -> Option<&str> {
+        None
+    }
+
     /// What a command printed, for the agent to read although its changes did not apply.
     fn aside(&self) -> String {
         String::new()

@@ -237,6 +237,10 @@ target!(PostgresTarget {
     rows: Option<u32>,
     /// The database's own functions that only read, as `schema.name`; `*` is a wildcard.
     read_functions: Vec<String>,
+    /// Columns whose values never reach the agent, as `table.column` or `schema.table.column`; `*` is a wildcard.
+    mask: Vec<String>,
+    /// Columns that are shown although their names say that they hold credentials.
+    unmask: Vec<String>,
 });
 
 target!(KubernetesTarget {

@@ -273,6 +273,20 @@ impl Policy {
                 &format!("postgres.{name}"),
             );
         }
+        for (name, target) in &self.postgres {
+            let is_odd = |column: &&String| {
+                !(2..=3).contains(&column.split('.').count())
+                    || column.split('.').any(str::is_empty)
+            };
+            if let Some(column) = target.mask.iter().chain(&target.unmask).find(is_odd) {
+                return flaw(
+                    format!(
+                        "[postgres.{name}] masks columns as `table.column` or `schema.table.column`, and `{column}` is neither"
+                    ),
+                    &format!("postgres.{name}"),
+                );
+            }
+        }
         if let Some((name, _)) = self
             .kubernetes
             .iter()

@@ -116,6 +116,7 @@ impl PostgresTarget {
             .lock_seconds
             .map(|limit| limit.min(self.lock_limit()))
             .or(self.lock_seconds);
+        self.mask.extend(other.mask.iter().cloned());
         if states_functions {
             self.read_functions = common(&self.read_functions, &other.read_functions);
         }

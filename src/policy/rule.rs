@@ -49,7 +49,11 @@ impl<'a> Subject<'a> {
     pub fn new(tool: &'a str, target: Option<&'a str>, effect: &'a Effect) -> Self {
         Self {
             tool,
-            target: effect.resource.target().or(target),
+            // A call to a database can also read or write a file, which the workspace's terms decide.
+            target: effect
+                .resource
+                .target()
+                .or(target.filter(|_| effect.resource.file().is_none())),
             effect,
             path: effect.resource.path(),
         }

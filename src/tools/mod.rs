@@ -108,9 +108,13 @@ impl Engines {
                 hosts: self.hosts.clone(),
             }),
             #[cfg(unix)]
-            Arc::new(sandbox::Sandbox::new(workspace, policy.clone())),
+            Arc::new(sandbox::Sandbox::new(workspace.clone(), policy.clone())),
             Arc::new(ssh::Ssh::new(self.hosts, &policy)),
-            Arc::new(sql::Sql(self.databases)),
+            Arc::new(sql::Sql {
+                databases: self.databases,
+                workspace,
+                policy: policy.clone(),
+            }),
             Arc::new(kube::Kube {
                 clusters: self.clusters,
                 policy: policy.clone(),

@@ -171,6 +171,12 @@ impl Database for World {
                 .unwrap_or_else(|| state.unscripted(sql))
         };
         let play = move |state: &mut State| {
+            if statements
+                .iter()
+                .any(|statement| statement.is_dry_run && !statement.changes.is_empty())
+            {
+                return Ok("Dry run: nothing was executed.".into());
+            }
             Ok(statements
                 .iter()
                 .map(|statement| one(state, &statement.text))

@@ -93,8 +93,7 @@ fn a_preview_only_reads_and_shows_nothing_that_the_policy_hides() {
     );
     let mut prompt = |sql: &str| site.prompt(&client.sql(sql));
     prompt("delete from orders where id = 1")
-        .has("Fires the trigger audit on items")
-        .has("cannot be undone");
+        .has("Fires the trigger audit on items. Its side effects stay");
     for sql in [
         "update orders set total = noisy() where id = 2",
         "delete from orders where id = nextval('witness')",

@@ -59,12 +59,9 @@ fn partitions_need_no_rights_of_their_own() {
     .has("4,900 changed");
     change_and_undo(&mut lab, "delete from t where id % 2 = 0").has("2,500 deleted");
     let renumber = "update t set id = -id where id < 50";
-    let (database, site, client) = &mut lab;
-    let held = client.sql(renumber);
-    site.prompt(&held)
-        .has("cannot be undone (t would get new keys");
-    site.approve(client, &held).is("ran");
-    database.psql("grant select on all tables in schema public to public");
+    change_and_undo(&mut lab, renumber).has("49 changed");
+    change_and_undo(&mut lab, "update t set day = day + 1 where id < 50").has("49 changed");
+    lab.0.psql("grant select on all tables in schema public to public");
     change_and_undo(&mut lab, renumber).has("49 changed");
 }
 

@@ -261,6 +261,82 @@ pub fn statements(tokens: &[Token]) -> Vec<&[Token]> {
         .collect()
 }
 
+/// The text from the first of these tokens to the last.
+pub fn text_of<'a>(sql: &'a str, tokens: &[Token]) -> &'a str {
+    let ends = tokens.first().zip(tokens.last());
+    ends.and_then(|(first, last)| sql.get(first.span.start..last.span.end))
+        .unwrap_or_default()
+}
+
+/// Whether the token at `index` is one of these words.
+pub fn is_at(tokens: &[Token], index: usize, words: &str) -> bool {
+    tokens.get(index).is_some_and(|token| token.is_any(words))
+}
+
+/// Whether the token before `index` is one of these words.
+pub fn is_before(tokens: &[Token], index: usize, words: &str) -> bool {
+    index > 0 && is_at(tokens, index - 1, words)
+}
+
+/// All but the first `count`.
+pub fn skip(tokens: &[Token], count: usize) -> &[Token] {
+    tokens.get(count..).unwrap_or_default()
+}
+
+/// Without any of these words at the start.
+pub fn skip_words<'a>(tokens: &'a [Token], words: &str) -> &'a [Token] {
+    skip(
+        tokens,
+        tokens
+            .iter()
+            .take_while(|token| token.is_any(words))
+            .count(),
+    )
+}
+
+/// Splits before the first of these words that stands outside brackets and outside a CASE.
+pub fn split<'a>(tokens: &'a [Token], words: &str) -> (&'a [Token], &'a [Token]) {
+    let (depth, mut cases) = (tokens.first().map_or(0, |first| first.depth), 0_usize);
+    for (index, token) in tokens.iter().enumerate() {
+        // Not in `IS DISTINCT FROM`, and not as a column's name.
+        if token.depth != depth
+            || is_before(tokens, index, ".")
+            || (token.is("from") && is_before(tokens, index, "distinct"))
+        {
+            continue;
+        }
+        if cases == 0 && token.is_any(words) {
+            return tokens.split_at(index);
+        }
+        cases =
+            (cases + usize::from(token.is("case"))).saturating_sub(usize::from(token.is("end")));
+    }
+    (tokens, &[])
+}
+
+/// The items of a list with commas.
+pub fn items(tokens: &[Token]) -> Vec<&[Token]> {
+    let depth = tokens.first().map_or(0, |first| first.depth);
+    tokens
+        .split(|token| token.depth == depth && token.is(","))
+        .filter(|item| !item.is_empty())
+        .collect()
+}
+
+/// What is within the bracket that the tokens start with, and what follows it.
+pub fn bracket(tokens: &[Token]) -> Option<(&[Token], &[Token])> {
+    let (open, rest) = tokens.split_first().filter(|(open, _)| open.is("("))?;
+    let (inside, after) = rest.split_at(rest.iter().position(|token| token.depth <= open.depth)?);
+    Some((inside, skip(after, 1)))
+}
+
+pub fn names(tokens: &[Token]) -> impl Iterator<Item = &String> {
+    tokens
+        .iter()
+        .filter(|token| token.is_name())
+        .map(|token| &token.value)
+}
+
 pub fn quote_name(name: &str) -> String {
     format!("\"{}\"", name.replace('"', "\"\""))
 }

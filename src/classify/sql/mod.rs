@@ -1,22 +1,27 @@
 //! PostgreSQL statements. What views, functions and foreign keys add is for the catalog to say.
 
+pub mod bind;
 pub mod clauses;
+pub mod definition;
+pub mod exposure;
 pub mod lex;
+pub mod lineage;
 pub mod names;
+pub mod settings;
 mod statement;
 mod tree;
+pub mod trigger;
 
 use serde_json::Value;
 
 use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
 use lex::{Kind, Token};
 use names::{Builtin, Mentions, Name};
+use settings::Setting;
 pub use statement::{Change, Statement};
 pub use tree::with_stack_for;
 
 const MOST_STATEMENTS: usize = 1000;
-/// Settings that last only for the call's transaction, and change neither what a name means nor any limit.
-const HARMLESS_SETTINGS: &str = "time timezone work_mem jit random_page_cost datestyle intervalstyle join_collapse_limit from_collapse_limit max_parallel_workers_per_gather";
 /// Statements that ask, but that print no rows and so cannot read what a rule guards.
 const COMMANDS: &str = "set reset discard listen unlisten notify lock vacuum analyze reindex cluster checkpoint grant revoke comment create alter drop refresh";
 const KINDS: &str = "table view materialized foreign sequence index schema database function procedure routine aggregate type domain trigger policy rule extension role user group unique temp temporary unlogged or replace recursive constraint concurrently if not exists only";
@@ -47,6 +52,7 @@ pub fn effects_of_text(sql: &str) -> Vec<Effect> {
 pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<Statement>, String> {
     let sql = sql.trim_start_matches('\u{feff}');
     let (mut sql, mut tokens) = (sql.to_owned(), lex::tokens(sql)?);
+    let mut checks = Vec::new();
     if !lenient
         && (!parameters.is_empty()
             || (tokens.iter().any(|token| token.kind == Kind::Parameter)
@@ -54,7 +60,7 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
                     .first()
                     .is_some_and(|first| first.is_any("create prepare explain"))))
     {
-        sql = bind(&sql, &tokens, parameters)?;
+        (sql, checks) = bind::bind(&sql, &tokens, parameters)?;
         tokens = lex::tokens(&sql)?;
     }
     if sql.contains('\0') {
@@ -68,26 +74,28 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
             .skip(1)
             .all(|token| token.is_any("transaction work"))
     };
-    let only_reads = |opening: &[Token], inner: &[&[Token]]| {
-        opening
-            .iter()
-            .skip(1)
-            .all(|token| token.is_any("transaction work read only"))
-            && inner.iter().all(|part| {
-                Statement::new(&sql, part)
-                    .assumed_effects(None)
-                    .iter()
-                    .all(|effect| !effect.changes())
-            })
+    let only_reads = |inner: &[&[Token]]| {
+        inner.iter().all(|part| {
+            !Statement::new(&sql, part)
+                .assumed_effects(None)
+                .iter()
+                .any(Effect::changes)
+        })
     };
+    let (mut checks, mut is_dry_run) = (checks.into_iter(), false);
     // A call is one transaction anyway.
     if let [first, inner @ .., last] = parts.as_slice()
         && starts(first, "begin start")
-        && (is_bare(first) || only_reads(first, inner))
-        && starts(last, "commit end")
+        && (is_bare(first)
+            || (lex::skip_words(lex::skip(first, 1), "transaction work read only").is_empty()
+                && only_reads(inner)))
+        && starts(last, "commit end rollback abort")
         && is_bare(last)
     {
-        parts = parts.get(1..parts.len() - 1).unwrap_or_default().to_vec();
+        // Another program would really run the statements.
+        is_dry_run = !lenient && starts(last, "rollback abort");
+        parts = inner.to_vec();
+        checks.next();
     }
     let controls = |part: &&[Token]| {
         starts(
@@ -98,7 +106,7 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
     if lenient {
         parts.retain(|part| !controls(part));
     } else if parts.iter().any(controls) {
-        return Err("each call is one transaction of its own; leave out BEGIN, COMMIT, ROLLBACK and SAVEPOINT".into());
+        return Err("each call is one transaction of its own, so BEGIN and COMMIT can only stand first and last, and SAVEPOINT nowhere. Nothing was run. For a dry run, send `BEGIN; statements; ROLLBACK`".into());
     } else if parts.iter().any(|part| starts(part, "\\")) {
         return Err("psql's backslash commands are not SQL; use sql_describe".into());
     } else if parts.iter().any(|part| {
@@ -117,91 +125,22 @@ pub fn parse(sql: &str, parameters: &[Value], lenient: bool) -> Result<Vec<State
     }
     Ok(parts
         .into_iter()
-        .map(|part| Statement::new(&sql, part))
+        .map(|part| Statement {
+            is_dry_run,
+            lists: checks.next().flatten(),
+            ..Statement::new(&sql, part)
+        })
         .collect())
-}
-
-/// Puts each parameter in as a quoted literal, which the server types as it would a parameter. What is judged,
-/// previewed and run is then one text, and results can come back as text.
-fn bind(sql: &str, tokens: &[Token], parameters: &[Value]) -> Result<String, String> {
-    fn plain(value: &Value, as_json: bool) -> String {
-        let element = |item: &Value| match item {
-            Value::Null | Value::Array(_) => plain(item, false),
-            _ => format!(
-                "\"{}\"",
-                plain(item, false)
-                    .replace('\\', "\\\\")
-                    .replace('"', "\\\"")
-            ),
-        };
-        match value {
-            Value::String(text) => text.clone(),
-            Value::Array(items) if !as_json => {
-                format!(
-                    "{{{}}}",
-                    items.iter().map(element).collect::<Vec<_>>().join(",")
-                )
-            }
-            other => other.to_string(),
-        }
-    }
-    let (mut bound, mut done, mut highest) = (String::new(), 0, 0);
-    for (index, token) in tokens
-        .iter()
-        .enumerate()
-        .filter(|(_, token)| token.kind == Kind::Parameter)
-    {
-        let number: usize = token.value.trim_start_matches('$').parse().unwrap_or(0);
-        let value = number
-            .checked_sub(1)
-            .and_then(|at| parameters.get(at))
-            .ok_or_else(|| {
-                format!(
-                    "the SQL uses {}, but `params` has {}",
-                    token.value,
-                    crate::effect::text::count(parameters.len(), "value")
-                )
-            })?;
-        let as_json = tokens
-            .get(index + 2)
-            .is_some_and(|kind| kind.is_any("json jsonb"));
-        bound += &format!(
-            "{}({})",
-            sql.get(done..token.span.start).unwrap_or_default(),
-            if value.is_null() {
-                "NULL".into()
-            } else {
-                lex::quote_text(&plain(value, as_json))
-            }
-        );
-        (done, highest) = (token.span.end, highest.max(number));
-        if bound.len() > 16_000_000 {
-            return Err("with its parameters, the SQL is longer than 16 MB".into());
-        }
-    }
-    if highest < parameters.len() {
-        return Err(format!(
-            "`params` has {}, but the SQL does not use ${}",
-            crate::effect::text::count(parameters.len(), "value"),
-            parameters.len()
-        ));
-    }
-    Ok(bound + sql.get(done..).unwrap_or_default())
 }
 
 impl Statement {
     fn new(sql: &str, tokens: &[Token]) -> Self {
-        let span = tokens
-            .first()
-            .zip(tokens.last())
-            .map(|(first, last)| first.span.start..last.span.end)
-            .unwrap_or_default();
         let word = tokens
             .first()
             .map(|first| first.value.clone())
             .unwrap_or_default();
         let mut statement = Self {
-            text: sql.get(span).unwrap_or_default().to_owned(),
+            text: lex::text_of(sql, tokens).to_owned(),
             word,
             mentions: Mentions::of(tokens),
             ..Self::default()
@@ -265,6 +204,9 @@ impl Statement {
                 let runs = options.iter().enumerate().any(|(at, option)| {
                     ["analyze", "analyse"].contains(&option.value.as_str()) && is_on(at)
                 });
+                self.explained = inner
+                    .first()
+                    .map(|inner| inner.span.start - first.span.start);
                 tree::judge(inner, self)?;
                 if !runs {
                     self.reads
@@ -273,18 +215,10 @@ impl Statement {
                 Ok(())
             }
             "show" if rest.iter().all(|token| token.is_name() || token.is(".")) => Ok(()),
-            "set"
-                if rest
-                    .iter()
-                    .find(|token| !token.is_any("local session"))
-                    .is_some_and(|name| {
-                        name.is_any(HARMLESS_SETTINGS)
-                            || (name.kind == Kind::Word && name.value.starts_with("enable_"))
-                    })
-                    && !rest.iter().any(|token| token.is(".")) =>
-            {
-                Ok(())
-            }
+            "set" => match self.setting.insert(Setting::of(rest)).is_read() {
+                true => Ok(()),
+                false => Err("SET is not a query".into()),
+            },
             "drop" | "truncate" | "alter" | "create" => self.definition(&first.value, rest),
             other => Err(format!(
                 "{} is not a query",
@@ -440,10 +374,20 @@ impl Statement {
                 ..unknown_effect(target, format!("the function {function} has side effects"))
             }
         });
-        let effects: Vec<Effect> = changes
-            .chain(acting)
-            .chain(self.reads.iter().map(|name| Effect::read(resource(name))))
-            .collect();
+        let reads = self.reads.iter().map(|name| Effect::read(resource(name)));
+        let effects: Vec<Effect> = if self.is_dry_run {
+            // The preview shows the rows that would change.
+            let previewed = self
+                .changes
+                .iter()
+                .filter_map(|change| change.table.as_ref());
+            previewed
+                .map(|name| Effect::read(resource(name)))
+                .chain(reads)
+                .collect()
+        } else {
+            changes.chain(acting).chain(reads).collect()
+        };
         if effects.is_empty() {
             vec![Effect::read(Resource::Program {
                 target: target.unwrap_or_default().into(),
@@ -480,7 +424,7 @@ impl Statement {
         effects.extend(
             self.functions
                 .iter()
-                .find(|function| !is_known(function))
+                .find(|function| !is_known(function) && !self.is_dry_run)
                 .map(|function| {
                     unknown_effect(
                         target,

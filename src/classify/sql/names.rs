@@ -175,3 +175,43 @@ pub fn relations(tokens: &[Token]) -> Vec<Name> {
     found.dedup();
     found
 }
+
+const CLOCKS: &str = "now current_timestamp current_time localtime localtimestamp clock_timestamp statement_timestamp transaction_timestamp timeofday age random random_normal array_sample array_shuffle gen_random_uuid gen_random_bytes gen_salt uuidv4 uuidv7 uuid_generate_v1 uuid_generate_v4 pg_backend_pid pgp_sym_encrypt pgp_pub_encrypt";
+
+/// Whether the text may give another value each time, although no row has changed.
+pub fn varies(sql: &str, tokens: &[Token]) -> bool {
+    tokens
+        .iter()
+        .enumerate()
+        .any(|(index, token)| match token.kind {
+            Kind::Text => sql
+                .get(token.span.clone())
+                .is_some_and(|text| text.to_lowercase().ends_with("'now'")),
+            _ => {
+                token.is_any(CLOCKS)
+                    && (super::lex::is_at(tokens, index + 1, "(") || token.value.contains("time"))
+            }
+        })
+}
+
+/// Like [`varies`], leaving out the conditions: those choose rows, and give no values.
+pub fn varies_in_output(sql: &str, tokens: &[Token]) -> bool {
+    let mut condition_depth = None;
+    for (index, token) in tokens.iter().enumerate() {
+        condition_depth =
+            condition_depth.filter(|depth| token.depth >= *depth && !token.is_any("select join"));
+        if token.is_any("where on") {
+            condition_depth = Some(token.depth);
+        } else if condition_depth.is_none()
+            && varies(
+                sql,
+                tokens
+                    .get(index..tokens.len().min(index + 2))
+                    .unwrap_or_default(),
+            )
+        {
+            return true;
+        }
+    }
+    false
+}

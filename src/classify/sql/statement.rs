@@ -1,6 +1,8 @@
 //! What is known of one statement.
 
+use super::bind::ListCheck;
 use super::names::{Mentions, Name};
+use super::settings::Setting;
 use crate::effect::{Class, Hazard, Verb};
 
 #[derive(Clone, Debug)]
@@ -24,6 +26,34 @@ pub struct Statement {
     pub mentions: Mentions,
     /// It is a query, so a cursor can cap its rows.
     pub is_query: bool,
+    /// For a SET.
+    pub setting: Option<Setting>,
+    /// For EXPLAIN, where in the text the statement that it explains begins.
+    pub explained: Option<usize>,
+    /// It stands between BEGIN and ROLLBACK, so it is only previewed.
+    pub is_dry_run: bool,
+    pub lists: Option<ListCheck>,
     pub(super) hazard: Option<Hazard>,
     pub(super) targets: Vec<Name>,
+}
+
+impl Statement {
+    /// The text without an EXPLAIN before it.
+    pub fn inner_text(&self) -> &str {
+        self.text
+            .get(self.explained.unwrap_or(0)..)
+            .unwrap_or_default()
+    }
+
+    pub fn is_definition(&self) -> bool {
+        ["drop", "truncate", "alter", "create"].contains(&self.word.as_str())
+    }
+
+    /// Whether it is a query or a change to rows, which the server can plan without running it.
+    pub fn has_plan(&self) -> bool {
+        [
+            "select", "with", "values", "table", "(", "insert", "update", "delete", "merge",
+        ]
+        .contains(&self.word.as_str())
+    }
 }

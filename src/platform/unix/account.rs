@@ -11,6 +11,7 @@ pub const APPLICATION_SETTINGS: &str = if cfg!(target_os = "macos") {
     ".config"
 };
 pub const POSTGRES_PASSWORDS: &str = "~/.pgpass";
+pub const POSTGRES_SERVICES: &str = "~/.pg_service.conf";
 pub const POSTGRES_CERTIFICATES: &str = "~/.postgresql";
 
 pub fn user_name() -> Option<String> {

@@ -7,6 +7,7 @@ pub const MORE_HOMES: &[&str] = &["?:/Users/*"];
 /// From the home folder.
 pub const APPLICATION_SETTINGS: &str = "AppData/Roaming";
 pub const POSTGRES_PASSWORDS: &str = "~/AppData/Roaming/postgresql/pgpass.conf";
+pub const POSTGRES_SERVICES: &str = "~/AppData/Roaming/postgresql/.pg_service.conf";
 pub const POSTGRES_CERTIFICATES: &str = "~/AppData/Roaming/postgresql";
 
 pub fn user_name() -> Option<String> {

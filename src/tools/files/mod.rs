@@ -11,6 +11,7 @@ pub mod ignores;
 pub mod images;
 pub mod index;
 mod journaling;
+pub mod later_write;
 mod line_ends;
 mod list;
 pub mod net_change;

@@ -1,260 +1,269 @@
 //! What a statement's names stand for: the tables behind views, and whether functions only read.
 
-use std::collections::{BTreeSet, HashSet};
-use std::sync::Arc;
+use std::collections::{BTreeSet, HashMap, HashSet};
 
-use super::facts::Remembered;
-pub use super::facts::{Facts, Question, Relation};
-use super::pool::{Lease, Row};
-use crate::classify::sql::lex::{self, quote_text};
+use super::catalog_queries::{self as queries, FIRST_OWN_OID};
+use super::facts::{Facts, Question, Relation};
+use super::masks;
+use super::pool::{Isolation, Lease};
+use super::trip::{Row, Trip, assertion};
+use crate::classify::sql::lex;
 use crate::classify::sql::names::{self, Builtin, Mentions, Name};
 use crate::effect::name_matches;
 use crate::gate::Fault;
+use crate::store::sha256;
 
-/// Objects from here on were made after the database was.
-const FIRST_OWN_OID: u32 = 16_384;
 const DEEPEST: usize = 20;
 const WRITING_WORDS: &str = "insert update delete merge truncate execute create drop alter grant revoke copy call do notify listen lock set reset commit rollback vacuum analyze refresh cluster reindex load checkpoint share discard";
 
-const SNAPSHOT: &str = "SELECT pg_catalog.txid_current_snapshot()";
-
-pub async fn facts(lease: &Lease, question: &Question) -> Result<Arc<Facts>, Fault> {
-    let known = Some(lease.memory().0.lock())
-        .filter(|memory| memory.is_quiet)
-        .and_then(|memory| Some((memory.snapshot.clone(), memory.facts.get(question)?.clone())));
-    if let Some((snapshot, facts)) = known
-        && lease
-            .rows(SNAPSHOT)
-            .await?
-            .first()
-            .is_some_and(|row| row.text(0) == snapshot)
-    {
-        return Ok(facts);
-    }
-    let (snapshot, facts) = Box::pin(look_up(lease, question)).await?;
-    let (facts, mut memory) = (Arc::new(facts), lease.memory().0.lock());
-    memory.is_quiet = memory.snapshot == snapshot;
-    if !memory.is_quiet || memory.facts.len() > 200 {
-        *memory = Remembered {
-            snapshot,
-            ..Remembered::default()
-        };
-    }
-    memory.facts.insert(question.clone(), facts.clone());
-    Ok(facts)
-}
-
-pub fn text_array<T: AsRef<str>>(items: impl IntoIterator<Item = T>) -> String {
-    format!(
-        "ARRAY[{}]::pg_catalog.text[]",
-        items
-            .into_iter()
-            .map(|item| quote_text(item.as_ref()))
-            .collect::<Vec<_>>()
-            .join(",")
-    )
-}
-
-/// Each row is: kind, key, schema, name, flag, body, oid.
-fn query(question: &Question, anywhere: bool) -> String {
-    let Question {
-        relations,
-        mentions,
-    } = question;
-    let mut parts = vec![format!("SELECT 'snapshot', ({SNAPSHOT})::text")];
-    if !relations.is_empty() {
-        let found = if anywhere {
-            "(c.oid = to_regclass(given) OR quote_ident(c.relname) = given OR '\"' || c.relname || '\"' = given)"
-        } else {
-            "c.oid = to_regclass(given)"
-        };
-        parts.push(format!(
-            "SELECT 'relation', given, n.nspname, c.relname, c.relkind, CASE WHEN c.relkind = 'v' AND c.oid >= {FIRST_OWN_OID} THEN pg_get_viewdef(c.oid) END, c.oid,
-               c.relrowsecurity OR c.relhassubclass OR c.relispartition OR c.relkind = 'f'
-             FROM unnest({}) given JOIN pg_catalog.pg_class c ON {found} JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace",
-            text_array(relations.iter().map(Name::sql))
-        ));
-    }
-    let names = |list: &BTreeSet<String>| format!("{}::name[]", text_array(list));
-    let mut reached = vec![format!(
-        "SELECT castfunc FROM pg_catalog.pg_cast WHERE oid >= {FIRST_OWN_OID}"
-    )];
-    if !mentions.operators.is_empty() {
-        reached.push(format!(
-            "SELECT oprcode::oid FROM pg_catalog.pg_operator WHERE oid >= {FIRST_OWN_OID} AND oprname = ANY ({})",
-            names(&mentions.operators)
-        ));
-    }
-    let visible = if anywhere {
-        "true".into()
-    } else {
-        format!(
-            "(pg_function_is_visible(oid) OR pronamespace IN (SELECT oid FROM pg_catalog.pg_namespace WHERE nspname = ANY ({})))",
-            names(&mentions.qualifiers)
-        )
-    };
-    if !mentions.calls.is_empty() {
-        reached.push(format!("SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY ({}) AND (oid >= {FIRST_OWN_OID} OR provolatile = 'v') AND {visible}", names(&mentions.calls)));
-    }
-    if !mentions.attributes.is_empty() {
-        // Without a function in FROM, only a whole row can stand before the dot.
-        let takes = if mentions.calls.is_empty() {
-            "(SELECT typtype IN ('c', 'p', 'd') FROM pg_catalog.pg_type WHERE oid = proargtypes[0])"
-        } else {
-            "pronargs > 0"
-        };
-        reached.push(format!("SELECT oid FROM pg_catalog.pg_proc WHERE proname = ANY ({}) AND oid >= {FIRST_OWN_OID} AND pronargs - pronargdefaults <= 1 AND {takes} AND {visible}", names(&mentions.attributes)));
-    }
-    parts.push(format!(
-        "SELECT 'function', found FROM ({}) f (found) WHERE found <> 0",
-        reached.join(" UNION ALL ")
-    ));
-    // After a schema, a type looks like any other name.
-    let types: BTreeSet<String> = mentions
-        .types
-        .union(&mentions.attributes)
-        .cloned()
-        .collect();
-    if !types.is_empty() {
-        parts.push(format!(
-            "WITH RECURSIVE domains AS (SELECT oid, typbasetype FROM pg_catalog.pg_type WHERE typname = ANY ({}) AND typtype = 'd' UNION SELECT t.oid, t.typbasetype FROM pg_catalog.pg_type t JOIN domains d ON t.oid = d.typbasetype)
-             SELECT 'expression', pg_get_constraintdef(c.oid) FROM pg_catalog.pg_constraint c JOIN domains d ON c.contypid = d.oid",
-            names(&types)
-        ));
-    }
-    parts.join(";")
-}
-
-fn details(relations: &[u64], functions: &[u64]) -> String {
-    let (relations, functions) = (
-        format!("ARRAY{relations:?}::oid[]"),
-        format!("ARRAY{functions:?}::oid[]"),
-    );
-    format!(
-        "SELECT 'expression', pg_get_expr(polqual, polrelid) FROM pg_catalog.pg_policy WHERE polrelid = ANY ({relations}) AND row_security_active(polrelid);
-         SELECT 'program', ftrelid::regclass FROM pg_catalog.pg_foreign_table WHERE ftrelid = ANY ({relations}) AND array_to_string(ftoptions, ' ') ~ '(^| )program=';
-         WITH RECURSIVE down (oid) AS (SELECT unnest({relations}) UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN down ON inhparent = oid),
-           up (oid) AS (SELECT unnest({relations}) UNION SELECT inhparent FROM pg_catalog.pg_inherits JOIN up ON inhrelid = oid)
-         SELECT 'kin', '', n.nspname, c.relname FROM (TABLE down UNION TABLE up) k JOIN pg_catalog.pg_class c USING (oid) JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid <> ALL ({relations});
-         SELECT 'function', unnest(ARRAY[aggtransfn, aggfinalfn, aggcombinefn, aggmtransfn, aggminvtransfn, aggmfinalfn]::oid[]) FROM pg_catalog.pg_aggregate WHERE aggfnoid::oid = ANY ({functions}) AND aggfnoid::oid >= {FIRST_OWN_OID};
-         SELECT 'definition', l.lanname, n.nspname, p.proname, p.provolatile, CASE WHEN p.prosrc = '' THEN substring(pg_get_functiondef(p.oid) FROM '\\n(?:BEGIN ATOMIC|RETURN ).*') ELSE p.prosrc END, p.oid,
-           p.proconfig IS NOT NULL, pg_get_expr(p.proargdefaults, 0), p.prokind = 'a', EXISTS (SELECT FROM pg_catalog.pg_depend WHERE classid = 'pg_catalog.pg_proc'::regclass AND objid = p.oid AND deptype = 'e')
-         FROM pg_catalog.pg_proc p JOIN pg_catalog.pg_namespace n ON n.oid = p.pronamespace JOIN pg_catalog.pg_language l ON l.oid = p.prolang WHERE p.oid = ANY ({functions})"
-    )
-}
+/// Of the row `q`. The digest of a look-up is that of its rows' digests in order.
+const ROW_DIGEST: &str =
+    "pg_catalog.encode(pg_catalog.sha256(pg_catalog.textsend(ROW(q.*)::text)), 'hex')";
 
 /// A search outwards from the statement's own names.
 #[derive(Default)]
 struct Search {
     facts: Facts,
     next: Question,
+    /// The sources of materialized views. They are not read, but their masks carry over.
+    sources: BTreeSet<Name>,
     /// A function has its own search path, so a name may be in any schema.
     anywhere: bool,
     relations: Vec<u64>,
     functions: Vec<u64>,
-    seen: HashSet<(bool, u64)>,
-    snapshot: String,
+    read_relations: HashSet<u64>,
+    seen_functions: HashSet<u64>,
     /// The functions that the statement itself names.
     spelled: BTreeSet<String>,
+    /// The relations that each name may stand for, as SQL.
+    meanings: HashMap<String, Vec<u64>>,
+    /// Each function's name and text.
+    bodies: Vec<(String, String)>,
 }
 
-async fn look_up(lease: &Lease, question: &Question) -> Result<(String, Facts), Fault> {
+pub async fn look_up(lease: &Lease, question: &Question) -> Result<Facts, Fault> {
     let mut search = Search {
         next: question.clone(),
         spelled: question.mentions.calls.clone(),
         ..Search::default()
     };
-    for round in 0..DEEPEST {
+    let (mut checks, mut digests) = (Vec::new(), Vec::new());
+    for round in 0.. {
         let asked = std::mem::take(&mut search.next);
-        let mut parts = Vec::from_iter(
-            (round == 0 || asked != Question::default()).then(|| query(&asked, search.anywhere)),
-        );
-        if !search.relations.is_empty() || !search.functions.is_empty() {
-            parts.push(details(
-                &std::mem::take(&mut search.relations),
-                &std::mem::take(&mut search.functions),
-            ));
-        }
+        let parts = search.queries(&asked, round == 0);
         if parts.is_empty() {
-            return Ok((search.snapshot, search.facts));
+            break;
+        } else if round == DEEPEST {
+            search
+                .facts
+                .concerns
+                .push("its views and functions are nested too deeply to judge".into());
+            break;
         }
-        // Several statements in one message are one transaction.
-        for row in lease
-            .rows(&format!(
-                "{}; {}",
-                lease.pool.limits("LOCAL"),
-                parts.join(";")
-            ))
-            .await?
-        {
+        let mut trip = Trip::default();
+        trip.own(lease.begin_reading(Isolation::Latest));
+        for setting in &question.settings {
+            trip.derived(setting);
+        }
+        let with_digests: Vec<String> = parts
+            .iter()
+            .map(|part| format!("SELECT q.*, {ROW_DIGEST} FROM ({part}) q"))
+            .collect();
+        let ticket = trip.own(with_digests.join(";"));
+        trip.own("ROLLBACK");
+        for row in lease.send(trip).await?.take(ticket)?.rows {
+            digests.push(row.text(row.width() - 1).to_owned());
             search.learn(
                 &row,
                 &asked,
                 round == 0,
                 &lease.pool.settings.read_functions,
-            );
+            )?;
         }
+        checks.extend(
+            parts
+                .iter()
+                .map(|part| format!("SELECT {ROW_DIGEST} FROM ({part}) q")),
+        );
     }
-    search
-        .facts
-        .concerns
-        .push("its views and functions are nested too deeply to judge".into());
-    Ok((search.snapshot, search.facts))
+    let mut facts = search.facts;
+    masks::assign(
+        &mut facts,
+        &search.meanings,
+        &search.bodies,
+        &lease.pool.settings,
+    );
+    digests.sort_unstable();
+    let now = format!(
+        "SELECT pg_catalog.encode(pg_catalog.sha256(pg_catalog.textsend(coalesce(pg_catalog.string_agg(digest, '' ORDER BY digest COLLATE \"C\"), ''))), 'hex') FROM ({}) r (digest)",
+        checks.join(" UNION ALL ")
+    );
+    let check = assertion(
+        &format!("({now}) = '{}'", sha256(digests.concat().as_bytes())),
+        "the catalog has changed",
+    );
+    let digest = sha256(format!("{:?}{check}", question.settings).as_bytes());
+    Ok(Facts {
+        settings: question.settings.clone(),
+        check: lex::quote_text(&check),
+        digest,
+        ..facts
+    })
+}
+
+fn relation(row: &Row) -> Result<Relation, Fault> {
+    Ok(Relation {
+        oid: row.number(1),
+        name: Name {
+            schema: Some(row.text(2).into()),
+            name: row.text(3).into(),
+        },
+        is_view: false,
+        columns: serde_json::from_str(row.text(4))?,
+        definition: None,
+        kin: Vec::new(),
+    })
+}
+
+fn kin(json: &str) -> Result<Vec<Name>, Fault> {
+    let names: Vec<(String, String)> = serde_json::from_str(json)?;
+    Ok(names
+        .into_iter()
+        .map(|(schema, name)| Name {
+            schema: Some(schema),
+            name,
+        })
+        .collect())
 }
 
 impl Search {
-    fn learn(&mut self, row: &Row, asked: &Question, is_named: bool, trusted: &[String]) {
-        let name = || Name {
-            schema: Some(row.text(2).into()),
-            name: row.text(3).into(),
-        };
+    fn queries(&mut self, asked: &Question, is_first: bool) -> Vec<String> {
+        let mut parts = Vec::new();
+        if is_first || *asked != Question::default() {
+            parts = queries::names(asked, self.anywhere);
+        }
+        if is_first && asked.relations.iter().any(|table| table.name == "pg_stats") {
+            parts.push(queries::analyzed());
+        }
+        if !self.sources.is_empty() {
+            parts.push(queries::relations(
+                "source",
+                &std::mem::take(&mut self.sources),
+                false,
+            ));
+        }
+        if !self.relations.is_empty() {
+            parts.extend(queries::relation_details(&std::mem::take(
+                &mut self.relations,
+            )));
+        }
+        if !self.functions.is_empty() {
+            parts.extend(queries::function_details(&std::mem::take(
+                &mut self.functions,
+            )));
+        }
+        parts
+    }
+
+    fn learn(
+        &mut self,
+        row: &Row,
+        asked: &Question,
+        is_named: bool,
+        trusted: &[String],
+    ) -> Result<(), Fault> {
         match row.text(0) {
-            "snapshot" if is_named => self.snapshot = row.text(1).into(),
             "relation" => {
+                let found = self.relation(row, true)?;
                 match asked
                     .relations
                     .iter()
-                    .find(|given| is_named && given.sql() == row.text(1))
+                    .find(|given| is_named && given.sql() == row.text(5))
                 {
-                    Some(given) => {
-                        self.facts.tables.insert(
-                            given.clone(),
-                            Relation {
-                                oid: row.number(6),
-                                name: name(),
-                                is_view: row.text(4) == "v",
-                            },
-                        );
-                    }
-                    None => {
-                        self.facts.behind.insert(name());
-                    }
-                }
-                if self.seen.insert((true, row.number(6))) {
-                    self.relations.extend(row.is(7).then(|| row.number(6)));
-                    if let Some(definition) = row.optional(5) {
-                        self.read(
-                            &format!("the view {}", row.text(3)),
-                            definition,
-                            "update share",
-                        )
-                    }
+                    Some(given) => drop(self.facts.tables.insert(given.clone(), row.number(1))),
+                    None => drop(self.facts.behind.insert(found)),
                 }
             }
+            "source" => drop(self.relation(row, false)?),
             "kin" => {
-                self.facts.behind.insert(name());
+                let kin = kin(row.text(2))?;
+                if self.read_relations.contains(&row.number(1)) {
+                    self.facts.behind.extend(kin.iter().cloned());
+                }
+                if let Some(relation) = self.facts.relations.get_mut(&row.number(1)) {
+                    relation.kin = kin;
+                }
             }
+            "analyzed" => self.facts.analyzed.push(Relation {
+                kin: kin(row.text(5))?,
+                ..relation(row)?
+            }),
+            "table" => drop(
+                self.facts
+                    .schema
+                    .0
+                    .insert(row.number(1), serde_json::from_str(row.text(2))?),
+            ),
             "program" => self
                 .facts
                 .concerns
                 .push(format!("the foreign table {} runs a program", row.text(1))),
+            "guarded setting" => self
+                .facts
+                .concerns
+                .push(format!("the setting {} takes special rights", row.text(1))),
+            "password setting" => self.facts.has_password_setting = true,
             "expression" => self.read("a row policy or domain", row.text(1), ""),
-            "function" if row.number(1) != 0 && self.seen.insert((false, row.number(1))) => {
-                self.functions.push(row.number(1))
+            "function" => {
+                let oid = row.number(1);
+                self.functions
+                    .extend((oid != 0 && self.seen_functions.insert(oid)).then_some(oid));
             }
             "definition" => self.function(row, trusted),
-            _ => {}
+            other => {
+                return Err(Fault::Failed(format!(
+                    "the catalog query gave `{other}`, which halfhalt does not know"
+                )));
+            }
         }
+        Ok(())
+    }
+
+    /// Takes in a relation, and returns its full name.
+    fn relation(&mut self, row: &Row, is_read: bool) -> Result<Name, Fault> {
+        let found = Relation {
+            is_view: row.text(6) == "v",
+            definition: row.optional(7).map(Into::into),
+            ..relation(row)?
+        };
+        let (oid, name) = (found.oid, found.name.clone());
+        self.meanings
+            .entry(row.text(5).into())
+            .or_default()
+            .push(oid);
+        let is_new = if is_read {
+            self.read_relations.insert(oid)
+        } else {
+            !self.facts.relations.contains_key(&oid)
+        };
+        if is_new {
+            self.relations.extend(row.is(8).then_some(oid));
+            match &found.definition {
+                Some(definition) if found.is_view && is_read => self.read(
+                    &format!("the view {}", name.name),
+                    definition,
+                    "update share",
+                ),
+                Some(definition) => self.sources.extend(
+                    lex::tokens(definition)
+                        .iter()
+                        .flat_map(|tokens| names::relations(tokens)),
+                ),
+                None => {}
+            }
+            self.facts.relations.insert(oid, found);
+        }
+        Ok(name)
     }
 
     fn function(&mut self, row: &Row, trusted: &[String]) {
@@ -285,6 +294,7 @@ impl Search {
             "c" | "internal" => in_extension && !is_volatile && known != Some(Builtin::Acts),
             "sql" | "plpgsql" if row.optional(5).is_some() => {
                 self.anywhere |= row.is(7);
+                self.bodies.push((name.into(), row.text(5).into()));
                 return self.read(
                     &subject,
                     &format!("{}\n;{}", row.text(5), row.text(8)),
@@ -316,6 +326,8 @@ impl Search {
             }
         };
         let mentions = Mentions::of(&tokens);
+        self.facts.varies |= names::varies(definition, &tokens);
+        self.facts.commits |= tokens.iter().any(|token| token.is_any("commit rollback"));
         let after_dot = |index: usize| {
             index
                 .checked_sub(1)

@@ -1,16 +1,17 @@
-//! Connection settings as libpq reads them: a URL or keywords, then `PG*` variables, then the password file.
+//! Connection settings as libpq reads them: a URL or keywords, then a service, then `PG*` variables, then the password file.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use percent_encoding::percent_decode_str;
-use tokio_postgres::config::{ChannelBinding, Config, SslMode, SslNegotiation, TargetSessionAttrs};
+use tokio_postgres::config::{ChannelBinding, Config, SslMode, SslNegotiation};
 
 use crate::effect::text::read_text;
 use crate::platform::account;
 use crate::policy::expand_home;
 
-const KEYS: [(&str, &str); 17] = [
+const KEYS: [(&str, &str); 18] = [
+    ("service", "PGSERVICE"),
     ("host", "PGHOST"),
     ("hostaddr", "PGHOSTADDR"),
     ("port", "PGPORT"),
@@ -118,6 +119,50 @@ fn pgpass_fields(line: &str) -> Vec<String> {
     [fields, vec![field]].concat()
 }
 
+/// The settings of a service, from the user's file of them or else the system's.
+fn from_service(name: &str) -> Result<Vec<(String, String)>, String> {
+    for file in service_files() {
+        let Ok(text) = read_text(&file) else { continue };
+        let mut lines = text
+            .lines()
+            .map(str::trim)
+            .filter(|line| !line.is_empty() && !line.starts_with('#'));
+        if lines.by_ref().any(|line| line == format!("[{name}]")) {
+            let pair = |line: &str| {
+                line.split_once('=')
+                    .map(|(key, value)| (key.trim().to_owned(), value.trim().to_owned()))
+            };
+            let pairs: Option<Vec<_>> = lines
+                .take_while(|line| !line.starts_with('['))
+                .map(pair)
+                .collect();
+            return pairs.ok_or_else(|| {
+                format!(
+                    "the service `{name}` in {} has a line that is not `key=value`",
+                    file.display()
+                )
+            });
+        }
+    }
+    let files: Vec<String> = service_files()
+        .iter()
+        .map(|file| file.display().to_string())
+        .collect();
+    Err(format!(
+        "the service `{name}` is not defined in {}",
+        files.join(" or ")
+    ))
+}
+
+pub fn service_files() -> [PathBuf; 2] {
+    let own = std::env::var_os("PGSERVICEFILE")
+        .map_or_else(|| expand_home(account::POSTGRES_SERVICES), PathBuf::from);
+    // libpq has this folder built in, and Debian's is the usual one.
+    let folder = std::env::var_os("PGSYSCONFDIR")
+        .map_or_else(|| "/etc/postgresql-common".into(), PathBuf::from);
+    [own, folder.join("pg_service.conf")]
+}
+
 impl ConnInfo {
     pub fn parse(text: &str) -> Result<Self, String> {
         let text = text.trim();
@@ -128,6 +173,18 @@ impl ConnInfo {
             .or_else(|| from_keywords(text));
         let pairs =
             pairs.ok_or("the connection string is neither postgresql://user@host/database nor `key=value` words")?;
+        let named = pairs
+            .iter()
+            .rfind(|(key, _)| key == "service")
+            .map(|(_, name)| name.clone());
+        let service = named
+            .or_else(|| std::env::var("PGSERVICE").ok())
+            .filter(|name| !name.is_empty());
+        let pairs = [
+            service.as_deref().map_or(Ok(Vec::new()), from_service)?,
+            pairs,
+        ]
+        .concat();
         if let Some((key, _)) = pairs.iter().find(|(key, _)| {
             !KEYS.iter().any(|(known, _)| known == key)
                 && !IGNORED.split(' ').any(|ignored| ignored == key)
@@ -174,13 +231,49 @@ impl ConnInfo {
         self.get("dbname").map_or_else(|| self.user(), Into::into)
     }
 
+    pub fn endpoint(&self) -> String {
+        format!(
+            "{}:{}",
+            self.get("host").unwrap_or("localhost"),
+            self.get("port").unwrap_or("5432")
+        )
+    }
+
+    /// The same settings for each of the hosts. One port stands for all.
+    pub fn hosts(&self) -> Result<Vec<Self>, String> {
+        let listed = |key| {
+            self.get(key)
+                .map_or(Vec::new(), |list| list.split(',').collect())
+        };
+        let mut hosts =
+            vec![self.clone(); listed("host").len().max(listed("hostaddr").len()).max(1)];
+        for key in ["host", "hostaddr", "port"] {
+            let values = listed(key);
+            if values.len() != hosts.len() && values.len() > usize::from(key == "port") {
+                return Err(format!(
+                    "the connection string gives {} values of `{key}` for {} hosts",
+                    values.len(),
+                    hosts.len()
+                ));
+            }
+            for (host, value) in hosts.iter_mut().zip(values) {
+                host.0.insert(key.into(), value.into());
+                host.0.retain(|_, value| !value.is_empty());
+            }
+        }
+        Ok(hosts)
+    }
+
+    pub fn connect_seconds(&self) -> u64 {
+        self.get("connect_timeout")
+            .and_then(|seconds| seconds.parse().ok())
+            .filter(|seconds| *seconds > 0)
+            .unwrap_or(10)
+    }
+
     /// All that decides where a statement lands. `options` can set the role or the search path.
     pub fn address(&self) -> String {
-        let (host, port) = (
-            self.get("host").unwrap_or("localhost"),
-            self.get("port").unwrap_or("5432"),
-        );
-        let mut address = format!("{}@{host}:{port}/{}", self.user(), self.database());
+        let mut address = format!("{}@{}/{}", self.user(), self.endpoint(), self.database());
         for key in ["hostaddr", "options", "target_session_attrs"] {
             address.extend(self.get(key).map(|value| format!(" {key}={value}")));
         }
@@ -204,9 +297,10 @@ impl ConnInfo {
             let text = read_text(&self.password_file()).ok()?;
             let fits = |fields: &Vec<String>| {
                 fields.len() == 5
-                    && fields.iter().zip(&wanted).all(|(field, wanted)| {
-                        field == "*" || field == wanted || wanted.split(',').any(|one| one == field)
-                    })
+                    && fields
+                        .iter()
+                        .zip(&wanted)
+                        .all(|(field, wanted)| field == "*" || field == wanted)
             };
             text.lines()
                 .filter(|line| !line.starts_with('#'))
@@ -226,6 +320,7 @@ impl ConnInfo {
             })
     }
 
+    /// For one of [`Self::hosts`].
     pub fn config(&self) -> Result<Config, String> {
         let odd = |key: &str| {
             format!(
@@ -239,41 +334,22 @@ impl ConnInfo {
             .dbname(self.database())
             .application_name(self.get("application_name").unwrap_or("halfhalt"))
             .keepalives_idle(std::time::Duration::from_secs(30));
-        for host in self
-            .get("host")
-            .or(self.get("hostaddr"))
-            .unwrap_or(account::usual_postgres_host())
-            .split(',')
-        {
-            config.host(host);
-        }
-        for address in self
-            .get("hostaddr")
-            .into_iter()
-            .flat_map(|list| list.split(','))
-        {
+        config.host(
+            self.get("host")
+                .or(self.get("hostaddr"))
+                .unwrap_or(account::usual_postgres_host()),
+        );
+        if let Some(address) = self.get("hostaddr") {
             config.hostaddr(address.parse().map_err(|_| odd("hostaddr"))?);
         }
-        for port in self
-            .get("port")
-            .into_iter()
-            .flat_map(|list| list.split(','))
-        {
-            config.port(if port.is_empty() {
-                5432
-            } else {
-                port.parse()
-                    .map_err(|_| "the port in the connection string is not a number".to_owned())?
-            });
-        }
+        config.port(
+            self.get("port")
+                .unwrap_or("5432")
+                .parse()
+                .map_err(|_| "the port in the connection string is not a number")?,
+        );
         self.password().map(|password| config.password(password));
         self.get("options").map(|options| config.options(options));
-        config.connect_timeout(std::time::Duration::from_secs(
-            self.get("connect_timeout")
-                .and_then(|seconds| seconds.parse().ok())
-                .filter(|seconds| *seconds > 0)
-                .unwrap_or(10),
-        ));
         let is_socket = self.get("hostaddr").is_none()
             && self
                 .get("host")
@@ -298,12 +374,6 @@ impl ConnInfo {
             Some("disable") => ChannelBinding::Disable,
             Some("require") => ChannelBinding::Require,
             Some(_) => return Err(odd("channel_binding")),
-        });
-        config.target_session_attrs(match self.get("target_session_attrs") {
-            None | Some("any" | "prefer-standby") => TargetSessionAttrs::Any,
-            Some("read-write" | "primary") => TargetSessionAttrs::ReadWrite,
-            Some("read-only" | "standby") => TargetSessionAttrs::ReadOnly,
-            Some(_) => return Err(odd("target_session_attrs")),
         });
         Ok(config)
     }

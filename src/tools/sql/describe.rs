@@ -13,6 +13,7 @@ use crate::gate::{Action, Committed, Context, Fault, Output, Permit, Preview};
 
 const IN_FULL: usize = 20;
 const BY_NAME: usize = 300;
+const PARTITIONS: usize = 20;
 
 pub struct Describe {
     pub pool: Arc<Pool>,
@@ -59,10 +60,10 @@ impl Describe {
             "{}; SELECT c.oid, n.nspname, c.relname, c.oid::regclass, CASE c.relkind WHEN 'v' THEN 'view' WHEN 'm' THEN 'materialized view' WHEN 'f' THEN 'foreign table' WHEN 'p' THEN 'partitioned table' ELSE 'table' END,
                c.reltuples::bigint, obj_description(c.oid, 'pg_class'), count(*) OVER ()
              FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.relkind IN ('r', 'p', 'v', 'm', 'f') AND {} ORDER BY 2, 3 LIMIT {BY_NAME}; COMMIT",
-            self.pool.begin_reading(Isolation::Usual), self.condition()
+            lease.begin_reading(Isolation::Usual), self.condition()
         )).await?;
         let total = found.first().map_or(0, |row| row.number(7)) as usize;
-        let is_open = |row: &&super::pool::Row| {
+        let is_open = |row: &&super::trip::Row| {
             context.may_read(&Effect::read(Resource::Table {
                 target: Some(self.pool.name.clone()),
                 schema: Some(row.text(1).into()),
@@ -84,12 +85,25 @@ impl Describe {
              SELECT indrelid, CASE WHEN indisunique THEN 'UNIQUE ' ELSE '' END || 'INDEX ' || indexrelid::regclass || substring(pg_get_indexdef(indexrelid) FROM ' USING .*') FROM pg_catalog.pg_index
                WHERE indrelid = ANY (ARRAY{oids:?}::oid[]) AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE conindid = indexrelid AND conrelid = indrelid AND contype <> 'f') ORDER BY 2;
              SELECT confrelid, 'referenced by ' || string_agg(DISTINCT conrelid::regclass::text, ', ') FROM pg_catalog.pg_constraint WHERE confrelid = ANY (ARRAY{oids:?}::oid[]) GROUP BY 1;
-             SELECT tgrelid, 'TRIGGER ' || tgname FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY{oids:?}::oid[]) AND NOT tgisinternal; COMMIT",
-            self.pool.begin_reading(Isolation::Usual)
+             SELECT tgrelid, regexp_replace(pg_get_triggerdef(oid, true), '^CREATE ', '') || CASE WHEN tgenabled IN ('O', 'A') THEN '' ELSE ' [disabled]' END FROM pg_catalog.pg_trigger WHERE tgrelid = ANY (ARRAY{oids:?}::oid[]) AND NOT tgisinternal ORDER BY tgname;
+             SELECT oid, 'AS ' || regexp_replace(btrim(pg_get_viewdef(oid, true)), '\\s*\\n\\s*', ' ', 'g') FROM pg_catalog.pg_class WHERE oid = ANY (ARRAY{oids:?}::oid[]) AND relkind IN ('v', 'm');
+             SELECT partrelid, 'PARTITION BY ' || pg_get_partkeydef(partrelid) FROM pg_catalog.pg_partitioned_table WHERE partrelid = ANY (ARRAY{oids:?}::oid[]);
+             SELECT inhparent, CASE WHEN place <= {PARTITIONS} THEN concat_ws(' ', CASE WHEN relispartition THEN 'partition' ELSE 'inherited by' END, inhrelid::regclass, pg_get_expr(relpartbound, inhrelid)) ELSE 'and ' || total - {PARTITIONS} || ' more partitions' END
+               FROM (SELECT *, row_number() OVER (PARTITION BY inhparent ORDER BY relname) AS place, count(*) OVER (PARTITION BY inhparent) AS total
+                 FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class ON oid = inhrelid WHERE inhparent = ANY (ARRAY{oids:?}::oid[])) p WHERE place <= {PARTITIONS} + 1 ORDER BY place;
+             SELECT oid, concat_ws(' ', CASE WHEN relispartition THEN 'PARTITION OF' ELSE 'INHERITS' END, inhparent::regclass, pg_get_expr(relpartbound, oid)) FROM pg_catalog.pg_inherits JOIN pg_catalog.pg_class ON oid = inhrelid WHERE oid = ANY (ARRAY{oids:?}::oid[]);
+             SELECT oid, 'row security is on' || CASE WHEN relforcerowsecurity THEN ' and forced' ELSE '' END || CASE WHEN row_security_active(oid) THEN ', and applies to this role' ELSE ', but this role bypasses it' END
+               FROM pg_catalog.pg_class WHERE oid = ANY (ARRAY{oids:?}::oid[]) AND relrowsecurity;
+             SELECT polrelid, concat('POLICY ', quote_ident(polname), CASE WHEN NOT polpermissive THEN ' AS RESTRICTIVE' END, ' FOR ', CASE polcmd WHEN 'r' THEN 'SELECT' WHEN 'a' THEN 'INSERT' WHEN 'w' THEN 'UPDATE' WHEN 'd' THEN 'DELETE' ELSE 'ALL' END,
+                 ' TO ' || nullif(array_to_string(polroles::regrole[], ', '), '-'), ' USING (' || pg_get_expr(polqual, polrelid, true) || ')', ' WITH CHECK (' || pg_get_expr(polwithcheck, polrelid, true) || ')')
+               FROM pg_catalog.pg_policy WHERE polrelid = ANY (ARRAY{oids:?}::oid[]) ORDER BY polname;
+             SELECT oid, 'rights of ' || current_user || ': ' || coalesce(string_agg(name || CASE WHEN has_table_privilege(oid, name) THEN '' ELSE ' (' || listed || ')' END, ', ' ORDER BY place) FILTER (WHERE has_table_privilege(oid, name) OR listed IS NOT NULL), 'none')
+               FROM unnest(ARRAY{oids:?}::oid[]) oid, unnest(ARRAY['SELECT', 'INSERT', 'UPDATE', 'DELETE', 'TRUNCATE']) WITH ORDINALITY r (name, place),
+                 LATERAL (SELECT string_agg(quote_ident(attname), ', ' ORDER BY attnum) FROM pg_catalog.pg_attribute WHERE attrelid = oid AND attnum > 0 AND CASE WHEN place <= 3 THEN has_column_privilege(oid, attnum, name) END) c (listed)
+               GROUP BY oid; COMMIT",
+            lease.begin_reading(Isolation::Usual)
         )).await?;
-        let heard = lease.notices(context);
-        lease.release();
-        heard?;
+        lease.finish(context)?;
         let mut text = String::new();
         for table in &found {
             let rows = table

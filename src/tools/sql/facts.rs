@@ -1,24 +1,49 @@
-//! What the catalog says of a statement's names, and a connection's memory of that.
+//! What the catalog says of a call's names.
 
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use serde::Deserialize;
+
+use super::fate::Fate;
+use super::schema::Schema;
 use crate::classify::sql::names::{Mentions, Name};
-use parking_lot::Mutex;
-use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Question {
+    /// The SET statements under which the names are meant.
+    pub settings: Vec<String>,
+    pub custom_settings: BTreeSet<String>,
     pub relations: BTreeSet<Name>,
     pub mentions: Mentions,
+    pub changes: BTreeSet<(Name, Fate)>,
 }
 
 #[derive(Debug, Default)]
 pub struct Facts {
-    /// Each relation that exists, by the name that it was given.
-    pub tables: HashMap<Name, Relation>,
-    /// What is read along with it: through views, row policies, functions and inheritance.
+    pub settings: Vec<String>,
+    /// Each relation that the statements name and that exists, by the name that it was given.
+    pub tables: HashMap<Name, u64>,
+    /// Those, and all that their definitions name.
+    pub relations: BTreeMap<u64, Relation>,
+    /// What is read along with them: through views, row policies, functions and inheritance.
     pub behind: BTreeSet<Name>,
-    /// Why it may do more than read.
+    /// Why they may do more than read.
     pub concerns: Vec<String>,
+    /// The tables that their changes can reach.
+    pub schema: Schema,
+    /// The functions that read masked columns.
+    pub revealing: BTreeSet<String>,
+    /// For `pg_stats`, the tables that have statistics.
+    pub analyzed: Vec<Relation>,
+    /// A function or view that they use goes by the clock or by chance.
+    pub varies: bool,
+    /// A procedure that they call commits.
+    pub commits: bool,
+    /// `current_setting` could give them a password.
+    pub has_password_setting: bool,
+    /// A statement that fails unless the catalog still says all this.
+    pub check: String,
+    pub digest: String,
 }
 
 #[derive(Clone, Debug)]
@@ -26,16 +51,46 @@ pub struct Relation {
     pub oid: u64,
     pub name: Name,
     pub is_view: bool,
+    pub columns: Vec<Column>,
+    /// Of a view or materialized view.
+    pub definition: Option<String>,
+    /// Its parents and children, by partitioning or inheritance.
+    pub kin: Vec<Name>,
 }
 
-/// Facts hold for as long as no transaction commits anywhere in the cluster, which one short query tells.
-#[derive(Default)]
-pub struct Memory(pub Mutex<Remembered>);
+#[derive(Clone, Debug, Deserialize)]
+pub struct Column {
+    pub name: String,
+    pub number: i16,
+    /// It is no number, truth value, time or enum.
+    pub holds_text: bool,
+    pub is_readable: bool,
+    #[serde(skip)]
+    pub mask: Option<Mask>,
+}
 
-#[derive(Default)]
-pub struct Remembered {
-    pub snapshot: String,
-    /// On a busy server the short query would only be a wasted trip.
-    pub is_quiet: bool,
-    pub facts: HashMap<Question, Arc<Facts>>,
+/// From the weakest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Mask {
+    /// It holds SQL or settings, and only the passwords in those are masked.
+    Passwords,
+    /// It holds samples of another column, and is masked where that one is guarded.
+    Samples,
+    /// Its name says that it holds credentials.
+    Credential,
+    /// The policy names it.
+    Listed,
+}
+
+impl Facts {
+    pub fn relation(&self, name: &Name) -> Option<&Relation> {
+        self.relations.get(self.tables.get(name)?)
+    }
+
+    pub fn has_mask(&self, mask: Mask) -> bool {
+        self.relations
+            .values()
+            .flat_map(|relation| &relation.columns)
+            .any(|column| column.mask == Some(mask))
+    }
 }

@@ -1,22 +1,20 @@
 //! Results as text: one row a line, tabs between values, each value as the server prints it.
 
-use std::pin::pin;
+use std::borrow::Cow;
 
-use futures_util::StreamExt;
-use tokio_postgres::{SimpleQueryMessage, SimpleQueryRow, SimpleQueryStream};
-
+use super::masks::mask_passwords;
+use super::trip::{Answer, Row};
 use crate::effect::text::count;
-use crate::gate::Context;
+use crate::gate::MASK;
 
+/// How the columns of an answer are shown.
 #[derive(Default)]
-pub struct Grid {
-    text: String,
-    shown: u64,
-    seen: u64,
-    /// The count in the server's completion tag.
-    pub affected: u64,
-    /// A lone value needs no quotes, however many lines it has.
-    lone: Option<String>,
+pub struct View {
+    /// For each column, whether it is masked. Those beyond are masked too. `None` if none is.
+    pub masked: Option<Vec<bool>>,
+    pub has_passwords: bool,
+    /// So many columns at the end are our own.
+    pub appended: usize,
 }
 
 /// Most values are too short for memchr to pay, and have no control character at all.
@@ -34,86 +32,55 @@ fn push_value(text: &mut String, value: Option<&str>) {
     }
 }
 
-impl Grid {
-    /// Reads the first answer that has rows, or else the last. `take` gets each row, whose last `hidden` columns are not shown.
-    pub async fn read(
-        stream: SimpleQueryStream,
-        most_rows: u64,
-        hidden: usize,
-        context: &Context,
-        mut take: impl FnMut(&SimpleQueryRow),
-    ) -> Result<Self, tokio_postgres::Error> {
-        let (mut grid, mut stream, mut width, mut is_done) =
-            (Self::default(), pin!(stream), 0, false);
-        while let Some(message) = stream.next().await.transpose()? {
-            match message {
-                _ if is_done => {}
-                SimpleQueryMessage::RowDescription(columns) => {
-                    width = columns.len().saturating_sub(hidden);
-                    if width > 0 || hidden == 0 {
-                        grid.text = columns
-                            .iter()
-                            .take(width)
-                            .map(|column| column.name())
-                            .collect::<Vec<_>>()
-                            .join("\t")
-                            + "\n";
-                    }
-                }
-                SimpleQueryMessage::Row(row) => {
-                    take(&row);
-                    grid.seen += 1;
-                    if grid.shown + 1 == grid.seen
-                        && grid.shown < most_rows
-                        && !grid.text.is_empty()
-                    {
-                        grid.push(&row, width, context);
-                    }
-                }
-                SimpleQueryMessage::CommandComplete(affected) => {
-                    (grid.affected, is_done) = (affected, grid.has_rows())
-                }
-                _ => {}
+impl View {
+    pub fn cell<'a>(&self, row: &'a Row, index: usize) -> Option<Cow<'a, str>> {
+        let value = row.optional(index)?;
+        Some(match &self.masked {
+            Some(masked) if masked.get(index) != Some(&false) => MASK.into(),
+            _ if self.has_passwords => mask_passwords(value),
+            _ => value.into(),
+        })
+    }
+
+    /// At most `most_rows` rows in about `room` bytes. `None` if the statement returns none.
+    pub fn grid(&self, answer: &Answer, most_rows: u64, room: usize) -> Option<String> {
+        let columns = answer
+            .columns
+            .as_ref()
+            .filter(|columns| self.appended == 0 || columns.len() > self.appended)?;
+        let columns = columns
+            .split_at(columns.len().saturating_sub(self.appended))
+            .0;
+        let (mut text, mut shown) = (columns.join("\t") + "\n", 0);
+        // A lone value needs no quotes, however many lines it has.
+        if let ([_], [row], 1) = (columns, answer.rows.as_slice(), answer.seen)
+            && let Some(value) = self.cell(row, 0).filter(|value| value.contains('\n'))
+        {
+            return Some(format!("{text}{value}\n(1 row)"));
+        }
+        for row in answer.rows.iter().take(most_rows as usize) {
+            let start = text.len();
+            for index in 0..columns.len() {
+                push_value(&mut text, self.cell(row, index).as_deref());
+                text.push(if index + 1 == columns.len() {
+                    '\n'
+                } else {
+                    '\t'
+                });
             }
+            // One row that is too long by itself is left for the gate to mask and cut.
+            if text.len() > room && shown > 0 {
+                text.truncate(start);
+                break;
+            }
+            shown += 1;
         }
-        Ok(grid)
-    }
-
-    fn push(&mut self, row: &SimpleQueryRow, width: usize, context: &Context) {
-        let start = self.text.len();
-        for index in 0..width {
-            push_value(&mut self.text, row.try_get(index).ok().flatten());
-            self.text.push(if index + 1 == width { '\n' } else { '\t' });
-        }
-        if self.shown == 0 && width == 1 {
-            self.lone = row
-                .try_get(0)
-                .ok()
-                .flatten()
-                .filter(|value| value.contains('\n'))
-                .map(|value| format!("{}{value}\n", self.text.split_at(start).0));
-        }
-        // One row that is too long by itself is left for the gate to mask and cut.
-        if self.text.len() > context.room() && self.shown > 0 {
-            self.text.truncate(start)
-        } else {
-            self.shown += 1
-        }
-    }
-
-    pub fn has_rows(&self) -> bool {
-        !self.text.is_empty()
-    }
-
-    pub fn finish(self) -> String {
-        let ending = if self.seen > self.shown {
-            format!(
-                "[the first {} of more; narrow the query, or page with ORDER BY and OFFSET]",
-                count(self.shown, "row")
-            )
-        } else {
-            format!("({})", count(self.shown, "row"))
-        };
-        self.lone.filter(|_| self.seen == 1).unwrap_or(self.text) + &ending
+        Some(match answer.seen > shown {
+            true => format!(
+                "{text}[the first {} of more; narrow the query, page with ORDER BY and OFFSET, or use save_as]",
+                count(shown, "row")
+            ),
+            false => format!("{text}({})", count(shown, "row")),
+        })
     }
 }

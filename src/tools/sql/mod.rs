@@ -1,20 +1,46 @@
 //! `sql_query` and `sql_describe`.
 
+mod alone;
 mod catalog;
+mod catalog_queries;
+mod census;
+mod certificate;
+mod connect;
 mod conninfo;
+mod cover;
+mod csv;
+mod dependence;
 mod describe;
+mod effects;
+mod errors;
 mod facts;
+mod fate;
 mod grid;
+mod images;
+mod knowledge;
+mod masks;
 mod order;
 mod pairs;
 mod pool;
 mod preview;
+mod preview_definition;
+mod preview_rows;
 mod query;
+mod read;
+mod reversal;
+mod rewrite;
+mod row_security;
 mod rows;
 mod schema;
+mod script;
+mod sessions;
+mod shown;
 pub mod tls;
+mod transaction;
+mod trip;
 mod undo;
 mod undo_risk;
+mod workspace_files;
 mod write;
 
 use std::collections::BTreeMap;
@@ -31,8 +57,13 @@ use crate::gate::{
     Action, Arguments, Backend, Context, Credentials, Fault, Finding, Health, Permit, Plan, Spec,
     choose, typed,
 };
+use crate::policy::Policy;
 use crate::store::journal::Saved;
+use crate::tools::files::later_write::LaterWrite;
+use crate::tools::files::workspace::Workspace;
+use images::Images;
 pub use pool::Pool;
+use workspace_files::{FromFile, Guarded, SaveAs};
 
 /// A database's engine.
 pub trait Database: Send + Sync {
@@ -63,16 +94,24 @@ impl Database for Pool {
     }
 }
 
-pub struct Sql(pub BTreeMap<String, Arc<dyn Database>>);
+pub struct Sql {
+    pub databases: BTreeMap<String, Arc<dyn Database>>,
+    pub workspace: Arc<Workspace>,
+    pub policy: Arc<Policy>,
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SqlQuery {
     target: Option<String>,
-    sql: String,
+    sql: Option<String>,
+    /// A .sql file, instead of `sql`
+    file: Option<String>,
     /// Values for $1, $2, …
     #[schemars(with = "Option<Vec<String>>")]
     params: Option<Vec<Value>>,
+    /// A .csv file for all rows
+    save_as: Option<String>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -84,8 +123,77 @@ struct SqlDescribe {
 }
 
 impl Sql {
+    fn query(&self, call: SqlQuery) -> Result<Plan, Fault> {
+        let (name, database) = choose(&self.databases, call.target.as_deref())?;
+        let plan = |summary, effects, action| {
+            Ok(Plan {
+                target: Some(name.clone()),
+                summary,
+                effects,
+                action,
+            })
+        };
+        let given = |text: Option<String>| text.filter(|text| !text.is_empty());
+        let (mut summary, sql, file) = match (given(call.sql), given(call.file)) {
+            (Some(sql), None) => (sql.trim().to_owned(), sql, None),
+            (None, Some(path)) => {
+                match workspace_files::open(&path, &self.workspace, &self.policy)? {
+                    Ok(file) => (
+                        format!("{}: {}", file.place, file.text.trim().replace("\r\n", "\n")),
+                        file.text.clone(),
+                        Some(file),
+                    ),
+                    Err(effects) => return plan(format!("run {path}"), effects, Box::new(Guarded)),
+                }
+            }
+            (None, None) | (Some(_), Some(_)) => {
+                return Err(Fault::Invalid("give either `sql` or `file`".into()));
+            }
+        };
+        let statements = sql::parse(&sql, call.params.as_deref().unwrap_or_default(), false)
+            .map_err(Fault::Invalid)?;
+        let mut effects: Vec<Effect> = statements
+            .iter()
+            .flat_map(|statement| statement.assumed_effects(Some(name)))
+            .collect();
+        let action: Box<dyn Action> = match (given(call.save_as), database.clone().pool()) {
+            (None, _) => database.clone().query(statements),
+            (Some(path), _) if !path.to_lowercase().ends_with(".csv") => {
+                return Err(Fault::Invalid(format!(
+                    "`save_as` writes CSV, so `{path}` must end in .csv"
+                )));
+            }
+            (Some(_), _) if statements.iter().any(|statement| statement.is_dry_run) => {
+                return Err(Fault::Invalid(
+                    "a dry run has no rows to save; leave out BEGIN and ROLLBACK".into(),
+                ));
+            }
+            (Some(_), None) => {
+                return Err(Fault::Invalid(
+                    "this database cannot save a result; leave `save_as` out".into(),
+                ));
+            }
+            (Some(path), Some(pool)) => {
+                let write = LaterWrite::new(&self.workspace, &path)?;
+                effects.extend(write.effects.iter().cloned());
+                summary = format!("save as {path}: {summary}");
+                Box::new(SaveAs {
+                    query: query::Query::new(pool, statements),
+                    write,
+                })
+            }
+        };
+        match file {
+            Some(file) => plan(
+                summary,
+                [effects, file.reads.clone()].concat(),
+                Box::new(FromFile::new(action, file, name)),
+            ),
+            None => plan(summary, effects, action),
+        }
+    }
     fn pools(&self) -> impl Iterator<Item = Arc<Pool>> {
-        self.0
+        self.databases
             .values()
             .filter_map(|database| database.clone().pool())
     }
@@ -94,22 +202,22 @@ impl Sql {
 #[async_trait]
 impl Backend for Sql {
     fn name(&self) -> &'static str {
-        undo::BACKEND
+        images::BACKEND
     }
 
     fn specs(&self) -> Vec<Spec> {
-        let targets = || self.0.keys().cloned().map(Some).collect();
+        let targets = || self.databases.keys().cloned().map(Some).collect();
         vec![
             Spec {
                 name: "sql_query",
-                description: "Run PostgreSQL statements, as one transaction. Reads run at once; changes ask a person. Rows come back tab-separated.",
+                description: "Run PostgreSQL statements, as one transaction. Reads run at once; changes ask a person; `BEGIN; …; ROLLBACK` only previews. Rows come back tab-separated.",
                 schema: || schema_for!(SqlQuery),
                 targets: targets(),
                 classes: Class::ALL,
             },
             Spec {
                 name: "sql_describe",
-                description: "Show a database's tables with their columns, keys, indexes and comments.",
+                description: "Show a database's tables with their columns, keys, indexes, triggers and policies.",
                 schema: || schema_for!(SqlDescribe),
                 targets: targets(),
                 classes: &[Class::ReadOnly],
@@ -120,7 +228,7 @@ impl Backend for Sql {
     fn parse(&self, tool: &str, arguments: &Arguments) -> Result<Plan, Fault> {
         if tool == "sql_describe" {
             let call: SqlDescribe = typed(arguments)?;
-            let (name, database) = choose(&self.0, call.target.as_deref())?;
+            let (name, database) = choose(&self.databases, call.target.as_deref())?;
             let effects = vec![Effect::read(Resource::Program {
                 target: name.clone(),
                 words: vec!["describe".into()],
@@ -135,25 +243,12 @@ impl Backend for Sql {
                 action: database.clone().describe(call.pattern),
             });
         }
-        let call: SqlQuery = typed(arguments)?;
-        let (name, database) = choose(&self.0, call.target.as_deref())?;
-        let statements = sql::parse(&call.sql, call.params.as_deref().unwrap_or_default(), false)
-            .map_err(Fault::Invalid)?;
-        let effects = statements
-            .iter()
-            .flat_map(|statement| statement.assumed_effects(Some(name)))
-            .collect();
-        Ok(Plan {
-            target: Some(name.clone()),
-            summary: call.sql.trim().to_owned(),
-            effects,
-            action: database.clone().query(statements),
-        })
+        self.query(typed(arguments)?)
     }
 
     async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
         match self
-            .0
+            .databases
             .get(target)
             .and_then(|database| database.clone().pool())
         {
@@ -163,7 +258,12 @@ impl Backend for Sql {
     }
 
     fn credentials(&self, found: &mut Credentials) {
-        for info in self.pools().filter_map(|pool| pool.info().ok()) {
+        for info in self
+            .pools()
+            .filter_map(|pool| pool.info().and_then(|info| info.hosts()).ok())
+            .flatten()
+        {
+            found.files.extend(conninfo::service_files());
             found.files.extend([
                 info.password_file(),
                 info.tls_file("sslkey", "postgresql.key"),
@@ -177,19 +277,16 @@ impl Backend for Sql {
     }
 
     fn describe_undo(&self, saved: &Saved, _: &std::path::Path) -> Result<String, Fault> {
-        saved.images::<undo::Images>()?.describe(&saved.blobs)
+        saved.images::<Images>()?.describe(&saved.blobs)
     }
 
     async fn undo(&self, saved: &Saved, permit: &Permit) -> Result<(), Fault> {
-        let pool = choose(&self.0, saved.entry.target.as_deref())?
+        let pool = choose(&self.databases, saved.entry.target.as_deref())?
             .1
             .clone()
             .pool()
             .ok_or_else(|| Fault::Failed("the target is no real database".into()))?;
-        saved
-            .images::<undo::Images>()?
-            .undo(&pool, &saved.blobs, permit)
-            .await
+        undo::undo(&saved.images()?, &pool, &saved.blobs, permit).await
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {

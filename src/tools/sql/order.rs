@@ -1,7 +1,7 @@
 //! The order in which changed rows go back. After `SET position = position - 1`, each must wait for its neighbour to
 //! give up a unique value.
 
-use super::pool::{Lease, Row};
+use super::pool::Lease;
 use crate::classify::sql::lex::quote_text;
 use crate::gate::Fault;
 
@@ -43,12 +43,10 @@ impl Order {
              WHERE ({condition}) AND ({nulls_clash} OR ROW({keys}) IS NOT NULL)
              GROUP BY {keys} HAVING min(halfhalt_holds) <> min(halfhalt_waits)"
         );
-        lease
-            .each_row(&sql, |row: Row| {
-                self.waits
-                    .push((row.number(0) as usize, row.number(1) as usize))
-            })
-            .await?;
+        for row in lease.rows(&sql).await? {
+            self.waits
+                .push((row.number(0) as usize, row.number(1) as usize));
+        }
         self.waits.sort_unstable();
         Ok(())
     }

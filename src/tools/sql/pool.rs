@@ -1,43 +1,54 @@
 //! Connections that stay open between calls, and carry no state from one to the next.
 
-use std::collections::HashSet;
-use std::future::poll_fn;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use futures_util::{FutureExt, TryStreamExt};
 use parking_lot::Mutex;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use tokio_postgres::error::{ErrorPosition, SqlState};
-use tokio_postgres::{AsyncMessage, Client, SimpleQueryMessage, SimpleQueryRow};
-use tokio_postgres_rustls::MakeRustlsConnect;
+use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio_postgres::Client;
 
+use super::connect::{Link, NotConnected, connect};
 use super::conninfo::ConnInfo;
-use super::facts::Memory;
+use super::facts::{Facts, Question};
+use super::trip::{Answers, Row, Trip};
 use crate::gate::signal::{Directive, Signal};
 use crate::gate::{Context, Fault, Permit, TargetError};
 use crate::policy::file::PostgresTarget;
-use crate::tools::cause;
 
 const MOST_CONNECTIONS: usize = 16;
 const MOST_IDLE: usize = 4;
+/// How long a call waits for one of our own connections, before it asks a full server again.
+const RETRY: Duration = Duration::from_millis(250);
+/// Takes back every SET, so that a session that a pooler hands on is as it was.
+pub const RESET: &str = "SET SESSION AUTHORIZATION DEFAULT; RESET ROLE; RESET ALL";
 
 pub struct Pool {
     pub name: String,
     pub settings: PostgresTarget,
+    /// What the catalog said last. It is checked again before each use.
+    pub known: Mutex<HashMap<Question, Arc<Facts>>>,
     address: std::sync::OnceLock<Result<String, String>>,
     idle: Mutex<Vec<Connection>>,
+    released: Notify,
     slots: Arc<Semaphore>,
     told: Mutex<HashSet<String>>,
 }
 
 struct Connection {
-    client: Client,
-    tls: MakeRustlsConnect,
-    has_plain_strings: bool,
-    greeting: String,
-    notices: Arc<Mutex<Vec<String>>>,
-    memory: Memory,
+    link: Link,
+    /// The role's own `statement_timeout` and `lock_timeout` in milliseconds, once they are known. 0 is none.
+    timeouts: Option<(u64, u64)>,
+    /// A session cannot forget a custom setting: from its first use on, it is empty instead of undefined.
+    custom_settings: BTreeSet<String>,
+    checked: Mutex<Checked>,
+}
+
+/// The facts that were found to hold at a snapshot. They do so until a transaction commits anywhere in the cluster.
+#[derive(Default)]
+pub struct Checked {
+    pub snapshot: String,
+    pub digests: HashSet<String>,
 }
 
 /// A connection in use. Dropped without [`Self::release`], it is cancelled and closed, which rolls back.
@@ -47,39 +58,13 @@ pub struct Lease {
     _slot: OwnedSemaphorePermit,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Isolation {
     Usual,
-    /// For a change to rows, together with the queries that check it.
+    /// The queries that check a change see the same rows as it does, or else the server refuses it.
     OneSnapshot,
-}
-
-/// A row as text.
-pub struct Row(SimpleQueryRow);
-
-impl Row {
-    pub fn optional(&self, index: usize) -> Option<&str> {
-        self.0.try_get(index).ok().flatten()
-    }
-
-    /// NULL is empty.
-    pub fn text(&self, index: usize) -> &str {
-        self.optional(index).unwrap_or_default()
-    }
-
-    /// NULL, which is the sum of no rows, is 0.
-    pub fn number(&self, index: usize) -> u64 {
-        self.text(index).parse().unwrap_or(0)
-    }
-
-    pub fn is(&self, index: usize) -> bool {
-        self.text(index) == "t"
-    }
-
-    /// A JSON array of text. NULL, which is the aggregate of no rows, is empty.
-    pub fn list(&self, index: usize) -> Vec<String> {
-        serde_json::from_str(self.text(index)).unwrap_or_default()
-    }
+    /// Each statement sees the latest rows, so those that are checked must be locked.
+    Latest,
 }
 
 impl Pool {
@@ -87,8 +72,10 @@ impl Pool {
         Arc::new(Self {
             name: name.into(),
             settings: settings.clone(),
+            known: Mutex::default(),
             address: std::sync::OnceLock::new(),
             idle: Mutex::default(),
+            released: Notify::new(),
             slots: Arc::new(Semaphore::new(MOST_CONNECTIONS)),
             told: Mutex::default(),
         })
@@ -120,38 +107,6 @@ impl Pool {
         self.settings.statement_limit()
     }
 
-    /// The server refuses any change in this transaction.
-    pub fn begin_reading(&self, isolation: Isolation) -> String {
-        self.begin("READ ONLY", isolation)
-    }
-
-    pub fn begin_writing(&self, isolation: Isolation, permit: &Permit) -> Result<String, Fault> {
-        permit.demand_change()?;
-        Ok(self.begin("", isolation))
-    }
-
-    /// The limits are local to the transaction, so a pooler can share the session.
-    fn begin(&self, mode: &str, isolation: Isolation) -> String {
-        let limits = self.limits("LOCAL");
-        match isolation {
-            Isolation::Usual => format!("BEGIN {mode}; {limits}"),
-            // Compiling the queries that follow rows takes longer than running them.
-            Isolation::OneSnapshot => {
-                format!(
-                    "BEGIN ISOLATION LEVEL REPEATABLE READ {mode}; {limits}; SET LOCAL jit = off"
-                )
-            }
-        }
-    }
-
-    pub fn limits(&self, scope: &str) -> String {
-        format!(
-            "SET {scope} statement_timeout = {}000; SET {scope} lock_timeout = {}000; SET {scope} standard_conforming_strings = on",
-            self.seconds(),
-            self.settings.lock_limit()
-        )
-    }
-
     /// For a server that does not even answer that it has timed out.
     pub async fn in_time<T>(
         &self,
@@ -172,30 +127,44 @@ impl Pool {
     }
 
     pub async fn lease(self: &Arc<Self>, context: &Context) -> Result<Lease, Fault> {
+        self.lease_for(&BTreeSet::new(), context).await
+    }
+
+    /// For a call that uses these custom settings.
+    pub async fn lease_for(
+        self: &Arc<Self>,
+        custom_settings: &BTreeSet<String>,
+        context: &Context,
+    ) -> Result<Lease, Fault> {
         let slot = self
             .slots
             .clone()
             .acquire_owned()
             .await
             .map_err(|error| Fault::Failed(error.to_string()))?;
-        let idle = std::iter::from_fn(|| self.idle.lock().pop())
-            .find(|connection| !connection.client.is_closed());
-        let connection = match idle {
+        let mut connection = match self.take_idle(custom_settings) {
             Some(connection) => connection,
-            None => Box::pin(self.connect()).await.map_err(|cause| {
-                Fault::Failed(format!(
-                    "cannot connect to the database {}: {cause}. `halfhalt doctor` helps the user check it",
-                    self.name
-                ))
+            None => Box::pin(self.await_connection(custom_settings)).await.map_err(|cause| {
+                Fault::Failed(format!("cannot connect to the database {}: {cause}. `halfhalt doctor` helps the user check it", self.name))
             })?,
         };
-        if !connection.greeting.is_empty()
-            && Signal::find(&connection.greeting)
-                .is_some_and(|signal| signal.directive >= Directive::Deny)
+        let greeting = &connection.link.greeting;
+        if !greeting.is_empty()
+            && Signal::find(greeting).is_some_and(|signal| signal.directive >= Directive::Deny)
         {
-            context.hear(&connection.greeting)?;
+            context.hear(greeting)?;
         }
-        context.hear_greeting(&connection.greeting, &self.told)?;
+        context.hear_greeting(greeting, &self.told)?;
+        if connection.timeouts.is_none() {
+            let mut trip = Trip::default();
+            let asked = trip.own("SELECT setting FROM pg_catalog.pg_settings WHERE name IN ('statement_timeout', 'lock_timeout') ORDER BY name DESC");
+            let answer = trip.send(&connection.link.client).await?.take(asked)?;
+            connection.timeouts = Some((
+                answer.number(),
+                answer.rows.last().map_or(0, |row| row.number(0)),
+            ));
+        }
+        connection.custom_settings.clone_from(custom_settings);
         Ok(Lease {
             pool: self.clone(),
             connection: Some(connection),
@@ -203,62 +172,57 @@ impl Pool {
         })
     }
 
-    pub fn forget_idle(&self) {
-        self.idle.lock().clear();
+    fn take_idle(&self, custom_settings: &BTreeSet<String>) -> Option<Connection> {
+        let mut idle = self.idle.lock();
+        idle.retain(|connection| !connection.link.client.is_closed());
+        let at = idle
+            .iter()
+            .rposition(|connection| connection.custom_settings.is_subset(custom_settings))?;
+        Some(idle.remove(at))
     }
 
-    async fn connect(&self) -> Result<Connection, String> {
-        let info = self.info()?;
-        let (config, tls) = (info.config()?, super::tls::connector(&info)?);
-        let connected = tokio::time::timeout(Duration::from_secs(20), config.connect(tls.clone()))
-            .await
-            .map_err(|_| "it did not answer within 20 seconds")?;
-        let (client, mut connection) = connected.map_err(|error| cause(&error))?;
-        // The notices that came with the login are read before any query is sent.
-        let mut greeting = String::new();
-        while let Some(Some(Ok(AsyncMessage::Notice(notice)))) =
-            poll_fn(|cx| connection.poll_message(cx)).now_or_never()
-        {
-            greeting.extend([
-                notice.message(),
-                "\n",
-                notice.detail().unwrap_or_default(),
-                "\n",
-            ]);
-        }
-        let has_plain_strings = connection.parameter("standard_conforming_strings") == Some("on");
-        let notices = Arc::new(Mutex::new(Vec::new()));
-        let heard = notices.clone();
-        tokio::spawn(async move {
-            while let Some(Ok(message)) = poll_fn(|cx| connection.poll_message(cx)).await {
-                let mut heard = heard.lock();
-                if let AsyncMessage::Notice(notice) = message
-                    && heard.len()
-                        < if notice.message().contains("RECUSE/") {
-                            10_000
-                        } else {
-                            20
-                        }
-                {
-                    heard.push(notice.message().to_owned());
+    /// At the server's limit of connections, a call queues for as long as a statement may take.
+    async fn await_connection(
+        &self,
+        custom_settings: &BTreeSet<String>,
+    ) -> Result<Connection, String> {
+        let (info, started) = (self.info()?, Instant::now());
+        loop {
+            match connect(&info).await {
+                Ok(link) => {
+                    return Ok(Connection {
+                        link,
+                        timeouts: None,
+                        custom_settings: BTreeSet::new(),
+                        checked: Mutex::default(),
+                    });
                 }
+                Err(NotConnected::Full(_)) if started.elapsed().as_secs() < self.seconds() => {}
+                Err(NotConnected::Full(cause)) => {
+                    return Err(format!(
+                        "{cause}, and none came free within {} seconds",
+                        self.seconds()
+                    ));
+                }
+                Err(NotConnected::Failed(cause)) => return Err(cause),
             }
-        });
-        Ok(Connection {
-            client,
-            tls,
-            has_plain_strings,
-            greeting,
-            notices,
-            memory: Memory::default(),
-        })
+            let _ = tokio::time::timeout(RETRY, self.released.notified()).await;
+            match self.take_idle(custom_settings) {
+                Some(connection) => return Ok(connection),
+                None => self.forget_idle(),
+            }
+        }
+    }
+
+    pub fn forget_idle(&self) {
+        self.idle.lock().clear();
     }
 }
 
 impl Lease {
     #[expect(
         clippy::expect_used,
-        reason = "only `release` and `drop` take the connection, and both consume the lease"
+        reason = "only `release`, `close` and `drop` take the connection, and all consume the lease"
     )]
     fn connection(&self) -> &Connection {
         self.connection
@@ -267,52 +231,71 @@ impl Lease {
     }
 
     pub fn client(&self) -> &Client {
-        &self.connection().client
+        &self.connection().link.client
     }
 
-    /// Whether the server reads this as our lexer does, and as one statement, even before a SET in the same message.
-    pub fn is_one_statement(&self, sql: &str) -> bool {
-        !sql.contains(';') && (self.connection().has_plain_strings || !sql.contains('\\'))
+    pub fn checked(&self) -> &Mutex<Checked> {
+        &self.connection().checked
     }
 
-    pub fn memory(&self) -> &Memory {
-        &self.connection().memory
+    /// The server refuses any change in this transaction.
+    pub fn begin_reading(&self, isolation: Isolation) -> String {
+        self.begin("READ ONLY", isolation)
     }
 
-    /// Runs SQL that halfhalt wrote.
-    pub async fn rows(&self, sql: &str) -> Result<Vec<Row>, Fault> {
-        let mut rows = Vec::new();
-        self.each_row(sql, |row| rows.push(row))
-            .await
-            .map(|()| rows)
+    pub fn begin_writing(&self, isolation: Isolation, permit: &Permit) -> Result<String, Fault> {
+        permit.demand_change()?;
+        Ok(self.begin("", isolation))
     }
 
-    /// Like [`Self::rows`], for more of them than should be held at once.
-    pub async fn each_row(&self, sql: &str, mut take: impl FnMut(Row)) -> Result<(), Fault> {
-        let read = async {
-            let mut messages = std::pin::pin!(self.client().simple_query_raw(sql).await?);
-            while let Some(message) = messages.try_next().await? {
-                if let SimpleQueryMessage::Row(row) = message {
-                    take(Row(row));
-                }
-            }
-            Ok(())
+    /// The limits are local to the transaction, so a pooler can share the session.
+    fn begin(&self, mode: &str, isolation: Isolation) -> String {
+        let limits = self.limits("LOCAL", self.pool.seconds());
+        let level = match isolation {
+            Isolation::Usual => return format!("BEGIN {mode}; {limits}"),
+            Isolation::OneSnapshot => "REPEATABLE READ",
+            Isolation::Latest => "READ COMMITTED",
         };
-        read.await.map_err(|error| explain(&error, None))
+        // Compiling the queries that follow rows takes longer than running them.
+        format!("BEGIN ISOLATION LEVEL {level} {mode}; {limits}; SET LOCAL jit = off")
     }
 
-    /// Runs SQL with the agent's words in it. The extended protocol sees it first, and refuses a second statement.
-    pub async fn checked_rows(&self, sql: &str) -> Result<Vec<Row>, Fault> {
-        self.client()
-            .prepare(sql)
-            .await
-            .map_err(|error| explain(&error, None))?;
-        self.rows(sql).await
+    /// The policy's time-outs, or the role's own where those are shorter.
+    pub fn limits(&self, scope: &str, seconds: u64) -> String {
+        let (statement, lock) = self.connection().timeouts.unwrap_or((0, 0));
+        let shorter = |own: u64, seconds: u64| {
+            if own == 0 {
+                seconds * 1000
+            } else {
+                own.min(seconds * 1000)
+            }
+        };
+        format!(
+            "SET {scope} statement_timeout = {}; SET {scope} lock_timeout = {}; SET {scope} standard_conforming_strings = on",
+            shorter(statement, seconds),
+            shorter(lock, self.pool.settings.lock_limit())
+        )
+    }
+
+    pub async fn send(&self, trip: Trip) -> Result<Answers, Fault> {
+        trip.send(self.client()).await
+    }
+
+    /// Runs SQL that halfhalt wrote, in a trip of its own.
+    pub async fn rows(&self, sql: &str) -> Result<Vec<Row>, Fault> {
+        let mut trip = Trip::default();
+        let asked = trip.own(sql);
+        Ok(self.send(trip).await?.take(asked)?.rows)
+    }
+
+    /// Like [`Self::rows`], for a count.
+    pub async fn number(&self, sql: &str) -> Result<u64, Fault> {
+        Ok(self.rows(sql).await?.first().map_or(0, |row| row.number(0)))
     }
 
     /// Obeys the signals among the server's notices, and returns the others.
     pub fn notices(&self, context: &Context) -> Result<String, Fault> {
-        let notices = std::mem::take(&mut *self.connection().notices.lock());
+        let notices = std::mem::take(&mut *self.connection().link.notices.lock());
         context.hear(&notices.join("\n"))?;
         Ok(notices
             .iter()
@@ -324,14 +307,24 @@ impl Lease {
     /// Hands back a connection that is outside any transaction.
     pub fn release(mut self) {
         let mut idle = self.pool.idle.lock();
-        let has_room = idle.len() < MOST_IDLE;
-        idle.extend(self.connection.take().filter(|_| has_room));
+        if idle.len() >= MOST_IDLE {
+            idle.remove(0);
+        }
+        idle.extend(self.connection.take());
+        self.pool.released.notify_one();
+    }
+
+    /// Obeys what the server has said, and hands the connection back. Returns the other notices.
+    pub fn finish(self, context: &Context) -> Result<String, Fault> {
+        let notices = self.notices(context);
+        self.release();
+        notices
     }
 
     /// Ends the transaction, and keeps the connection if that works.
     pub async fn roll_back(self) {
         if self.client().batch_execute("ROLLBACK").await.is_ok() {
-            self.connection().notices.lock().clear();
+            self.connection().link.notices.lock().clear();
             self.release();
         }
     }
@@ -345,7 +338,13 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         // Dropping a query's future does not stop the server.
-        if let (Some(Connection { client, tls, .. }), Ok(runtime)) = (
+        if let (
+            Some(Connection {
+                link: Link { client, tls, .. },
+                ..
+            }),
+            Ok(runtime),
+        ) = (
             self.connection.take(),
             tokio::runtime::Handle::try_current(),
         ) {
@@ -361,74 +360,5 @@ impl Drop for Lease {
                 )
             });
         }
-    }
-}
-
-/// The server's complaint. `sent` is the agent's statement, and how many characters went before it.
-pub fn explain(error: &tokio_postgres::Error, sent: Option<(&str, usize)>) -> Fault {
-    let Some(error) = error
-        .as_db_error()
-        .filter(|error| !error.code().code().starts_with("57P"))
-    else {
-        return Fault::Target(
-            TargetError::Disconnected,
-            format!(
-                "the connection to the database was lost ({}); nothing was committed. Repeat the call to reconnect",
-                cause(error)
-            ),
-        );
-    };
-    if let Some(signal) = Signal::find(error.message()).filter(|signal| {
-        *error.code() == SqlState::RAISE_EXCEPTION && signal.directive >= Directive::Deny
-    }) {
-        return Fault::Upstream(signal);
-    }
-    let mut text = format!("ERROR {}: {}", error.code().code(), error.message());
-    if let (Some(ErrorPosition::Original(position)), Some((sql, skipped))) =
-        (error.position(), sent)
-    {
-        let at = (*position as usize).saturating_sub(skipped + 1);
-        let (before, after) = sql.split_at(
-            sql.char_indices()
-                .nth(at)
-                .map_or(sql.len(), |(index, _)| index),
-        );
-        let start = before.rsplit('\n').next().unwrap_or_default();
-        let lead = format!(
-            "LINE {}: {}",
-            before.matches('\n').count() + 1,
-            start
-                .split_at(start.ceil_char_boundary(start.len().saturating_sub(60)))
-                .1
-        );
-        text += &format!(
-            "\n{lead}{}\n{}^ position {}",
-            crate::effect::text::cut(after.lines().next().unwrap_or_default(), 60),
-            " ".repeat(lead.chars().count()),
-            at + 1
-        );
-    }
-    text.extend(
-        error
-            .detail()
-            .map(|detail| format!("\nDETAIL: {detail}"))
-            .into_iter()
-            .chain(error.hint().map(|hint| format!("\nHINT: {hint}"))),
-    );
-    let failed = |text| Fault::Target(TargetError::SqlState(error.code().code().into()), text);
-    match *error.code() {
-        SqlState::T_R_SERIALIZATION_FAILURE => {
-            Fault::Stale("another transaction changed the same rows meanwhile".into())
-        }
-        SqlState::QUERY_CANCELED => failed(format!(
-            "{text}\nNarrow the query, or ask the user to raise statement_seconds."
-        )),
-        SqlState::LOCK_NOT_AVAILABLE => failed(format!(
-            "{text}\nAnother transaction holds a lock; pg_stat_activity shows which."
-        )),
-        SqlState::UNDEFINED_TABLE | SqlState::UNDEFINED_COLUMN if error.hint().is_none() => failed(
-            format!("{text}\nsql_describe shows the tables and their columns."),
-        ),
-        _ => failed(text),
     }
 }

@@ -1,576 +1,310 @@
-//! What a change would do, found in read-only transactions. The statement itself is never run.
+//! What a call would do, found in read-only transactions. No statement that changes anything is run.
 
-use super::pool::Isolation;
-use super::pool::Lease;
-use super::query::{Part, Query};
-use super::rows::{Census, RowChange, columns_of};
-use super::schema::Fate;
-use crate::classify::sql::lex::{quote_name, quote_text};
-use crate::classify::sql::{Change, Statement};
-use crate::effect::text::{count, grouped, one_line, shorten, size};
-use crate::effect::{ALL, Effect, Verb};
-use crate::gate::TargetError;
-use crate::gate::{Context, Fault, Preview};
+use super::dependence::Standing;
+use super::pool::{Isolation, Lease};
+use super::preview_definition as definitions;
+use super::preview_rows as rows;
+use super::script::{Part, Script};
+use super::sessions;
+use super::shown::{Amount, Shown};
+use super::trip::{Answers, Failure, Room, Ticket, Trip};
+use crate::classify::sql::definition::Definition;
+use crate::classify::sql::lex::{self, quote_name, quote_text};
+use crate::effect::text::shorten;
+use crate::effect::{ALL, Verb};
+use crate::gate::{Context, Fault, Preview, TargetError};
 
-const SAMPLES: usize = 5;
-/// A larger table's size is taken from the statistics.
-const COUNTED: u64 = 500_000;
-
-#[derive(Default)]
-struct Shown {
-    headline: String,
-    details: String,
-    permanent: Option<String>,
-    fingerprint: String,
-    /// The rows that it is certain to touch.
-    rows: u64,
-    amount: Amount,
+/// The queries for one statement.
+enum Asked {
+    Nothing,
+    Rows(Vec<rows::Asked>),
+    DefinitionFirst(Definition, Vec<Ticket>),
+    Definition(definitions::Asked),
+    Sessions(Ticket, bool),
+    /// Only the planner's estimate can be had.
+    Estimate(Ticket),
+    Unmeasured(String),
+    Failed(Fault),
 }
 
-/// How much one statement touches.
-#[derive(Clone, Copy, Default)]
-enum Amount {
-    #[default]
-    Unknown,
-    /// With those that cascades reach.
-    Rows(u64),
-    /// The size of the tables whose definition changes.
-    TableBytes(u64),
+/// Each statement gets a transaction of its own, so that one failure spoils no other preview.
+fn begin(trip: &mut Trip, part: &Part, lease: &Lease) {
+    trip.own(lease.begin_reading(Isolation::OneSnapshot));
+    for setting in &part.facts.settings {
+        trip.derived(setting);
+    }
 }
 
-fn amount_in_words(all: &[Shown]) -> Option<String> {
-    let (mut rows, mut bytes, mut has_unknown) = (None, None, false);
-    for shown in all.iter().filter(|shown| !shown.headline.is_empty()) {
-        match shown.amount {
-            Amount::Unknown => has_unknown = true,
-            Amount::Rows(more) => *rows.get_or_insert(0) += more,
-            Amount::TableBytes(more) => *bytes.get_or_insert(0) += more,
+/// Adds steps that fail where the statement itself would, as far as that can be told without running it.
+fn probe(trip: &mut Trip, part: &Part, may_evaluate: bool) -> Vec<Ticket> {
+    let (statement, room) = (
+        &part.statement,
+        Room {
+            rows: 12,
+            ..Room::ALL
+        },
+    );
+    let can_be_planned = statement.has_plan() || statement.explained.is_some();
+    if part.standing == Standing::Redefined {
+        // The server finds a syntax error before it looks at the transaction, which this aborts.
+        trip.own("SELECT 1 / 0");
+        return vec![trip.parse(&statement.text)];
+    } else if can_be_planned && may_evaluate {
+        // Planning checks the account's rights too, and evaluates functions that claim to be stable.
+        return vec![trip.statement("EXPLAIN ", statement.inner_text(), "", room)];
+    } else if can_be_planned {
+        return vec![trip.statement(
+            "PREPARE halfhalt AS ",
+            statement.inner_text(),
+            "; DEALLOCATE halfhalt",
+            room,
+        )];
+    }
+    let mut tickets = vec![trip.parse(&statement.text)];
+    let Some(definition) =
+        Definition::of(&statement.text).filter(|definition| !definition.is_conditional)
+    else {
+        return tickets;
+    };
+    let existing = statement
+        .changes
+        .iter()
+        .filter(|change| change.verb != Verb::Create)
+        .filter_map(|change| change.table.as_ref());
+    for name in existing
+        .chain(&definition.table)
+        .filter(|name| name.name != ALL)
+    {
+        tickets.push(trip.own(format!("SELECT {}::regclass", quote_text(&name.sql()))));
+        let known = part.facts.relation(name).map(|table| &table.columns);
+        let is_missing = |column: &&String| {
+            known.is_some_and(|known| known.iter().all(|own| own.name != **column))
+                && !adds(&statement.text, column)
+        };
+        for column in definition.columns.iter().filter(is_missing) {
+            tickets.push(trip.own(format!(
+                "SELECT {} FROM {} LIMIT 0",
+                quote_name(column),
+                name.sql()
+            )));
         }
     }
-    let known = match (rows, bytes) {
-        (None, None) => return None,
-        (Some(rows), None) => format!("{} in all", count(rows, "row")),
-        (None, Some(bytes)) => format!("{} of tables", size(bytes)),
-        (Some(rows), Some(bytes)) => {
-            format!("{}, and {} of tables", count(rows, "row"), size(bytes))
-        }
+    tickets
+}
+
+/// Whether an ALTER TABLE itself adds this column.
+fn adds(sql: &str, column: &str) -> bool {
+    let Ok(tokens) = lex::tokens(sql) else {
+        return true;
     };
-    Some(if has_unknown {
-        format!("{known}, and more that is not known beforehand")
-    } else {
-        known
+    tokens.split(|token| token.is("add")).skip(1).any(|rest| {
+        lex::skip_words(rest, "column if not exists")
+            .first()
+            .is_some_and(|name| name.value == column)
     })
 }
 
-impl Shown {
-    fn add_table(&mut self, bytes: u64) {
-        let before = if let Amount::TableBytes(before) = self.amount {
-            before
-        } else {
-            0
-        };
-        self.amount = Amount::TableBytes(before + bytes);
+/// Whether a probe's error is the statement's own, and not one of the moment or of a read-only transaction.
+fn cannot_run(part: &Part, failure: &Failure) -> bool {
+    match part.standing {
+        Standing::Redefined => failure.code() == "42601",
+        _ => {
+            ["42", "22", "0A", "3F"]
+                .iter()
+                .any(|class| failure.code().starts_with(class))
+                || failure.code() == "55000"
+        }
     }
 }
 
-impl Query {
-    pub async fn show(&mut self, context: &Context) -> Result<Preview, Fault> {
-        let lease = self.pool.lease(context).await?;
-        let (mut all, mut after_change) = (Vec::new(), false);
-        for part in &self.parts {
-            lease
-                .rows(&self.pool.begin_reading(Isolation::OneSnapshot))
-                .await?;
-            let shown = match self.show_part(&lease, part, context).await {
-                // Nobody need be asked about a statement that cannot run.
-                // Class 42 is a fault in the statement, but for 42501, a right that only the preview may need.
-                Err(Fault::Target(TargetError::SqlState(code), cause))
-                    if !after_change && code.starts_with("42") && code != "42501" =>
-                {
-                    let own = lease
-                        .client()
-                        .batch_execute("ROLLBACK")
-                        .await
-                        .and(lease.client().prepare(&part.statement.text).await)
-                        .err();
-                    match own
-                        .map(|error| super::pool::explain(&error, Some((&part.statement.text, 0))))
-                    {
-                        Some(fault) => return Err(Fault::Invalid(fault.to_string())),
-                        None => failed(&part.statement, &cause),
-                    }
-                }
-                // The server's message for class 22 may quote a value.
-                Err(Fault::Target(TargetError::SqlState(code), _)) if code.starts_with("22") => {
-                    failed(&part.statement, "one of its expressions fails on the data")
-                }
-                Err(Fault::Failed(cause) | Fault::Target(_, cause)) => {
-                    failed(&part.statement, &cause)
-                }
-                other => other?,
-            };
-            lease.rows("ROLLBACK").await?;
-            let caveat = if after_change && part.change.is_some() {
-                " (an estimate: counted before the earlier statements)"
-            } else {
-                ""
-            };
-            after_change |= !shown.headline.is_empty();
-            all.push(Shown {
-                rows: if caveat.is_empty() { shown.rows } else { 0 },
-                amount: if caveat.is_empty() {
-                    shown.amount
-                } else {
-                    Amount::Unknown
-                },
-                headline: shown.headline + caveat,
-                ..shown
-            });
+fn ask(
+    trip: &mut Trip,
+    script: &Script,
+    part: &Part,
+    lease: &Lease,
+    context: &Context,
+) -> Result<(Vec<Ticket>, Asked), Fault> {
+    let (statement, concern) = (&part.statement, part.concern());
+    let may_read = statement
+        .reads
+        .iter()
+        .chain(&part.facts.behind)
+        .all(|name| script.may_read(part, name, context));
+    let signalled = sessions::signalled(script, part, context).filter(|_| may_read);
+    let definition = Definition::of(&statement.text);
+    let probes = match statement.setting.is_some() && part.facts.settings.contains(&statement.text)
+    {
+        true => Vec::new(),
+        false => probe(trip, part, concern.is_none() && may_read),
+    };
+    let asked = match (definition, signalled, concern) {
+        _ if !part.changes.is_empty() && may_read => {
+            Asked::Rows(rows::ask(trip, script, part, context)?)
         }
-        let heard = lease.notices(context);
-        lease.release();
-        heard?;
-        let permanent = all.iter().find_map(|shown| shown.permanent.clone());
-        for (part, shown) in self.parts.iter_mut().zip(&all) {
-            (part.shown, part.promised) = (
-                Some(shown.fingerprint.clone()).filter(|fingerprint| !fingerprint.is_empty()),
-                permanent.is_none(),
-            );
-        }
-        let headlines: Vec<&str> = all
-            .iter()
-            .map(|shown| shown.headline.as_str())
-            .filter(|line| !line.is_empty())
-            .collect();
-        let details = |shown: &Shown| {
-            if headlines.len() > 1 && !shown.headline.is_empty() {
-                format!("{}\n{}", shown.headline, shown.details)
-            } else {
-                shown.details.clone()
+        _ if part.changes.is_empty() && !part.is_opaque() => Asked::Nothing,
+        (Some(definition), ..) => {
+            if part.standing == Standing::Redefined {
+                trip.own("ROLLBACK");
+                begin(trip, part, lease);
             }
-        };
-        Ok(Preview {
-            headline: headlines.join("; "),
-            amount: amount_in_words(&all),
-            details: all.iter().map(details).collect(),
-            permanent,
-            rows: all.iter().map(|shown| shown.rows).max().unwrap_or(0),
-            fingerprint: all.iter().map(|shown| shown.fingerprint.as_str()).collect(),
-            ..Preview::default()
-        })
-    }
-
-    async fn show_part(
-        &self,
-        lease: &Lease,
-        part: &Part,
-        context: &Context,
-    ) -> Result<Shown, Fault> {
-        let statement = &part.statement;
-        let concern = statement
-            .mentions
-            .acting()
-            .map(|function| format!("the function {function} has side effects"))
-            .or(self.facts.concerns.first().cloned());
-        let may_evaluate = concern.is_none()
-            && statement
-                .reads
-                .iter()
-                .chain(&self.facts.behind)
-                .all(|name| context.may_read(&Effect::read(self.resource(name))));
-        if let Some(change) = part.change.as_ref().filter(|_| may_evaluate) {
-            return self.show_rows(lease, change, context).await;
+            let tickets = definitions::ask_first(trip, part, &definition)?;
+            Asked::DefinitionFirst(definition, tickets)
         }
-        if statement.changes.is_empty() && concern.is_none() {
-            return Ok(Shown::default());
-        }
-        let mut shown = Shown {
-            headline: format!("runs {}", shorten(&statement.text, 200)),
-            permanent: Some(
-                "only the rows of a plain INSERT, UPDATE or DELETE are journaled".into(),
-            ),
-            ..Shown::default()
-        };
-        if ["drop", "truncate", "alter", "create"].contains(&statement.word.as_str()) {
-            let mut headlines = Vec::new();
-            for change in &statement.changes {
-                headlines.extend(
-                    self.show_definition(lease, statement, change, &mut shown)
-                        .await?,
-                );
-            }
-            shown.headline = if headlines.is_empty() {
-                shown.headline
-            } else {
-                headlines.join("; ")
-            };
-        } else if let Some(cause) =
-            concern.or((!may_evaluate).then(|| "it reads what the policy guards".into()))
+        _ if part.standing == Standing::Redefined => Asked::Unmeasured(
+            "What it touches is unknown: that depends on the earlier statements.\n".into(),
+        ),
+        (_, Some((query, ends)), _) => Asked::Sessions(trip.derived(&query), ends),
+        (.., Some(concern)) => Asked::Unmeasured(format!(
+            "Nothing was evaluated for this preview, because {concern}.\n"
+        )),
+        _ if !may_read => Asked::Unmeasured(
+            "Nothing was evaluated for this preview, because it reads what the policy guards.\n"
+                .into(),
+        ),
+        _ => match probes
+            .first()
+            .filter(|_| statement.has_plan() || statement.explained.is_some())
         {
-            shown.details = format!("Nothing was evaluated for this preview, because {cause}.\n");
-        } else if statement.word != "explain"
-            && statement
-                .changes
-                .iter()
-                .all(|change| change.table.is_some())
-        {
-            let plan = lease
-                .checked_rows(&format!("EXPLAIN {}", statement.text))
-                .await?;
-            shown.details = format!(
-                "The planner's estimate, not a count:\n{}",
-                plan.iter()
-                    .take(12)
-                    .map(|line| format!("  {}\n", line.text(0)))
-                    .collect::<String>()
-            );
-        }
-        Ok(shown)
-    }
-
-    async fn count_rows(
-        lease: &Lease,
-        table: &str,
-        estimate: u64,
-    ) -> Result<(String, bool), Fault> {
-        let counted = if estimate > COUNTED {
-            None
-        } else {
-            lease
-                .rows(&format!(
-                    "SELECT count(*) FROM (SELECT FROM {table} LIMIT {}) s",
-                    COUNTED + 1
-                ))
-                .await?
-                .first()
-                .map(|row| row.number(0))
-        };
-        Ok(counted.filter(|rows| *rows <= COUNTED).map_or_else(
-            || {
-                (
-                    format!("about {}", count(estimate.max(COUNTED), "row")),
-                    false,
-                )
-            },
-            |rows| (count(rows, "row"), true),
-        ))
-    }
-
-    async fn show_rows(
-        &self,
-        lease: &Lease,
-        change: &RowChange,
-        context: &Context,
-    ) -> Result<Shown, Fault> {
-        let (census, table) = (
-            change.census(lease, &self.schema, None).await?,
-            self.schema.table(change.table)?,
-        );
-        let name = table.shape.short_name();
-        let mut headline = match change.fate {
-            Fate::Inserted if !change.clauses.set.is_empty() => {
-                format!(
-                    "inserts or updates {} in {name}",
-                    count(census.own(), "row")
-                )
-            }
-            Fate::Inserted => format!(
-                "inserts {}{} into {name}",
-                if change.clauses.may_conflict {
-                    "up to "
-                } else {
-                    ""
-                },
-                count(census.own(), "row")
-            ),
-            _ => format!(
-                "{} {} of {} in {name}",
-                if change.fate == Fate::Deleted {
-                    "deletes"
-                } else {
-                    "updates"
-                },
-                grouped(census.own()),
-                Self::count_rows(lease, &table.shape.name().sql(), table.estimate)
-                    .await?
-                    .0
-            ),
-        };
-        let mut cascaded = 0;
-        for (oid, fate, _, rows) in census
-            .counts
-            .iter()
-            .filter(|(_, _, by_cascade, rows)| *by_cascade && *rows > 0)
-        {
-            cascaded += rows;
-            let verb = if fate.verb() == change.fate.verb() {
-                ""
-            } else {
-                "updates "
-            };
-            headline += &format!(
-                ", and {verb}{}{} in {} by cascade",
-                if census.is_too_large { "about " } else { "" },
-                grouped(*rows),
-                self.schema.table(*oid)?.shape.short_name()
-            );
-        }
-        // The rows that an upsert replaces are not known beforehand.
-        let uncounted = change
-            .reach
-            .iter()
-            .filter(|(oid, _)| change.clauses.source.is_some() && *oid != change.table);
-        for oid in uncounted
-            .map(|(oid, _)| *oid)
-            .collect::<std::collections::BTreeSet<_>>()
-        {
-            headline += &format!(
-                ", and may update {} by cascade",
-                self.schema.table(oid)?.shape.short_name()
-            );
-        }
-        let may_show = context.may_read(&Effect::read(self.resource(&table.shape.name())));
-        let mut details = if may_show {
-            self.samples(lease, change, &census).await?
-        } else {
-            format!("The policy hides the rows of {name}.\n")
-        };
-        for (oid, fate) in &change.reach {
-            let table = self.schema.table(*oid)?;
-            let is_touched =
-                *oid == change.table || census.counts.iter().any(|(touched, ..)| touched == oid);
-            details.extend(
-                table
-                    .triggers_for(fate, false)
-                    .filter(|_| is_touched)
-                    .map(|trigger| {
-                        format!(
-                            "Fires the trigger {trigger} on {}.\n",
-                            table.shape.short_name()
-                        )
-                    }),
-            );
-        }
-        let permanent = match change.obstacle(&self.schema, &census)? {
-            None => change.undo_risk(lease, &self.schema, &census).await?,
-            obstacle => obstacle,
-        };
-        Ok(Shown {
-            headline,
-            details,
-            permanent,
-            rows: if change.clauses.may_conflict {
-                0
-            } else {
-                census.own()
-            },
-            amount: Amount::Rows(census.own() + cascaded),
-            fingerprint: census.fingerprint,
-        })
-    }
-
-    async fn samples(
-        &self,
-        lease: &Lease,
-        change: &RowChange,
-        census: &Census,
-    ) -> Result<String, Fault> {
-        let (clauses, shape) = (&change.clauses, &self.schema.table(change.table)?.shape);
-        let mut columns: Vec<(String, String)> = Vec::new();
-        let old = |column: &String| {
-            (
-                column.clone(),
-                format!("{}.{}", clauses.alias, quote_name(column)),
-            )
-        };
-        let query = match (&change.fate, &clauses.source) {
-            (_, Some(Err(_))) => return Ok(String::new()),
-            (_, Some(Ok(source))) => {
-                columns.push(("new rows".into(), String::new()));
-                format!("{} SELECT ROW(s.*)::text FROM ({source}) s", clauses.with)
-            }
-            (fate, None) => {
-                columns.extend(
-                    if *fate == Fate::Deleted {
-                        &shape.columns
-                    } else {
-                        &shape.key
-                    }
-                    .iter()
-                    .take(8)
-                    .map(old),
-                );
-                for (column, value) in clauses
-                    .set
-                    .iter()
-                    .filter(|(column, _)| shape.columns.contains(column))
-                    .take(6)
-                {
-                    columns.extend([
-                        (format!("{column} (old)"), old(column).1),
-                        (
-                            format!("{column} (new)"),
-                            value.as_ref().map_or_else(
-                                || quote_text("(computed)"),
-                                |value| format!("({value})"),
-                            ),
-                        ),
-                    ]);
-                }
-                let order = if shape.key.is_empty() || census.is_too_large {
-                    String::new()
-                } else {
-                    format!(" ORDER BY {}", columns_of(&clauses.alias, &shape.key))
-                };
-                clauses.select(
-                    &columns
-                        .iter()
-                        .map(|(_, value)| value.as_str())
-                        .collect::<Vec<_>>()
-                        .join(", "),
-                ) + &order
-            }
-        };
-        let rows = lease
-            .checked_rows(&format!("{query} LIMIT {SAMPLES}"))
-            .await?;
-        // Masked before it is cut, or half a secret would show.
-        let cell = |value: Option<&str>| {
-            one_line(&shorten(
-                &crate::gate::Redactor::default().mask(value.unwrap_or("NULL")),
-                if columns.len() == 1 { 200 } else { 48 },
-            ))
-            .replace('|', "\\|")
-        };
-        let line = |cells: Vec<String>| format!("| {} |\n", cells.join(" | "));
-        let body: String = rows
-            .iter()
-            .map(|row| {
-                line(
-                    (0..columns.len())
-                        .map(|index| cell(row.optional(index)))
-                        .collect(),
-                )
-            })
-            .collect();
-        let more = census
-            .own()
-            .checked_sub(SAMPLES as u64 + 1)
-            .map(|more| format!("and {} more\n", grouped(more + 1)))
-            .unwrap_or_default();
-        Ok(if rows.is_empty() {
-            String::new()
-        } else {
-            line(columns.iter().map(|(title, _)| cell(Some(title))).collect()) + &body + &more
-        })
-    }
-
-    async fn show_definition(
-        &self,
-        lease: &Lease,
-        statement: &Statement,
-        change: &Change,
-        shown: &mut Shown,
-    ) -> Result<Option<String>, Fault> {
-        let (Some(name), action) = (&change.table, change.note.as_deref().unwrap_or_default())
-        else {
-            return Ok(None);
-        };
-        if name.name == ALL {
-            let sql = format!(
-                "SELECT c.oid::regclass, pg_total_relation_size(c.oid) FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = relnamespace WHERE nspname = {} AND relkind IN ('r', 'p', 'v', 'm') ORDER BY 2 DESC, 1",
-                quote_text(name.schema.as_deref().unwrap_or_default())
-            );
-            let held = lease.rows(&sql).await?;
-            shown.details.extend(
-                held.iter()
-                    .take(30)
-                    .map(|row| format!("- {} ({})\n", row.text(0), size(row.number(1)))),
-            );
-            shown.fingerprint.extend(held.iter().map(|row| row.text(0)));
-            shown.add_table(held.iter().map(|row| row.number(1)).sum());
-            return Ok(Some(format!(
-                "{action} {}, which holds {} ({})",
-                name.schema.as_deref().unwrap_or_default(),
-                count(held.len(), "table"),
-                size(held.iter().map(|row| row.number(1)).sum())
-            )));
-        }
-        let Some(oid) = self.facts.tables.get(name).map(|relation| relation.oid) else {
-            return Ok(None);
-        };
-        let about = lease.rows(&format!(
-            "SELECT relkind IN ('r', 'p') AND has_table_privilege(oid, 'SELECT'), greatest(reltuples, 0)::bigint, coalesce((SELECT sum(pg_total_relation_size(relid)) FROM pg_partition_tree(oid)), pg_total_relation_size(oid)) FROM pg_catalog.pg_class WHERE oid = {oid};
-             SELECT DISTINCT coalesce((SELECT 'view ' || ev_class::regclass FROM pg_catalog.pg_rewrite WHERE classid = 'pg_catalog.pg_rewrite'::regclass AND oid = objid), pg_describe_object(classid, objid, 0)) FROM pg_catalog.pg_depend d
-             WHERE refclassid = 'pg_catalog.pg_class'::regclass AND refobjid = {oid} AND deptype = 'n' AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE (classid, objid, refobjid) = (d.classid, d.objid, {oid}) AND deptype <> 'n') ORDER BY 1"
-        )).await?;
-        let Some((own, dependents)) = about.split_first() else {
-            return Ok(None);
-        };
-        let (rows, is_exact) = if own.is(0) {
-            Self::count_rows(lease, &name.sql(), own.number(1))
-                .await
-                .map(|(rows, is_exact)| (format!("{rows}, "), is_exact))?
-        } else {
-            Default::default()
-        };
-        let words = statement.text.to_lowercase();
-        let lock = match () {
-            () if words.contains(" concurrently ") => {
-                "SHARE UPDATE EXCLUSIVE, which lets reads and writes go on"
-            }
-            () if action.starts_with("CREATE") && action.ends_with("INDEX") => {
-                "SHARE, which blocks writes"
-            }
-            () if action.starts_with("CREATE") && action.ends_with("TRIGGER") => {
-                "SHARE ROW EXCLUSIVE, which blocks writes"
-            }
-            () if statement.word == "alter" => {
-                "up to ACCESS EXCLUSIVE, which blocks reads and writes"
-            }
-            () => "ACCESS EXCLUSIVE, which blocks reads and writes",
-        };
-        shown.details += &format!("Lock on {}: {lock}.\n", name.name);
-        shown.details.extend(
-            dependents
-                .iter()
-                .take(30)
-                .map(|row| format!("Depends on {}: {}\n", name.name, row.text(0))),
-        );
-        shown.fingerprint += &format!(
-            "{oid}:{}",
-            if is_exact && change.verb == Verb::Delete {
-                &rows
-            } else {
-                ""
-            }
-        );
-        shown
-            .fingerprint
-            .extend(dependents.iter().map(|row| row.text(0)));
-        shown.add_table(own.number(2));
-        let verb = match statement.word.as_str() {
-            "drop" => action.to_lowercase().replacen("drop", "drops", 1),
-            "truncate" => "empties".into(),
-            _ => format!("runs {action} on"),
-        };
-        Ok(Some(format!(
-            "{verb} {} ({rows}{})",
-            name.name,
-            size(own.number(2))
-        )))
-    }
+            Some(plan) => Asked::Estimate(*plan),
+            None => Asked::Unmeasured(String::new()),
+        },
+    };
+    Ok((probes, asked))
 }
 
-fn failed(statement: &Statement, cause: &str) -> Shown {
-    let headline = format!("runs {}", shorten(&statement.text, 200));
-    let cause = cause.lines().next().unwrap_or(cause);
-    Shown {
-        rows: 0,
-        amount: Amount::Unknown,
-        headline,
-        details: format!("The preview failed: {cause}\n"),
+fn read(part: &Part, asked: Asked, answers: &mut Answers) -> Result<Shown, Fault> {
+    let statement = &part.statement;
+    let shown = match asked {
+        Asked::Nothing | Asked::DefinitionFirst(..) => Ok(Shown::default()),
+        Asked::Rows(asked) => rows::read(part, asked, answers),
+        Asked::Definition(asked) => definitions::read(part, asked, answers),
+        Asked::Sessions(ticket, ends) => answers.take(ticket).map(|answer| sessions::show(&answer, ends)).map_err(Fault::from),
+        Asked::Estimate(ticket) => answers.take(ticket).map_err(Fault::from).map(|plan| {
+            let lines: String = plan.rows.iter().map(|line| format!("  {}\n", line.text(0))).collect();
+            Shown::unmeasured(statement, format!("How many rows it touches is unknown. The planner's estimate, not a count:\n{lines}"))
+        }),
+        Asked::Unmeasured(details) => Ok(Shown::unmeasured(statement, details)),
+        Asked::Failed(fault) => Err(fault),
+    };
+    let cause = match shown {
+        // The server's message may quote a value.
+        Err(Fault::Target(TargetError::SqlState(code), _))
+            if code.starts_with("22") || part.cover.reaches =>
+        {
+            "one of its expressions fails on the data".into()
+        }
+        Err(Fault::Failed(cause) | Fault::Target(_, cause)) => cause,
+        other => return other,
+    };
+    let details = format!(
+        "The preview failed: {}\n",
+        cause.lines().next().unwrap_or_default()
+    );
+    Ok(Shown {
         permanent: Some("without a preview, nothing can be promised".into()),
-        fingerprint: String::new(),
+        ..Shown::unmeasured(statement, details)
+    })
+}
+
+async fn show_each(script: &Script, lease: &Lease, context: &Context) -> Result<Vec<Shown>, Fault> {
+    let (mut trip, mut all) = (Trip::default(), Vec::new());
+    for part in &script.parts {
+        begin(&mut trip, part, lease);
+        all.push(ask(&mut trip, script, part, lease, context)?);
+        trip.own("ROLLBACK");
     }
+    let (mut answers, mut trip, mut pending) =
+        (lease.send(trip).await?, Trip::default(), Vec::new());
+    for (part, (probes, asked)) in script.parts.iter().zip(all) {
+        // Nobody need be asked about a statement that cannot run.
+        if let Some(failure) = probes
+            .iter()
+            .find_map(|probe| answers.failure(*probe))
+            .filter(|failure| cannot_run(part, failure))
+        {
+            return Err(Fault::Invalid(script.explain(part, failure).to_string()));
+        }
+        pending.push(match asked {
+            Asked::DefinitionFirst(definition, tickets) => {
+                match definitions::read_first(part, &definition, &tickets, &mut answers) {
+                    Ok(subjects) => {
+                        begin(&mut trip, part, lease);
+                        let asked = definitions::ask(
+                            &mut trip, script, part, definition, subjects, context,
+                        );
+                        trip.own("ROLLBACK");
+                        Err(Asked::Definition(asked))
+                    }
+                    Err(fault) => Ok(read(part, Asked::Failed(fault), &mut answers)?),
+                }
+            }
+            asked => Ok(read(part, asked, &mut answers)?),
+        });
+    }
+    // Only DDL needs a second trip.
+    let (mut answers, mut shown) = (lease.send(trip).await?, Vec::new());
+    for (part, pending) in script.parts.iter().zip(pending) {
+        shown.push(pending.or_else(|asked| read(part, asked, &mut answers))?);
+    }
+    Ok(shown)
+}
+
+/// Leaves each statement its promise.
+pub async fn show(script: &mut Script, context: &Context) -> Result<Preview, Fault> {
+    let lease = script.lease(context).await?;
+    let all = show_each(script, &lease, context).await;
+    lease.finish(context)?;
+    let (mut all, mut amount, mut preview) = (all?, Amount::default(), Preview::default());
+    preview.permanent = all.iter().find_map(|shown| shown.permanent.clone());
+    let headlines: Vec<String> = all
+        .iter()
+        .map(|shown| shown.headline.clone())
+        .filter(|line| !line.is_empty())
+        .collect();
+    // A call is undone wholly or not at all.
+    let is_journaled = script
+        .parts
+        .iter()
+        .zip(&all)
+        .all(|(part, shown)| part.changes.is_empty() || shown.promise.is_journaled);
+    for (part, shown) in script.parts.iter_mut().zip(all.drain(..)) {
+        if headlines.len() > 1 && !shown.headline.is_empty() {
+            preview.details += &format!("{}\n", shown.headline);
+        }
+        preview.details += &shown.details;
+        preview.fingerprint.extend(
+            shown
+                .promise
+                .bindings
+                .iter()
+                .map(|binding| format!("{};", binding.value))
+                .chain([shown.fingerprint]),
+        );
+        preview.rows = preview.rows.max(shown.certain_rows);
+        amount.add(shown.amount);
+        part.promise = Some(super::script::Promise {
+            is_journaled,
+            is_undoable: preview.permanent.is_none(),
+            ..shown.promise
+        });
+    }
+    let settings: Vec<&str> = script
+        .parts
+        .iter()
+        .filter(|part| part.statement.setting.is_some() && !part.statement.changes.is_empty())
+        .map(|part| part.statement.text.as_str())
+        .collect();
+    if headlines.is_empty() {
+        preview.permanent = Some("what the agent has read stays read".into());
+    } else if !settings.is_empty() {
+        preview.details.insert_str(
+            0,
+            &format!("Under: {}\n", shorten(&settings.join("; "), 300)),
+        );
+    }
+    Ok(Preview {
+        headline: headlines.join("; "),
+        amount: amount.in_words(),
+        ..preview
+    })
 }

@@ -1,18 +1,17 @@
 //! The tables that a change to rows can reach, with their keys, foreign keys and triggers.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::pool::Lease;
-use crate::classify::sql::clauses::Clauses;
+use super::fate::Fate;
+use super::row_security::RowSecurity;
+use crate::classify::sql::lex::quote_name;
 use crate::classify::sql::names::Name;
-use crate::effect::Verb;
+use crate::classify::sql::trigger::Behaviour;
 use crate::gate::Fault;
 
 const MOST_TABLES: usize = 300;
-/// For a row of `pg_attribute`, the numbers of that column and of those that are generated from it.
-pub const AFFECTED: &str = "(ARRAY(SELECT adnum FROM pg_catalog.pg_attrdef WHERE adrelid = attrelid AND adbin::text LIKE '%:varattno ' || attnum || ' %') || attnum)";
 
 /// What undo must know of a table.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,53 +22,120 @@ pub struct Shape {
     pub generated: Vec<String>,
     /// `GENERATED ALWAYS AS IDENTITY`, which an UPDATE cannot set.
     pub identities: Vec<String>,
+    /// The primary key, or else a unique one without NULLs.
     pub key: Vec<String>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Deserialize)]
 pub struct Table {
     pub shape: Shape,
     pub is_partitioned: bool,
+    /// Too large to read through for a preview.
+    pub is_large: bool,
     pub partition_key: String,
-    /// Those that store its rows, each with its name in SQL.
+    /// The names of all that lie below it.
     pub partitions: BTreeMap<u64, String>,
     /// The account can read some of them only through this table.
     pub has_closed_partitions: bool,
     /// Why its rows cannot simply be copied and put back.
     pub oddity: Option<Oddity>,
-    pub estimate: u64,
-    /// Each with the events that fire it, as in `pg_trigger.tgtype`.
-    pub triggers: Vec<(String, u64)>,
+    pub triggers: Vec<Trigger>,
     pub references: Vec<Reference>,
-    /// Of the columns that hold a single value; for a domain, the type beneath it.
-    types: BTreeMap<String, String>,
+    pub row_security: RowSecurity,
+    pub rights: Rights,
+    /// The columns of each unique constraint.
+    pub unique: BTreeMap<String, Vec<String>>,
+    /// The columns that each exclusion constraint goes by.
+    pub exclusions: BTreeMap<String, Vec<String>>,
+    /// A constraint that its present rows may break.
+    pub not_valid: Option<String>,
+    /// For a domain, the type beneath it. `None` where the account cannot name the type.
+    types: BTreeMap<String, Option<String>>,
 }
 
+#[derive(Debug, Deserialize)]
+pub struct Rights {
+    pub select: bool,
+    pub insert: bool,
+    pub delete: bool,
+    /// The columns that the account may set.
+    pub update: Vec<String>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(from = "TriggerRow")]
+pub struct Trigger {
+    pub name: String,
+    /// As in `pg_trigger.tgtype`.
+    events: u64,
+    /// Those of `UPDATE OF`.
+    columns: Vec<String>,
+    pub behaviour: Behaviour,
+}
+
+#[derive(Deserialize)]
+struct TriggerRow(
+    String,
+    u64,
+    Vec<String>,
+    String,
+    String,
+    String,
+    Vec<String>,
+);
+
 /// A foreign key that points at a table, or at one of its partitions.
-#[derive(Clone, Debug)]
+#[derive(Debug, Deserialize)]
 pub struct Reference {
-    pub parent: u64,
     pub child: u64,
+    pub child_name: String,
+    /// The partitions that it covers, unless that is all.
+    pub stores: Option<Vec<u64>>,
     pub columns: Vec<String>,
     pub parent_columns: Vec<String>,
     /// Those, and the columns that they are generated from.
     pub sources: Vec<String>,
-    on_delete: String,
-    on_update: String,
-}
-
-/// What happens to rows: they go, or these columns change.
-#[derive(Clone, Debug, PartialEq)]
-pub enum Fate {
-    Inserted,
-    Deleted,
-    Changed(Vec<String>),
+    on_delete: char,
+    on_update: char,
 }
 
 #[derive(Debug, Default)]
 pub struct Schema(pub BTreeMap<u64, Table>);
 
+impl From<TriggerRow> for Trigger {
+    fn from(
+        TriggerRow(name, events, columns, language, function, source, arguments): TriggerRow,
+    ) -> Self {
+        let mut behaviour = Behaviour::of(&language, &function, &source, &arguments);
+        // Only a BEFORE trigger for each row has a say in what is stored.
+        if events & 3 != 3 {
+            behaviour = Behaviour {
+                stamps: BTreeSet::new(),
+                rewrites: BTreeSet::new(),
+                tidies: BTreeSet::new(),
+                may_skip: false,
+                ..behaviour
+            };
+        }
+        Self {
+            name,
+            events,
+            columns,
+            behaviour,
+        }
+    }
+}
+
 impl Shape {
+    /// The columns that an INSERT gives values for.
+    pub fn stored(&self) -> Vec<String> {
+        self.columns
+            .iter()
+            .filter(|column| !self.generated.contains(column))
+            .cloned()
+            .collect()
+    }
+
     pub fn name(&self) -> Name {
         Name {
             schema: Some(self.schema.clone()),
@@ -86,53 +152,96 @@ impl Shape {
     }
 }
 
-impl Fate {
-    pub fn set_by(clauses: &Clauses) -> Self {
-        Self::Changed(
-            clauses
-                .set
-                .iter()
-                .map(|(column, _)| column.clone())
-                .collect(),
-        )
-    }
+pub fn columns_of(alias: &str, columns: &[String]) -> String {
+    let listed: Vec<String> = columns
+        .iter()
+        .map(|column| format!("{alias}.{}", quote_name(column)))
+        .collect();
+    listed.join(", ")
+}
 
-    pub fn verb(&self) -> Verb {
-        match self {
-            Self::Inserted => Verb::Create,
-            Self::Deleted => Verb::Delete,
-            Self::Changed(_) => Verb::Change,
-        }
-    }
+/// A condition on two lists of values. They differ even where they are equal but spelled differently, as 1.0 and 1.00
+/// are, for which a foreign key acts too.
+pub fn differ(old: &str, new: &str) -> String {
+    format!("ROW({old})::text <> ROW({new})::text COLLATE \"C\"")
 }
 
 impl Table {
-    /// The value as the column would store it. `old` is the column in the same query.
-    pub fn stored(&self, column: &str, old: &str, value: &str) -> String {
+    /// A value, or a value's text, as the column would store it.
+    pub fn cast(&self, column: &str, value: &str) -> String {
         match self.types.get(column) {
-            Some(stored) => format!("({value})::{stored}"),
-            None => format!("CASE WHEN false THEN {old} ELSE ({value}) END"),
+            Some(Some(stored)) => format!("({value})::{stored}"),
+            _ => format!("({value})"),
         }
+    }
+
+    /// Without the tables that inherit from it, as foreign keys see it.
+    pub fn only(&self) -> String {
+        format!(
+            "{}{}",
+            if self.is_partitioned { "" } else { "ONLY " },
+            self.shape.name().sql()
+        )
+    }
+
+    /// Its own name and those of its partitions.
+    pub fn family(&self) -> impl Iterator<Item = &String> {
+        self.partitions.values().chain([&self.shape.name])
     }
 
     pub fn may_change_key(&self, fate: &Fate) -> bool {
         let Shape { key, generated, .. } = &self.shape;
-        matches!(fate, Fate::Changed(columns) if columns.iter().chain(generated).any(|column| key.contains(column)))
+        fate.changes_any(key)
+            || (matches!(fate, Fate::Changed(_))
+                && generated.iter().any(|column| key.contains(column)))
     }
 
-    /// The triggers that this fate fires, and with `or_undo` also those that reversing it would.
-    pub fn triggers_for(&self, fate: &Fate, or_undo: bool) -> impl Iterator<Item = &str> {
-        let (insert, delete, update) = (4, 8, 16);
+    pub fn may_change_partition(&self, fate: &Fate) -> bool {
+        let words = || {
+            self.partition_key
+                .split(|letter: char| "(), \"".contains(letter))
+        };
+        fate.columns().iter().any(|column| {
+            words().any(|word| word == column) || self.partition_key.contains(&quote_name(column))
+        })
+    }
+
+    pub fn triggers_for(&self, fate: &Fate) -> Vec<&Trigger> {
+        let (insert, delete, update, truncate) = (4, 8, 16, 32);
         let events = match fate {
-            Fate::Inserted | Fate::Deleted if or_undo => insert | delete,
             Fate::Inserted => insert,
             Fate::Deleted => delete,
+            Fate::Emptied => truncate,
             Fate::Changed(_) => update,
         };
+        // A row that moves to another partition is deleted and inserted.
+        let moving = if self.may_change_partition(fate) {
+            insert | delete
+        } else {
+            0
+        };
+        let fires = |trigger: &&Trigger| {
+            let is_for_these = events != update
+                || trigger.columns.is_empty()
+                || fate.changes_any(&trigger.columns);
+            (trigger.events & events != 0 && is_for_these) || trigger.events & moving != 0
+        };
+        self.triggers.iter().filter(fires).collect()
+    }
+
+    /// Whether a trigger tidies the value that a statement gives this column, which is then still the statement's.
+    pub fn is_tidied(&self, column: &str) -> bool {
         self.triggers
             .iter()
-            .filter(move |(_, fired_by)| fired_by & events != 0)
-            .map(|(name, _)| name.as_str())
+            .any(|trigger| trigger.behaviour.tidies.contains(column))
+    }
+
+    /// The columns that triggers set.
+    pub fn stamps(&self, fate: &Fate) -> BTreeSet<&String> {
+        self.triggers_for(fate)
+            .into_iter()
+            .flat_map(|trigger| &trigger.behaviour.stamps)
+            .collect()
     }
 }
 
@@ -140,17 +249,14 @@ impl Reference {
     /// What the foreign key does to the child's rows.
     pub fn passes_on(&self, fate: &Fate) -> Option<Fate> {
         let action = match fate {
-            Fate::Deleted => &self.on_delete,
-            Fate::Changed(columns)
-                if columns.iter().any(|column| self.sources.contains(column)) =>
-            {
-                &self.on_update
-            }
-            _ => return None,
+            Fate::Emptied => return Some(Fate::Emptied),
+            Fate::Deleted => self.on_delete,
+            Fate::Changed(_) if fate.changes_any(&self.sources) => self.on_update,
+            Fate::Changed(_) | Fate::Inserted => return None,
         };
-        match (action.as_str(), fate) {
-            ("c", Fate::Deleted) => Some(Fate::Deleted),
-            ("c" | "n" | "d", _) => Some(Fate::Changed(self.columns.clone())),
+        match (action, fate) {
+            ('c', Fate::Deleted) => Some(Fate::Deleted),
+            ('c' | 'n' | 'd', _) => Some(Fate::Changed(self.columns.clone())),
             _ => None,
         }
     }
@@ -163,25 +269,17 @@ impl Schema {
             .ok_or_else(|| Fault::Stale("a table has been dropped meanwhile".into()))
     }
 
-    /// Loads a table and all that its change cascades to. Returns each with its fate, the first being the table itself.
-    pub async fn reach(
-        &mut self,
-        lease: &Lease,
-        oid: u64,
-        fate: Fate,
-    ) -> Result<Vec<(u64, Fate)>, Fault> {
+    /// A table and all that its change cascades to, each with its fate. The table itself is first, and comes again if
+    /// a cascade leads back to it. Deletions come before changes.
+    pub fn reach(&self, oid: u64, fate: Fate) -> Result<Vec<(u64, Fate)>, Fault> {
         let (mut reached, mut done) = (vec![(oid, fate)], 0);
         while let Some((oid, fate)) = reached.get(done).cloned() {
-            if let std::collections::btree_map::Entry::Vacant(place) = self.0.entry(oid) {
-                place.insert(load(lease, oid).await?);
-            }
             for reference in &self.table(oid)?.references {
-                reached.extend(
-                    reference
-                        .passes_on(&fate)
-                        .map(|fate| (reference.child, fate))
-                        .filter(|next| !reached.contains(next)),
-                );
+                let next = reference
+                    .passes_on(&fate)
+                    .map(|fate| (reference.child, fate));
+                reached
+                    .extend(next.filter(|next| !reached.iter().skip(1).any(|known| known == next)));
             }
             done += 1;
             if done > MOST_TABLES {
@@ -190,97 +288,15 @@ impl Schema {
                 )));
             }
         }
+        if let Some(cascades) = reached.get_mut(1..) {
+            cascades.sort_by_key(|(oid, fate)| (matches!(fate, Fate::Changed(_)), *oid));
+        }
         Ok(reached)
     }
 }
 
-pub async fn load(lease: &Lease, oid: u64) -> Result<Table, Fault> {
-    let columns = |condition: &str| {
-        format!(
-            "(SELECT json_agg(attname ORDER BY attnum) FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped AND {condition})"
-        )
-    };
-    let named = |table: &str, numbers: &str| {
-        format!(
-            "(SELECT json_agg(attname ORDER BY place) FROM unnest({numbers}) WITH ORDINALITY u (number, place) JOIN pg_catalog.pg_attribute ON attrelid = {table} AND attnum = number)"
-        )
-    };
-    let of_types = |types: &str| columns(&format!("atttypid = ANY ('{{{types}}}'::regtype[])"));
-    let (floats, times) = (
-        of_types("float4, float8, _float4, _float8"),
-        of_types("timestamptz, _timestamptz, tstzrange"),
-    );
-    let family = format!("SELECT {oid}::oid UNION SELECT relid FROM pg_partition_tree({oid})");
-    let sources = format!(
-        "(SELECT json_agg(attname) FROM pg_catalog.pg_attribute WHERE attrelid = k.confrelid AND {AFFECTED} && k.confkey)"
-    );
-    let sql = format!(
-        "SELECT 'table', n.nspname, c.relname, {}, {}, {}, (SELECT {} FROM pg_catalog.pg_constraint k WHERE conrelid = c.oid AND contype = 'p'), c.relkind = 'p', greatest(c.reltuples, 0)::bigint,
-           CASE WHEN c.relkind NOT IN ('r', 'p') THEN 'NotPlain' WHEN EXISTS (SELECT FROM pg_catalog.pg_rewrite WHERE ev_class = c.oid) THEN 'Rules'
-             WHEN c.relkind = 'r' AND EXISTS (SELECT FROM pg_catalog.pg_inherits WHERE inhparent = c.oid) THEN 'Inheritors' WHEN row_security_active(c.oid) THEN 'RowSecurity'
-             WHEN NOT has_table_privilege(c.oid, 'SELECT') THEN 'Unreadable'
-             WHEN current_setting('extra_float_digits')::int < 1 AND {floats} IS NOT NULL THEN 'RoundedNumbers'
-             WHEN current_setting('DateStyle') NOT LIKE 'ISO%' AND now()::text NOT LIKE '% UTC' AND {times} IS NOT NULL THEN 'AmbiguousTimes' END,
-           (SELECT string_agg(pg_get_partkeydef(relid), ' ') FROM pg_partition_tree(c.oid))
-         FROM pg_catalog.pg_class c JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE c.oid = {oid};
-         SELECT DISTINCT 'trigger', tgname, tgtype FROM pg_catalog.pg_trigger WHERE NOT tgisinternal AND tgenabled IN ('O', 'A') AND (tgrelid = {oid} OR tgrelid IN (SELECT relid FROM pg_partition_tree({oid}))) ORDER BY 2;
-         SELECT 'reference', conrelid, {}, {}, confdeltype, confupdtype, confrelid, {sources} FROM pg_catalog.pg_constraint k WHERE contype = 'f' AND confrelid IN ({family})
-           AND NOT EXISTS (SELECT FROM pg_catalog.pg_constraint WHERE oid = k.conparentid AND confrelid IN ({family})) ORDER BY oid;
-         SELECT 'type', attname, format_type(base.oid, greatest(atttypmod, own.typtypmod)) FROM pg_catalog.pg_attribute JOIN pg_catalog.pg_type own ON own.oid = atttypid
-           JOIN pg_catalog.pg_type base ON base.oid = coalesce(nullif(own.typbasetype, 0), own.oid)
-           WHERE attrelid = {oid} AND attnum > 0 AND base.typtype IN ('b', 'e') AND base.typcategory <> 'A' AND has_schema_privilege(base.typnamespace, 'USAGE');
-         SELECT 'partition', c.oid, format('%I.%I', n.nspname, c.relname), has_table_privilege(c.oid, 'SELECT') AND has_schema_privilege(n.oid, 'USAGE')
-         FROM pg_partition_tree({oid}) JOIN pg_catalog.pg_class c ON c.oid = relid JOIN pg_catalog.pg_namespace n ON n.oid = c.relnamespace WHERE isleaf AND level > 0",
-        columns("true"), columns("attgenerated <> ''"), columns("attidentity = 'a'"), named("c.oid", "k.conkey"), named("k.conrelid", "k.conkey"), named("k.confrelid", "k.confkey"),
-    );
-    let mut table = Table::default();
-    for row in lease.rows(&sql).await? {
-        match row.text(0) {
-            "trigger" => table.triggers.push((row.text(1).into(), row.number(2))),
-            "type" => {
-                table.types.insert(row.text(1).into(), row.text(2).into());
-            }
-            "partition" => {
-                table.partitions.insert(row.number(1), row.text(2).into());
-                table.has_closed_partitions |= !row.is(3);
-            }
-            "reference" => table.references.push(Reference {
-                parent: row.number(6),
-                child: row.number(1),
-                columns: row.list(2),
-                parent_columns: row.list(3),
-                sources: row.list(7),
-                on_delete: row.text(4).into(),
-                on_update: row.text(5).into(),
-            }),
-            _ => {
-                table.shape = Shape {
-                    schema: row.text(1).into(),
-                    name: row.text(2).into(),
-                    columns: row.list(3),
-                    generated: row.list(4),
-                    identities: row.list(5),
-                    key: row.list(6),
-                };
-                (
-                    table.is_partitioned,
-                    table.estimate,
-                    table.oddity,
-                    table.partition_key,
-                ) = (
-                    row.is(7),
-                    row.number(8),
-                    row.optional(9).map(Oddity::named).transpose()?,
-                    row.text(10).into(),
-                );
-            }
-        }
-    }
-    Ok(table)
-}
-
 /// Why a table's rows cannot be followed or put back.
-#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, thiserror::Error)]
 pub enum Oddity {
     #[error("is not a plain table")]
     NotPlain,
@@ -288,8 +304,6 @@ pub enum Oddity {
     Rules,
     #[error("has tables that inherit from it")]
     Inheritors,
-    #[error("has row security")]
-    RowSecurity,
     #[error("cannot be read by this account")]
     Unreadable,
     #[error("has numbers that extra_float_digits rounds")]
@@ -299,32 +313,13 @@ pub enum Oddity {
 }
 
 impl Oddity {
-    fn named(name: &str) -> Result<Self, Fault> {
-        Ok(match name {
-            "NotPlain" => Self::NotPlain,
-            "Rules" => Self::Rules,
-            "Inheritors" => Self::Inheritors,
-            "RowSecurity" => Self::RowSecurity,
-            "Unreadable" => Self::Unreadable,
-            "RoundedNumbers" => Self::RoundedNumbers,
-            "AmbiguousTimes" => Self::AmbiguousTimes,
-            other => {
-                return Err(Fault::Failed(format!(
-                    "the catalog query gave `{other}`, which halfhalt does not know"
-                )));
-            }
-        })
-    }
-
     /// Whether a change to the table may do more than change its rows.
     pub fn reaches_beyond_its_rows(self) -> bool {
         match self {
             Self::NotPlain | Self::Rules => true,
-            Self::Inheritors
-            | Self::RowSecurity
-            | Self::Unreadable
-            | Self::RoundedNumbers
-            | Self::AmbiguousTimes => false,
+            Self::Inheritors | Self::Unreadable | Self::RoundedNumbers | Self::AmbiguousTimes => {
+                false
+            }
         }
     }
 }

@@ -8,15 +8,19 @@ use rustls::crypto::{self, WebPkiSupportedAlgorithms};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
-use rustls::{ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use rustls::{
+    CertificateError, ClientConfig, DigitallySignedStruct, Error, RootCertStore, SignatureScheme,
+};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
+use super::certificate::Certificate;
 use super::conninfo::ConnInfo;
 
 #[derive(Debug)]
 struct Verifier {
     /// `None` where the mode only asks for encryption.
     roots: Option<(RootCertStore, Vec<CertificateDer<'static>>)>,
+    has_own_roots: bool,
     check_name: bool,
     algorithms: WebPkiSupportedAlgorithms,
 }
@@ -51,6 +55,7 @@ pub fn connector(info: &ConnInfo) -> Result<MakeRustlsConnect, String> {
     let provider = crate::tools::web::crypto();
     let verifier = Verifier {
         roots,
+        has_own_roots: has_file,
         check_name: mode == "verify-full",
         algorithms: provider.signature_verification_algorithms,
     };
@@ -87,50 +92,65 @@ impl ServerCertVerifier for Verifier {
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        if let Some((store, listed)) = &self.roots {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            // A self-signed certificate is often named as its own authority.
-            if !listed.contains(certificate) {
-                verify_server_cert_signed_by_trust_anchor(
-                    &parsed,
-                    store,
-                    chain,
-                    now,
-                    self.algorithms.all,
-                )?;
+        let Some((store, listed)) = &self.roots else {
+            return Ok(ServerCertVerified::assertion());
+        };
+        let own = Certificate::parse(certificate)?;
+        // A self-signed certificate is often named as its own authority.
+        if listed.contains(certificate) {
+            own.check_time(now)?;
+        } else if own.is_version_1() {
+            own.check_chain(chain, listed, now, &self.algorithms)?;
+        } else {
+            verify_server_cert_signed_by_trust_anchor(
+                &ParsedCertificate::try_from(certificate)?,
+                store,
+                chain,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        // A public authority vouches for alternative names only.
+        if self.check_name && !(self.has_own_roots && own.has_common_name(name)) {
+            if own.is_version_1() {
+                return Err(CertificateError::NotValidForName.into());
             }
-            if self.check_name {
-                verify_server_name(&parsed, name)?;
-            }
+            verify_server_name(&ParsedCertificate::try_from(certificate)?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
 
+    // The handshake's signature is checked in every mode. Channel binding ties the login to the certificate, which
+    // proves nothing unless the other side is known to hold that certificate's key.
     fn verify_tls12_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        self.roots
-            .as_ref()
-            .map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
-                crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-            })
+        let own = Certificate::parse(certificate)?;
+        let schemes = self
+            .algorithms
+            .mapping
+            .iter()
+            .filter(|(scheme, _)| *scheme == signed.scheme);
+        match schemes
+            .flat_map(|(_, algorithms)| algorithms.iter())
+            .any(|algorithm| own.has_signed(message, signed.signature(), *algorithm))
+        {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
         certificate: &CertificateDer<'_>,
-        signature: &DigitallySignedStruct,
+        signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        // With no authority to check against, a signature proves nothing, and old certificates would not parse.
-        self.roots
-            .as_ref()
-            .map_or(Ok(HandshakeSignatureValid::assertion()), |_| {
-                crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-            })
+        let key = Certificate::parse(certificate)?.public_key()?;
+        crypto::verify_tls13_signature_with_raw_key(message, &key.into(), signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

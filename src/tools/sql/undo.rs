@@ -1,286 +1,269 @@
-//! Putting rows back from their images.
+//! Undoing a step on a database, wholly or not at all.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use tokio_postgres::error::SqlState;
+use super::catalog_queries;
+use super::fate::Fate;
+use super::images::{Identity, Images, StatementImage};
+use super::pool::{Isolation, Lease, Pool, RESET};
+use super::reversal::Reversal;
+use super::schema::{Schema, columns_of};
+use super::trip::Trip;
+use super::write::commit;
+use crate::classify::sql::lex::quote_name;
+use crate::gate::{Fault, Permit, TargetError};
+use crate::store::journal::Blobs;
 
-use super::catalog::text_array;
-use super::order::Order;
-use super::pool::Isolation;
-use super::pool::{Lease, Pool, explain};
-use super::rows::columns_of;
-use super::schema::Shape;
-use crate::classify::sql::lex::{quote_name, quote_text};
-use crate::effect::text::count;
-use crate::gate::TargetError;
-use crate::gate::{Fault, Permit};
-use crate::store::journal::{Blobs, List};
-use crate::store::spool::values;
+const SECONDS: u64 = 600;
 
-pub const BACKEND: &str = "postgres";
-
-/// For each statement in order, the tables that it changed.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Images(pub Vec<Vec<TableImage>>);
-
-#[derive(Serialize, Deserialize)]
-pub struct TableImage {
-    pub shape: Shape,
-    pub pairs: List<Pair>,
-}
-
-/// A row before and after, as the server writes a whole row.
-pub type Pair = (Option<String>, Option<String>);
-
-/// A table's images, once the server has them.
-struct Sent<'a> {
-    oid: u64,
-    shape: &'a Shape,
-    order: Order,
-    inserted: Stash,
-    changed: Stash,
-    deleted: Stash,
-}
-
-/// Pairs that wait in settings of the transaction. Unlike a temporary table, those need no right.
-#[derive(Default)]
-struct Stash {
-    settings: Vec<String>,
-    rows: usize,
-}
-
-/// The rows that this transaction has written, by any way.
-pub async fn rows_written(lease: &Lease) -> Result<u64, Fault> {
-    let sql = "SELECT sum(pg_stat_get_xact_tuples_inserted(oid) + pg_stat_get_xact_tuples_updated(oid) + pg_stat_get_xact_tuples_deleted(oid)) FROM pg_catalog.pg_class WHERE relkind = 'r' AND oid >= 16384";
-    Ok(lease
-        .rows(sql)
-        .await?
-        .first()
-        .map_or(0, |row| row.number(0)))
-}
-
-fn sides(pair: &Pair) -> (bool, bool) {
-    (pair.0.is_some(), pair.1.is_some())
-}
-
-impl TableImage {
-    /// `name` is unique within the statement.
-    async fn send(
-        &self,
-        name: usize,
-        oid: u64,
-        lease: &Lease,
-        blobs: &Blobs,
-    ) -> Result<Sent<'_>, Fault> {
-        let mut stashes =
-            [(false, true), (true, true), (true, false)].map(|kind| (kind, Stash::default()));
-        for (number, part) in blobs.parts(&self.pairs).enumerate() {
-            let part = part?;
-            for (index, (kind, stash)) in stashes.iter_mut().enumerate() {
-                let chosen: Vec<&Pair> = part.iter().filter(|pair| sides(pair) == *kind).collect();
-                if !chosen.is_empty() {
-                    let (setting, json) = (
-                        format!("halfhalt.rows_{name}_{number}_{index}"),
-                        serde_json::to_string(&chosen)?,
-                    );
-                    lease
-                        .rows(&format!("SET LOCAL {setting} = {}", quote_text(&json)))
-                        .await?;
-                    stash.settings.push(setting);
-                    stash.rows += chosen.len();
+pub async fn undo(
+    images: &Images,
+    pool: &Arc<Pool>,
+    blobs: &Blobs,
+    permit: &Permit,
+) -> Result<(), Fault> {
+    let (lease, mut trip) = (pool.lease(&permit.context).await?, Trip::default());
+    let identity = Identity::ask(&mut trip);
+    // Others may go on changing the rows' other columns, which a fixed snapshot would refuse.
+    let begin = trip.own(lease.begin_writing(Isolation::Latest, permit)?);
+    let mut answers = lease.send(trip).await?;
+    if let Some(changed) = &images.database {
+        changed.check(&Identity::read(identity, &mut answers, pool)?)?;
+    }
+    answers.take(begin)?;
+    let has_settings = images
+        .statements
+        .iter()
+        .any(|statement| !statement.settings.is_empty());
+    for statement in images.statements.iter().rev() {
+        let mut trip = Trip::default();
+        let mut last = trip.own(format!(
+            "{}; {}; SET LOCAL jit = off",
+            if has_settings { RESET } else { "" },
+            lease.limits("LOCAL", SECONDS)
+        ));
+        for setting in &statement.settings {
+            last = trip.derived(setting);
+        }
+        lease.send(trip).await?.take(last)?;
+        reverse(&lease, statement, images.transaction, blobs)
+            .await
+            .map_err(|fault| match fault {
+                // Class 23 is a broken constraint.
+                Fault::Target(TargetError::SqlState(code), cause) if code.starts_with("23") => {
+                    Fault::Stale(format!(
+                        "the old rows do not fit the table as it is now: {}",
+                        cause.trim_end_matches('.')
+                    ))
                 }
+                other => other,
+            })?;
+    }
+    lease
+        .rows(&format!(
+            "SET CONSTRAINTS ALL IMMEDIATE; {}",
+            if has_settings { RESET } else { "" }
+        ))
+        .await?;
+    lease.notices(&permit.context)?;
+    commit(&lease, &permit.context).await?;
+    if has_settings {
+        lease.close()
+    } else {
+        lease.release()
+    }
+    Ok(())
+}
+
+async fn reverse(
+    lease: &Lease,
+    statement: &StatementImage,
+    transaction: Option<u64>,
+    blobs: &Blobs,
+) -> Result<(), Fault> {
+    let fates = || [Fate::Deleted, Fate::Changed(Vec::new())];
+    let changes: Vec<_> = statement
+        .tables
+        .iter()
+        .flat_map(|image| fates().map(|fate| (image.shape.name(), fate)))
+        .collect();
+    let mut schema = Schema::default();
+    for row in lease.rows(&catalog_queries::tables(&changes)).await? {
+        schema
+            .0
+            .insert(row.number(1), serde_json::from_str(row.text(2))?);
+    }
+    let mut tables = Vec::new();
+    for image in &statement.tables {
+        let (oid, table) = schema
+            .0
+            .iter()
+            .find(|(_, table)| table.shape == image.shape)
+            .ok_or_else(|| {
+                Fault::Stale(format!(
+                    "the table {} has been altered or dropped since",
+                    image.shape.short_name()
+                ))
+            })?;
+        tables.push(Reversal::send(image, tables.len(), (*oid, table), lease, blobs).await?);
+    }
+    put_back(lease, &mut tables, &schema, transaction).await?;
+    let has_triggers = tables.iter().any(|table| !table.table.triggers.is_empty());
+    for correction in tables
+        .iter()
+        .filter(|_| has_triggers)
+        .filter_map(Reversal::correction)
+    {
+        lease.rows(&correction).await?;
+    }
+    for table in &tables {
+        for (check, rows) in table.checks() {
+            if lease.number(&check).await? != rows as u64 {
+                return Err(Fault::Stale(format!(
+                    "the rows of {} would not come back exactly",
+                    table.table.shape.short_name()
+                )));
             }
         }
-        let [inserted, changed, deleted] = stashes.map(|(_, stash)| stash);
-        Ok(Sent {
-            oid,
-            shape: &self.shape,
-            order: Order::default(),
-            inserted,
-            changed,
-            deleted,
-        })
     }
+    Ok(())
 }
 
-impl Sent<'_> {
-    /// The pairs as a table `x` of `number`, `before` and `after`, and how many they are.
-    fn pairs(&self, stash: &Stash) -> (String, usize) {
-        let table = format!(
-            "(SELECT row_number() OVER () AS number, (pair ->> 0)::{0} AS before, (pair ->> 1)::{0} AS after FROM unnest({1}) setting, json_array_elements(current_setting(setting)::json) pair OFFSET 0) x",
-            self.shape.name().sql(),
-            text_array(&stash.settings)
-        );
-        (table, stash.rows)
-    }
-
-    fn is(&self, side: &str) -> String {
-        format!(
-            "({}) = ({}) AND ROW(t.*)::text = x.{side}::text",
-            columns_of("t", &self.shape.key),
-            columns_of(&format!("(x.{side})"), &self.shape.key)
-        )
-    }
-
-    /// Statements that each must touch exactly so many rows.
-    fn reversal(&self) -> Vec<(String, usize)> {
-        let (shape, table) = (&self.shape, self.shape.name().sql());
-        let stored: Vec<String> = shape
-            .columns
-            .iter()
-            .filter(|column| !shape.generated.contains(column))
-            .cloned()
-            .collect();
-        let assignments: Vec<String> = stored
-            .iter()
-            .filter(|column| !shape.identities.contains(column))
-            .map(|column| format!("{0} = (x.before).{0}", quote_name(column)))
-            .collect();
-        let names: Vec<String> = stored.iter().map(|column| quote_name(column)).collect();
-        let ((inserted, new), (changed, kept), (deleted, gone)) = (
-            self.pairs(&self.inserted),
-            self.pairs(&self.changed),
-            self.pairs(&self.deleted),
-        );
-        let changed = self.order.sort(changed, kept);
-        let statements = [
-            (
-                format!(
-                    "DELETE FROM {table} t USING {inserted} WHERE {}",
-                    self.is("after")
-                ),
-                new,
-            ),
-            (
-                format!(
-                    "UPDATE {table} t SET {} FROM {changed} WHERE {}",
-                    assignments.join(", "),
-                    self.is("after")
-                ),
-                kept,
-            ),
-            (
-                format!(
-                    "INSERT INTO {table} ({}) OVERRIDING SYSTEM VALUE SELECT {} FROM {deleted}",
-                    names.join(", "),
-                    columns_of("(x.before)", &stored)
-                ),
-                gone,
-            ),
-        ];
-        statements
+/// A query for how many rows have been changed or deleted where the reversal can cascade to, and how many may be.
+async fn cascade_meter(
+    lease: &Lease,
+    tables: &[Reversal<'_>],
+    schema: &Schema,
+    transaction: Option<u64>,
+) -> Result<(String, u64), Fault> {
+    let (mut stores, mut allowed) = (BTreeSet::new(), 0);
+    for table in tables {
+        let deletes = (table.inserted.rows > 0).then_some(Fate::Deleted);
+        for fate in deletes
             .into_iter()
-            .filter(|(_, rows)| *rows > 0)
-            .collect()
-    }
-}
-
-impl Images {
-    pub fn describe(&self, blobs: &Blobs) -> Result<String, Fault> {
-        let mut lines = Vec::new();
-        for table in self.0.iter().rev().flatten() {
-            let mut kinds = [
-                ((false, true), "delete", "inserted row", 0_u64),
-                ((true, true), "restore", "changed row", 0),
-                ((true, false), "put back", "deleted row", 0),
-            ];
-            for pair in values(blobs.parts(&table.pairs)) {
-                let kind = sides(&pair?);
-                for (wanted, .., rows) in kinds.iter_mut() {
-                    *rows += u64::from(*wanted == kind);
-                }
+            .chain((!table.restored.is_empty()).then(|| Fate::Changed(table.restored.clone())))
+        {
+            for (oid, _) in schema.reach(table.oid, fate)?.iter().skip(1) {
+                stores.extend(schema.table(*oid)?.partitions.keys().chain([oid]).copied());
             }
-            let line = |(_, verb, what, rows)| {
-                (rows > 0).then(|| {
-                    format!(
-                        "{verb} {} in {}",
-                        count(rows, what),
-                        table.shape.short_name()
-                    )
+        }
+        // What the step's own triggers added for a new row goes with that row.
+        let is_noted = |name: &String| {
+            table
+                .table
+                .triggers_for(&Fate::Inserted)
+                .iter()
+                .any(|trigger| {
+                    trigger
+                        .behaviour
+                        .writes
+                        .as_ref()
+                        .is_none_or(|tables| tables.contains(name))
                 })
+        };
+        for key in table.table.references.iter().filter(|key| {
+            table.inserted.rows > 0
+                && is_noted(&key.child_name)
+                && key.passes_on(&Fate::Deleted).is_some()
+        }) {
+            let (child, Some(transaction)) = (schema.table(key.child)?, transaction) else {
+                continue;
             };
-            lines.extend(kinds.into_iter().filter_map(line));
+            let (own, parents) = (
+                columns_of("c", &key.columns),
+                columns_of("(x.after)", &key.parent_columns),
+            );
+            let added = format!(
+                "SELECT count(*) FROM {} c WHERE c.xmin = '{}' AND ({own}) IN (SELECT {parents} FROM {})",
+                child.only(),
+                transaction as u32,
+                table.pairs(&table.inserted)
+            );
+            allowed += if child.rights.select {
+                lease.number(&added).await?
+            } else {
+                0
+            };
         }
-        Ok(lines.join("\n"))
     }
-
-    pub async fn undo(
-        &self,
-        pool: &Arc<Pool>,
-        blobs: &Blobs,
-        permit: &Permit,
-    ) -> Result<(), Fault> {
-        let (context, begin) = (
-            &permit.context,
-            pool.begin_writing(Isolation::OneSnapshot, permit)?,
-        );
-        let lease = pool.lease(context).await?;
-        lease
-            .rows(&format!("{begin}; SET LOCAL statement_timeout = '10min'"))
-            .await?;
-        for tables in self.0.iter().rev() {
-            reverse(&lease, tables, blobs)
-                .await
-                .map_err(|fault| match fault {
-                    // Class 23 is a broken constraint.
-                    Fault::Target(TargetError::SqlState(code), cause) if code.starts_with("23") => {
-                        Fault::Stale(format!(
-                            "the old rows do not fit the table as it is now: {}",
-                            cause.trim_end_matches('.')
-                        ))
-                    }
-                    other => other,
-                })?;
-        }
-        lease.notices(context)?;
-        lease.rows("COMMIT").await?;
-        lease.release();
-        Ok(())
+    for table in tables
+        .iter()
+        .filter(|table| {
+            table
+                .table
+                .partitions
+                .keys()
+                .chain([&table.oid])
+                .any(|oid| stores.contains(oid))
+        })
+        .collect::<Vec<_>>()
+    {
+        stores.extend(table.table.partitions.keys());
+        allowed += (table.inserted.rows
+            + if table.restored.is_empty() {
+                0
+            } else {
+                table.changed.rows
+            }) as u64;
     }
+    let stores = Vec::from_iter(stores);
+    Ok((
+        format!(
+            "SELECT sum(pg_stat_get_xact_tuples_updated(oid) + pg_stat_get_xact_tuples_deleted(oid)) FROM unnest(ARRAY{stores:?}::oid[]) oid"
+        ),
+        allowed,
+    ))
 }
 
 /// After a clash in a unique index, it tries again in an order that suits that index too.
-async fn put_back(lease: &Lease, tables: &mut [Sent<'_>]) -> Result<(), Fault> {
+async fn put_back(
+    lease: &Lease,
+    tables: &mut [Reversal<'_>],
+    schema: &Schema,
+    transaction: Option<u64>,
+) -> Result<(), Fault> {
+    let (meter, allowed) = cascade_meter(lease, tables, schema, transaction).await?;
     let mut heeded = HashSet::new();
-    lease.rows("SAVEPOINT halfhalt").await?;
+    lease.rows("SAVEPOINT halfhalt_order").await?;
     loop {
         // As one statement, so that foreign keys are checked only when all is back.
-        let statements: Vec<_> = tables.iter().flat_map(Sent::reversal).collect();
-        let step = |(index, (sql, rows)): (usize, &(String, usize))| {
-            (
-                format!("s{index} AS ({sql} RETURNING 1)"),
-                format!("(SELECT count(*) FROM s{index}) = {rows}"),
-            )
-        };
-        let (steps, checks): (Vec<_>, Vec<_>) = statements.iter().enumerate().map(step).unzip();
-        let (sql, before) = (
-            format!("WITH {} SELECT {}", steps.join(", "), checks.join(" AND ")),
-            rows_written(lease).await?,
+        let (mut steps, mut checks) = (
+            vec!["nothing AS (SELECT)".to_owned()],
+            vec!["true".to_owned()],
         );
-        let error = match lease
-            .client()
-            .query_typed_one(&sql, &[])
-            .await
-            .and_then(|row| row.try_get(0))
-        {
-            Ok(false) => return Err(Fault::Stale("some of the rows have changed since".into())),
-            Ok(true)
-                if rows_written(lease).await?.saturating_sub(before)
-                    > statements.iter().map(|(_, rows)| *rows as u64).sum() =>
+        for (index, (sql, rows)) in tables.iter().flat_map(Reversal::statements).enumerate() {
+            steps.push(format!("halfhalt_{index} AS ({sql} RETURNING 1)"));
+            checks.push(format!("(SELECT count(*) FROM halfhalt_{index}) = {rows}"));
+        }
+        let mut trip = Trip::default();
+        let [before, done, after] = [
+            meter.clone(),
+            format!("WITH {} SELECT {}", steps.join(", "), checks.join(" AND ")),
+            meter.clone(),
+        ]
+        .map(|sql| trip.own(sql));
+        let mut answers = lease.send(trip).await?;
+        let failure = match answers.take(done) {
+            Ok(done) if done.value() != "t" => {
+                return Err(Fault::Stale("some of the rows have changed since".into()));
+            }
+            Ok(_)
+                if answers
+                    .take(after)?
+                    .number()
+                    .saturating_sub(answers.take(before)?.number())
+                    > allowed =>
             {
                 return Err(Fault::Stale(
                     "other rows have come to depend on these since, and would be changed too"
                         .into(),
                 ));
             }
-            Ok(true) => return Ok(()),
-            Err(error) => error,
+            Ok(_) => return lease.rows("RELEASE halfhalt_order").await.map(drop),
+            Err(failure) => failure,
         };
-        let clash = error
-            .as_db_error()
-            .filter(|error| *error.code() == SqlState::UNIQUE_VIOLATION);
+        let clash = failure.reported().filter(|_| failure.code() == "23505");
         let index = clash.and_then(|error| {
             Some(format!(
                 "{}.{}",
@@ -289,58 +272,13 @@ async fn put_back(lease: &Lease, tables: &mut [Sent<'_>]) -> Result<(), Fault> {
             ))
         });
         let Some(index) = index.filter(|index| heeded.insert(index.clone())) else {
-            return Err(explain(&error, None));
+            return Err(failure.into());
         };
         // Only a nested loop over the images keeps their order, and only that can use a bitmap scan.
-        lease.rows("ROLLBACK TO halfhalt; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; SET LOCAL enable_material = off").await?;
+        lease.rows("ROLLBACK TO halfhalt_order; SET LOCAL enable_hashjoin = off; SET LOCAL enable_mergejoin = off; SET LOCAL enable_seqscan = off; SET LOCAL enable_indexscan = off; SET LOCAL enable_material = off").await?;
         for table in tables.iter_mut() {
-            let (pairs, _) = table.pairs(&table.changed);
+            let pairs = table.pairs(&table.changed);
             table.order.learn(&index, table.oid, &pairs, lease).await?;
         }
     }
-}
-
-async fn reverse(lease: &Lease, images: &[TableImage], blobs: &Blobs) -> Result<(), Fault> {
-    let mut tables = Vec::new();
-    for table in images {
-        let oid = lease
-            .rows(&format!(
-                "SELECT to_regclass({})::oid",
-                quote_text(&table.shape.name().sql())
-            ))
-            .await?
-            .first()
-            .map_or(0, |row| row.number(0));
-        if super::schema::load(lease, oid).await?.shape != table.shape {
-            return Err(Fault::Stale(format!(
-                "the table {} has been altered or dropped since",
-                table.shape.short_name()
-            )));
-        }
-        tables.push(table.send(tables.len(), oid, lease, blobs).await?);
-    }
-    put_back(lease, &mut tables).await?;
-    for (table, stash) in tables
-        .iter()
-        .flat_map(|table| [(table, &table.changed), (table, &table.deleted)])
-    {
-        let (pairs, rows) = table.pairs(stash);
-        if rows > 0
-            && lease
-                .rows(&format!(
-                    "SELECT count(*) FROM {} t, {pairs} WHERE {}",
-                    table.shape.name().sql(),
-                    table.is("before")
-                ))
-                .await?
-                .first()
-                .is_none_or(|row| row.number(0) != rows as u64)
-        {
-            return Err(Fault::Stale(format!(
-                "the rows of {} would not come back exactly",
-                table.shape.short_name()
-            )));
-        }
-    }
-    Ok(())
 }

@@ -4,6 +4,7 @@ pub mod client;
 pub mod http;
 mod repository;
 pub mod services;
+pub mod slow_link;
 
 use std::fs;
 use std::io::Write;

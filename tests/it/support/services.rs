@@ -73,6 +73,18 @@ impl Database {
         .into()
     }
 
+    /// The major version of the server.
+    pub fn version(&self) -> u32 {
+        self.psql("show server_version_num").parse::<u32>().unwrap() / 10_000
+    }
+
+    /// Makes a role, for which `$role` stands in `setup`, and returns a policy that logs in as it.
+    pub fn policy_as_role(&self, setup: &str) -> String {
+        let role = unique();
+        self.psql(&format!("create role {role} login; {}", setup.replace("$role", &role)));
+        self.policy().replace("postgres@", &format!("{role}@"))
+    }
+
     pub fn policy(&self) -> String {
         format!("[postgres.db]\nurl = \"{}\"\n", self.url)
     }
