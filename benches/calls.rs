@@ -411,7 +411,7 @@ fn main() {
         ("audit", audit),
         ("check", check),
         ("sql-trips", round_trips),
-("sql", sql),
+        ("sql", sql),
         ("remote", remote),
     ];
     groups

@@ -200,35 +200,109 @@ fn old_server(settings: &str) -> Server {
 
 #[test]
 fn old_certificates_services_and_lists_of_hosts_work_as_in_psql() {
-    let (modern, dated) = (old_server(""), old_server("ssl_max_protocol_version = 'TLSv1.2'\ndefault_transaction_read_only = on"));
+    let (modern, dated) = (
+        old_server(""),
+        old_server("ssl_max_protocol_version = 'TLSv1.2'\ndefault_transaction_read_only = on"),
+    );
     let login = "user=me password=word-of-entry dbname=postgres";
-    let at = |server: &Server, host: &str, more: &str| format!("{login} host={host} port={} {}", server.1, more.replace("CA", server.0.workspace.to_str().unwrap()));
-    let both = |attributes: &str| format!("{login} host=localhost,localhost,localhost port=1,{},{} target_session_attrs={attributes}", dated.1, modern.1);
+    let at = |server: &Server, host: &str, more: &str| {
+        format!(
+            "{login} host={host} port={} {}",
+            server.1,
+            more.replace("CA", server.0.workspace.to_str().unwrap())
+        )
+    };
+    let both = |attributes: &str| {
+        format!(
+            "{login} host=localhost,localhost,localhost port=1,{},{} target_session_attrs={attributes}",
+            dated.1, modern.1
+        )
+    };
     modern.0.write("../home/.pg_service.conf", format!("# Ours\r\n[other]\r\nport=1\r\n[shop]\r\nhost=localhost\r\nport={}\r\nuser=me\r\npassword=word-of-entry\r\ndbname=postgres", dated.1));
-    let mut cases = vec!["service=shop".to_owned(), format!("service=shop port={}", modern.1), "service=nosuch".into(), String::new()];
- cases.extend(["any", "read-write", "read-only", "primary", "standby", "prefer-standby"].map(both));
+    let mut cases = vec![
+        "service=shop".to_owned(),
+        format!("service=shop port={}", modern.1),
+        "service=nosuch".into(),
+        String::new(),
+    ];
+    cases.extend(
+        [
+            "any",
+            "read-write",
+            "read-only",
+            "primary",
+            "standby",
+            "prefer-standby",
+        ]
+        .map(both),
+    );
     for server in [&modern, &dated] {
         cases.extend([
-            at(server, "localhost", "sslmode=require channel_binding=require"),
-            at(server, "localhost", "sslmode=disable channel_binding=require"),
-            at(server, "localhost", "sslmode=verify-full sslrootcert=CA/ca.crt"),
-            at(server, "127.0.0.1", "sslmode=verify-ca sslrootcert=CA/ca.crt"),
-            at(server, "127.0.0.1", "sslmode=verify-full sslrootcert=CA/ca.crt"),
-            at(server, "localhost", "sslmode=verify-ca sslrootcert=CA/other.crt"),
+            at(
+                server,
+                "localhost",
+                "sslmode=require channel_binding=require",
+            ),
+            at(
+                server,
+                "localhost",
+                "sslmode=disable channel_binding=require",
+            ),
+            at(
+                server,
+                "localhost",
+                "sslmode=verify-full sslrootcert=CA/ca.crt",
+            ),
+            at(
+                server,
+                "127.0.0.1",
+                "sslmode=verify-ca sslrootcert=CA/ca.crt",
+            ),
+            at(
+                server,
+                "127.0.0.1",
+                "sslmode=verify-full sslrootcert=CA/ca.crt",
+            ),
+            at(
+                server,
+                "localhost",
+                "sslmode=verify-ca sslrootcert=CA/other.crt",
+            ),
         ]);
     }
     let (site, mut reached) = (&modern.0, 0);
-    site.set_policy("[postgres.db]\nurl_env = 'DB'");
+    site.set_policy(&format!("{UNLIMITED}[postgres.db]\nurl_env = 'DB'"));
     // The psql of older servers lacks some of these options.
-    let psql = sh(&site.workspace, "printf '%s\\n' /usr/lib/postgresql/*/bin/psql | sort -V | tail -n 1");
+    let psql = sh(
+        &site.workspace,
+        "printf '%s\\n' /usr/lib/postgresql/*/bin/psql | sort -V | tail -n 1",
+    );
     for case in &cases {
-        let variables = [("DB", case.as_str()), ("PGSERVICE", if case.is_empty() { "shop" } else { "" })].into_iter().filter(|(name, value)| *name == "DB" || !value.is_empty());
+        let variables = [
+            ("DB", case.as_str()),
+            ("PGSERVICE", if case.is_empty() { "shop" } else { "" }),
+        ]
+        .into_iter()
+        .filter(|(name, value)| *name == "DB" || !value.is_empty());
         let mut peer = Command::new(psql.trim());
-        peer.env_clear().env("HOME", site.workspace.join("../home")).envs(variables.clone());
-        let expected = peer.args(["-XAtw", "-c", "select inet_server_port()", case]).output().unwrap();
-        let reply = Client::start(site.command(&["serve"]).envs(variables), false).sql("select inet_server_port()");
-        assert_eq!(reply.outcome == "ran", expected.status.success(), "{case}: {}", reply.text);
-        reply.has(String::from_utf8_lossy(&expected.stdout).trim()).lacks("word-of-entry");
+        peer.env_clear()
+            .env("HOME", site.workspace.join("../home"))
+            .envs(variables.clone());
+        let expected = peer
+            .args(["-XAtw", "-c", "select inet_server_port()", case])
+            .output()
+            .unwrap();
+        let reply = Client::start(site.command(&["serve"]).envs(variables), false)
+            .sql("select inet_server_port()");
+        assert_eq!(
+            reply.outcome == "ran",
+            expected.status.success(),
+            "{case}: {}",
+            reply.text
+        );
+        reply
+            .has(String::from_utf8_lossy(&expected.stdout).trim())
+            .lacks("word-of-entry");
         reached += usize::from(expected.status.success());
     }
     assert_eq!(reached, 14);
@@ -244,31 +318,72 @@ fn channel_binding_is_not_fooled_by_a_copy_of_the_certificate() {
     let site = Site::new("");
     site.sh("for name in real other; do openssl req -x509 -newkey rsa:2048 -nodes -keyout $name.key -out $name.crt -subj /CN=localhost; done");
     for version in [&rustls::version::TLS12, &rustls::version::TLS13] {
-        let provider = std::sync::Arc::new(rustls::crypto::ring::default_provider());
-        let key = provider.key_provider.load_private_key(PrivateKeyDer::from_pem_file(site.workspace.join("other.key")).unwrap()).unwrap();
-        let shown = rustls::sign::CertifiedKey::new(vec![CertificateDer::from_pem_file(site.workspace.join("real.crt")).unwrap()], key);
-        let config = rustls::ServerConfig::builder_with_provider(provider).with_protocol_versions(&[version]).unwrap().with_no_client_auth();
-        let config = config.with_cert_resolver(std::sync::Arc::new(rustls::sign::SingleCertAndKey::from(shown)));
+        let provider = halfhalt::tools::web::crypto();
+        let key = provider
+            .key_provider
+            .load_private_key(
+                PrivateKeyDer::from_pem_file(site.workspace.join("other.key")).unwrap(),
+            )
+            .unwrap();
+        let shown = rustls::sign::CertifiedKey::new(
+            vec![CertificateDer::from_pem_file(site.workspace.join("real.crt")).unwrap()],
+            key,
+        );
+        let config = rustls::ServerConfig::builder_with_provider(provider)
+            .with_protocol_versions(&[version])
+            .unwrap()
+            .with_no_client_auth();
+        let config = config.with_cert_resolver(std::sync::Arc::new(
+            rustls::sign::SingleCertAndKey::from(shown),
+        ));
         let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         site.set_policy(&format!("[postgres.db]\nurl = 'postgresql://me:word-of-entry@localhost:{}/db?sslmode=require&channel_binding=require'", listener.local_addr().unwrap().port()));
         let between = std::thread::spawn(move || {
             let mut socket = listener.accept().unwrap().0;
-            socket.read_exact(&mut [0; 8]).and_then(|()| socket.write_all(b"S")).unwrap();
-            rustls::Stream::new(&mut rustls::ServerConnection::new(config.into()).unwrap(), &mut socket).read(&mut [0; 64])
+            socket
+                .read_exact(&mut [0; 8])
+                .and_then(|()| socket.write_all(b"S"))
+                .unwrap();
+            rustls::Stream::new(
+                &mut rustls::ServerConnection::new(config.into()).unwrap(),
+                &mut socket,
+            )
+            .read(&mut [0; 64])
         });
-        site.client().sql("select 1").is("failed").has("BadSignature");
+        site.client()
+            .sql("select 1")
+            .is("failed")
+            .has("BadSignature");
         assert!(between.join().unwrap().is_err());
     }
 }
 
 #[test]
 fn passwords_in_settings_and_in_other_sessions_are_masked() {
-    let server = old_server("shared_preload_libraries = 'pg_stat_statements'\nprimary_conninfo = 'host=a password=hidden1 user=b'");
-    let database = Database { url: format!("postgresql://me:word-of-entry@localhost:{}/postgres", server.1), name: String::new() };
+    let server = old_server(
+        "shared_preload_libraries = 'pg_stat_statements'\nprimary_conninfo = 'host=a password=hidden1 user=b'",
+    );
+    let database = Database {
+        url: format!(
+            "postgresql://me:word-of-entry@localhost:{}/postgres",
+            server.1
+        ),
+        name: String::new(),
+    };
     database.psql("create extension pg_stat_statements; create role a password 'hidden2'; create view running as select query as text from pg_stat_activity");
-    let other = Command::new("psql").args([&database.url, "-Xq", "-c", "alter role a password 'hidden3'; select pg_sleep(600)"]).stderr(Stdio::null()).spawn();
+    let other = Command::new("psql")
+        .args([
+            &database.url,
+            "-Xq",
+            "-c",
+            "alter role a password 'hidden3'; select pg_sleep(600)",
+        ])
+        .stderr(Stdio::null())
+        .spawn();
     let _other = Running(other.unwrap());
-    eventually(|| database.psql("select count(*) from pg_stat_activity where wait_event = 'PgSleep'") == "1");
+    eventually(|| {
+        database.psql("select count(*) from pg_stat_activity where wait_event = 'PgSleep'") == "1"
+    });
     server.0.set_policy(&database.policy());
     let mut client = server.0.client();
     for sql in [
@@ -282,12 +397,29 @@ fn passwords_in_settings_and_in_other_sessions_are_masked() {
         "select query from pg_stat_get_activity(null)",
         "select query, calls from pg_stat_statements",
     ] {
-        client.sql(sql).is("ran").has("[halfhalt:masked]").lacks("hidden");
+        client
+            .sql(sql)
+            .is("ran")
+            .has("[halfhalt:masked]")
+            .lacks("hidden");
     }
     client.sql("show all").is("ran").lacks("hidden");
-    client.sql("select reverse(query), substr(query, 20) from pg_stat_activity").is("ran").lacks("neddih").lacks("hidden");
-    client.sql("select reverse(current_setting('primary_' || 'conninfo'))").is("held");
-    client.sql("select current_setting('work_mem')::text").is("ran");
-    let held = client.sql("select pg_terminate_backend(pid) from pg_stat_activity where wait_event = 'PgSleep'");
-    server.0.prompt(&held).has("alter role a password").lacks("hidden");
+    client
+        .sql("select reverse(query), substr(query, 20) from pg_stat_activity")
+        .is("ran")
+        .lacks("neddih")
+        .lacks("hidden");
+    client
+        .sql("select reverse(current_setting('primary_' || 'conninfo'))")
+        .is("held");
+    client
+        .sql("select current_setting('work_mem')::text")
+        .is("ran");
+    let held = client
+        .sql("select pg_terminate_backend(pid) from pg_stat_activity where wait_event = 'PgSleep'");
+    server
+        .0
+        .prompt(&held)
+        .has("alter role a password")
+        .lacks("hidden");
 }

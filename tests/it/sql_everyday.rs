@@ -87,9 +87,30 @@ fn everyday_fixes_land_at_the_first_approval_and_are_undone_exactly() {
          grant usage on all sequences in schema public to $role; alter role $role set app.tenant = '1'",
     ));
     let (mut client, mut not_promised) = (site.client(), Vec::new());
-    let traffic = Traffic::start(&database, "update customers set visits = visits + 1 where id in (1, 3)");
-    let tables = ["customers", "products", "orders", "items", "events", "flags", "ledger"];
-    let rows = || database.psql(&tables.map(|table| format!("select to_jsonb(t) - 'updated_at' - 'visits' from {table} t order by 1;")).concat());
+    let traffic = Traffic::start(
+        &database,
+        "update customers set visits = visits + 1 where id = 3",
+    );
+    let tables = [
+        "customers",
+        "products",
+        "orders",
+        "items",
+        "events",
+        "flags",
+        "ledger",
+    ];
+    let rows = || {
+        database.psql(
+            &tables
+                .map(|table| {
+                    format!(
+                        "select to_jsonb(t) - 'updated_at' - 'visits' from {table} t order by 1;"
+                    )
+                })
+                .concat(),
+        )
+    };
     for sql in FIXES {
         let (before, held) = (rows(), client.sql(sql).is("held"));
         let prompt = site.prompt(&held);
@@ -99,14 +120,21 @@ fn everyday_fixes_land_at_the_first_approval_and_are_undone_exactly() {
         if prompt.contains("Undo: can be undone") {
             site.undo().ok();
             let after = rows();
-            let differences: Vec<_> = before.lines().zip(after.lines()).filter(|(old, new)| old != new).take(2).collect();
+            let differences: Vec<_> = before
+                .lines()
+                .zip(after.lines())
+                .filter(|(old, new)| old != new)
+                .take(2)
+                .collect();
             assert!(after == before, "{sql}: {differences:?}");
         } else {
             not_promised.push(prompt);
         }
     }
     assert_eq!(not_promised.len(), 1, "{not_promised:#?}");
-    not_promised.concat().has("cannot be undone (the trigger refuse may refuse the way back)");
+    not_promised
+        .concat()
+        .has("cannot be undone (the trigger refuse may refuse the way back)");
 }
 
 #[test]
@@ -128,14 +156,27 @@ fn undo_is_promised_only_with_the_rights_and_the_triggers_for_it() {
     site.approve(&mut client, &held).is("ran");
     site.undo().ok();
     for (sql, reason) in [
-        ("delete from a where n = 1", "a gives this account no INSERT right"),
-        ("insert into b values (1, 1)", "b gives this account no DELETE right"),
+        (
+            "delete from a where n = 1",
+            "a gives this account no INSERT right",
+        ),
+        (
+            "insert into b values (1, 1)",
+            "b gives this account no DELETE right",
+        ),
         ("delete from c where id = 1", "c has the trigger soft"),
-        ("update d set n = 5 where id = 1", "the trigger grows may refuse"),
-        ("update e set n = 5 where id = 1", "the trigger doubles would compute n anew"),
+        (
+            "update d set n = 5 where id = 1",
+            "the trigger grows may refuse",
+        ),
+        (
+            "update e set n = 5 where id = 1",
+            "the trigger doubles would compute n anew",
+        ),
     ] {
         let held = client.sql(sql);
-        site.prompt(&held).has(&format!("cannot be undone ({reason}"));
+        site.prompt(&held)
+            .has(&format!("cannot be undone ({reason}"));
         site.approve(&mut client, &held).is("ran");
     }
 }
@@ -143,9 +184,14 @@ fn undo_is_promised_only_with_the_rights_and_the_triggers_for_it() {
 #[test]
 fn a_step_is_undone_only_in_the_database_that_it_changed() {
     let schema = "create table t (id int primary key, n int); insert into t values (1, 1)";
-    let (changed, other) = (Database::new(schema), Database::new(&schema.replace("1, 1", "1, 2")));
+    let (changed, other) = (
+        Database::new(schema),
+        Database::new(&schema.replace("1, 1", "1, 2")),
+    );
     let site = Site::new("[postgres.db]\nurl_env = 'DB'\nmodifying = 'allow'");
-    Client::start(site.command(&["serve"]).env("DB", &changed.url), false).sql("update t set n = 2 where id = 1").is("ran");
+    Client::start(site.command(&["serve"]).env("DB", &changed.url), false)
+        .sql("update t set n = 2 where id = 1")
+        .is("ran");
     let undo = |url: &str| run(site.command(&["undo", "--yes"]).env("DB", url), "");
     undo(&other.url).fails().has(&changed.name).has("url_env");
     assert_eq!(other.psql("select n from t"), "2");

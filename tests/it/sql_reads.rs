@@ -295,26 +295,54 @@ fn a_list_works_as_meant_or_is_refused() {
         "create table t (id int primary key, name text, tags text[], doc jsonb); insert into t values (1, 'a', '{x}', '[]'), (2, 'b', '{y}', '{}'), (3, 'c', '{}', '{}')",
         "modifying = 'allow'",
     );
-    let mut query = |sql: &str, params: Value| client.call("sql_query", json!({"sql": sql, "params": params}));
-    query("select sum(id) from t where name in ($1)", json!([["a", "b"]])).has("sum\n3");
-    query("select sum(id) from t where id not in ($1) and name <> $2", json!([[1], "b"])).has("sum\n3");
+    let mut query =
+        |sql: &str, params: Value| client.call("sql_query", json!({"sql": sql, "params": params}));
+    query(
+        "select sum(id) from t where name in ($1)",
+        json!([["a", "b"]]),
+    )
+    .has("sum\n3");
+    query(
+        "select sum(id) from t where id not in ($1) and name <> $2",
+        json!([[1], "b"]),
+    )
+    .has("sum\n3");
     query("select id from t where tags && $1", json!([["y", "z"]])).has("id\n2");
     query("select id from t where doc = $1::jsonb", json!([[]])).has("id\n1");
-    query("select id from t where doc = $1", json!([[]])).is("failed").has("$1::jsonb");
-    for sql in ["select * from t where name = $1", "select * from t where name in ($1, 'c')", "select 1; update t set name = $1 where id = 1", "explain select * from t where name like $1"] {
-        query(sql, json!([["a", "b"]])).is("failed").has("= ANY($1)");
+    query("select id from t where doc = $1", json!([[]]))
+        .is("failed")
+        .has("$1::jsonb");
+    for sql in [
+        "select * from t where name = $1",
+        "select * from t where name in ($1, 'c')",
+        "select 1; update t set name = $1 where id = 1",
+        "explain select * from t where name like $1",
+    ] {
+        query(sql, json!([["a", "b"]]))
+            .is("failed")
+            .has("= ANY($1)");
     }
-    query("select * from t where name in ($1)", json!([[]])).is("failed").has("= ANY($1)");
+    query("select * from t where name in ($1)", json!([[]]))
+        .is("failed")
+        .has("= ANY($1)");
 }
 
 #[test]
 fn an_applications_setting_and_a_sample_only_read() {
-    let database = Database::new("create table t (tenant int); insert into t values (4), (4), (5); alter table t enable row level security; create policy own on t using (tenant = current_setting('app.tenant', true)::int)");
+    let database = Database::new(
+        "create table t (tenant int); insert into t values (4), (4), (5); alter table t enable row level security; create policy own on t using (tenant = current_setting('app.tenant', true)::int)",
+    );
     let site = Site::new(&database.policy_as_role("grant select on t to $role"));
     let mut client = site.client();
-    client.sql("SET LOCAL app.tenant = '4'; SELECT count(*) FROM t").is("ran").has("count\n2");
+    client
+        .sql("SET LOCAL app.tenant = '4'; SELECT count(*) FROM t")
+        .is("ran")
+        .has("count\n2");
     client.sql("set app.tenant to 5; select count(*) from t tablesample bernoulli (100); select count(*) from t tablesample system (100)").is("ran").has("count\n1");
-    client.sql("select count(*) from t").is("ran").has("count\n0");
+    client
+        .sql("select count(*) from t")
+        .is("ran")
+        .has("count\n0");
     client.sql("set pgaudit.log = 'none'; select 1").is("held");
 }
 

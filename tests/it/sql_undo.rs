@@ -61,7 +61,8 @@ fn partitions_need_no_rights_of_their_own() {
     let renumber = "update t set id = -id where id < 50";
     change_and_undo(&mut lab, renumber).has("49 changed");
     change_and_undo(&mut lab, "update t set day = day + 1 where id < 50").has("49 changed");
-    lab.0.psql("grant select on all tables in schema public to public");
+    lab.0
+        .psql("grant select on all tables in schema public to public");
     change_and_undo(&mut lab, renumber).has("49 changed");
 }
 
@@ -366,9 +367,23 @@ fn undo_is_not_promised_where_the_old_rows_may_not_fit() {
     assert_eq!(database.psql("select count(*) from old"), "2");
 }
 
+/// Makes a journal entry that of a step in this database. An entry ends with its description, and the length of that.
+fn bind_to(database: &Database, path: &std::path::Path) {
+    let bytes = std::fs::read(path).unwrap();
+    let (rest, length) = bytes.split_last_chunk().unwrap();
+    let (rows, description) = rest.split_at(rest.len() - u64::from_le_bytes(*length) as usize);
+    let mut entry: Value = serde_json::from_slice(description).unwrap();
+    let identity = &mut entry["images"]["database"];
+    identity["oid"] = database.psql("select oid from pg_database where datname = current_database()").parse::<u64>().unwrap().into();
+    identity["started"] = database.psql("select extract(epoch from pg_postmaster_start_time())").into();
+    identity["system"] = database.psql("select system_identifier from pg_control_system()").into();
+    let description = entry.to_string();
+    std::fs::write(path, [rows, description.as_bytes(), &(description.len() as u64).to_le_bytes()].concat()).unwrap();
+}
+
 #[test]
 fn a_journal_of_each_format_is_undone() {
-    for format in [1, 2] {
+    for format in [1, 2, 3] {
         let (database, site, _) = connected(
             "create table t (id int primary key, v text); insert into t values (1, 'new')",
             "",
@@ -378,6 +393,10 @@ fn a_journal_of_each_format_is_undone() {
         site.sh(&format!(
             "cp -r {REPOSITORY}/tests/journal-{format} ../state/journal/run"
         ));
+        if format >= 3 {
+            site.cli(&["undo", "--run", "run", "--yes"]).fails().has("the database example");
+            bind_to(&database, &site.workspace.join("../state/journal/run/00000002"));
+        }
         site.cli(&["undo", "--run", "run", "--yes"]).ok();
         assert_eq!(database.psql("table t order by id"), "1\told\n2\tgone");
         assert_eq!(site.read("notes.txt"), "old");

@@ -119,7 +119,19 @@ impl RowChange {
         }
         let mut bound: Vec<String> = match fate {
             Fate::Changed(set) if !shape.key.is_empty() => {
-                shape.key.iter().chain(set).map(column).collect()
+                // What a trigger stamps at every change, such as `updated_at`, is nobody's data.
+                let is_stamp = |name: &&String| {
+                    table.stamps(fate).contains(name)
+                        && self.clauses.set.iter().any(|(own, value)| {
+                            own == *name && value.as_ref().is_some_and(|value| self.varies(value))
+                        })
+                };
+                shape
+                    .key
+                    .iter()
+                    .chain(set.iter().filter(|name| !is_stamp(name)))
+                    .map(column)
+                    .collect()
             }
             _ => shape.columns.iter().map(column).collect(),
         };

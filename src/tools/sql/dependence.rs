@@ -1,5 +1,6 @@
 //! Whether the rows that a statement takes depend on the statements before it. A preview runs none of those.
 
+use crate::effect::{ALL, Verb};
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::facts::Facts;
@@ -42,7 +43,24 @@ impl Earlier {
 
     /// DDL can bear on any table that it mentions.
     pub fn add_definition(&mut self, statement: &Statement, facts: &Facts) {
-        self.redefined.extend(words(&statement.text));
+        let mut mentioned = words(&statement.text);
+        let only_creates = statement
+            .changes
+            .iter()
+            .all(|change| change.verb == Verb::Create);
+        // A copy or a view leaves the tables that it is made from as they are.
+        if only_creates
+            && !["references", "partition", "inherits"]
+                .iter()
+                .any(|word| mentioned.contains(*word))
+        {
+            mentioned = statement
+                .changes
+                .iter()
+                .filter_map(|change| Some(change.table.as_ref()?.name.clone()))
+                .collect();
+        }
+        self.redefined.extend(mentioned);
         self.redefined.extend(
             facts
                 .schema
@@ -52,11 +70,7 @@ impl Earlier {
                 .map(|table| table.shape.name.clone()),
         );
         self.is_opaque |= statement.changes.iter().any(|change| {
-            change.table.is_none()
-                || change
-                    .table
-                    .as_ref()
-                    .is_some_and(|table| table.name == crate::effect::ALL)
+            change.table.is_none() || change.table.as_ref().is_some_and(|table| table.name == ALL)
         });
     }
 

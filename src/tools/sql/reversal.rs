@@ -220,7 +220,7 @@ impl<'a> Reversal<'a> {
                 assignments.join(", "),
                 self.pairs(&self.deleted),
                 self.has_key("before"),
-                self.is_whole("before", &[Fate::Changed(Vec::new())])
+                self.is_whole("before", &[])
             )
         })
     }

@@ -60,7 +60,8 @@ pub async fn write(script: &Script, permit: &Permit) -> Result<Output, Fault> {
         lease.rows("ROLLBACK").await?;
         let needs_no_transaction = is_state(&fault, &SqlState::ACTIVE_SQL_TRANSACTION)
             || is_state(&fault, &SqlState::INVALID_TRANSACTION_TERMINATION);
-        let has_clashed = is_state(&fault, &SqlState::T_R_SERIALIZATION_FAILURE);
+        let has_clashed = is_state(&fault, &SqlState::T_R_SERIALIZATION_FAILURE)
+            || is_state(&fault, &SqlState::T_R_DEADLOCK_DETECTED);
         if let Some((part, view)) = only.filter(|_| needs_no_transaction) {
             return alone::run(script, part, view, lease, permit).await;
         } else if has_clashed && !is_opaque && attempt < ATTEMPTS {

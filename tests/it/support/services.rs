@@ -81,7 +81,10 @@ impl Database {
     /// Makes a role, for which `$role` stands in `setup`, and returns a policy that logs in as it.
     pub fn policy_as_role(&self, setup: &str) -> String {
         let role = unique();
-        self.psql(&format!("create role {role} login; {}", setup.replace("$role", &role)));
+        self.psql(&format!(
+            "create role {role} login; {}",
+            setup.replace("$role", &role)
+        ));
         self.policy().replace("postgres@", &format!("{role}@"))
     }
 

@@ -16,7 +16,12 @@ pub struct SlowLink {
     trips: Arc<AtomicUsize>,
 }
 
-fn carry(mut source: TcpStream, mut sink: TcpStream, on_read: impl Fn() + Send + 'static, on_write: impl Fn() + Send + 'static) {
+fn carry(
+    mut source: TcpStream,
+    mut sink: TcpStream,
+    on_read: impl Fn() + Send + 'static,
+    on_write: impl Fn() + Send + 'static,
+) {
     sink.set_nodelay(true).unwrap();
     let (line, arrivals) = mpsc::channel::<(Instant, Vec<u8>)>();
     std::thread::spawn(move || {
@@ -39,15 +44,24 @@ fn carry(mut source: TcpStream, mut sink: TcpStream, on_read: impl Fn() + Send +
 impl SlowLink {
     pub fn to(port: u16) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-        let link = Self { port: listener.local_addr().unwrap().port(), trips: Arc::default() };
+        let link = Self {
+            port: listener.local_addr().unwrap().port(),
+            trips: Arc::default(),
+        };
         let trips = link.trips.clone();
         std::thread::spawn(move || {
             for near in listener.incoming().flatten() {
                 let far = TcpStream::connect(("127.0.0.1", port)).unwrap();
                 let (trips, answered) = (trips.clone(), Arc::new(AtomicBool::new(true)));
                 let was_answered = answered.clone();
-                let count = move || _ = trips.fetch_add(was_answered.swap(false, SeqCst).into(), SeqCst);
-                carry(near.try_clone().unwrap(), far.try_clone().unwrap(), count, || {});
+                let count =
+                    move || _ = trips.fetch_add(was_answered.swap(false, SeqCst).into(), SeqCst);
+                carry(
+                    near.try_clone().unwrap(),
+                    far.try_clone().unwrap(),
+                    count,
+                    || {},
+                );
                 carry(far, near, || {}, move || answered.store(true, SeqCst));
             }
         });
@@ -66,9 +80,19 @@ impl SlowLink {
 /// change counts with its preview and its approval. Another connection commits before each call.
 pub fn sql_round_trips() -> Vec<(&'static str, usize, usize)> {
     let children: String = (0..12).map(|n| format!("create table c{n} (id serial primary key, t int references t on delete cascade); insert into c{n} (t) select id from t;")).collect();
-    let database = Database::new(&format!("create table t (id int primary key, n int); insert into t select n, 0 from generate_series(1, 99) n; create table u (like t including all); insert into u table t; create table noise (); {children}"));
-    let (port, link) = (lab("LAB_PG_PORT"), SlowLink::to(lab("LAB_PG_PORT").parse().unwrap()));
-    let site = Site::new(&format!("{UNLIMITED}{}", database.policy().replace(&format!(":{port}/"), &format!(":{}/", link.port))));
+    let database = Database::new(&format!(
+        "create table t (id int primary key, n int); insert into t select n, 0 from generate_series(1, 99) n; create table u (like t including all); insert into u table t; create table noise (); {children}"
+    ));
+    let (port, link) = (
+        lab("LAB_PG_PORT"),
+        SlowLink::to(lab("LAB_PG_PORT").parse().unwrap()),
+    );
+    let site = Site::new(&format!(
+        "{UNLIMITED}{}",
+        database
+            .policy()
+            .replace(&format!(":{port}/"), &format!(":{}/", link.port))
+    ));
     let mut client = site.client();
     client.sql("select 1").is("ran");
     let mut measure = |name, sql: &dyn Fn(usize) -> String| {
@@ -76,15 +100,34 @@ pub fn sql_round_trips() -> Vec<(&'static str, usize, usize)> {
             database.psql("insert into noise default values");
             link.trips_of(|| {
                 let reply = client.sql(&sql(round));
-                if reply.outcome == "held" { site.approve(client, &reply) } else { reply }.is("ran");
+                if reply.outcome == "held" {
+                    site.approve(client, &reply)
+                } else {
+                    reply
+                }
+                .is("ran");
             })
         };
-        (name, trips(&mut client, 1), trips(&mut client, 2).min(trips(&mut client, 3)))
+        (
+            name,
+            trips(&mut client, 1),
+            trips(&mut client, 2).min(trips(&mut client, 3)),
+        )
     };
     vec![
-        measure("a repeated kind of read", &|round| format!("select * from t where id = {round}")),
-        measure("an UPDATE of one row", &|round| format!("update t set n = n + 1 where id = {round}")),
-        measure("eight UPDATEs in one call", &|round| (1..=8).map(|id| format!("update u set n = {round} where id = {id};")).collect()),
-        measure("a DELETE that cascades to 12 tables", &|round| format!("delete from t where id = {round}")),
+        measure("a repeated kind of read", &|round| {
+            format!("select * from t where id = {round}")
+        }),
+        measure("an UPDATE of one row", &|round| {
+            format!("update t set n = n + 1 where id = {round}")
+        }),
+        measure("eight UPDATEs in one call", &|round| {
+            (1..=8)
+                .map(|id| format!("update u set n = {round} where id = {id};"))
+                .collect()
+        }),
+        measure("a DELETE that cascades to 12 tables", &|round| {
+            format!("delete from t where id = {round}")
+        }),
     ]
 }
