@@ -398,19 +398,65 @@ fn round_trips() {
     }
 }
 
+fn slow_link() {
+    let (ours, theirs) = (Namespace::new(""), Namespace::new(""));
+    let server = services::lab("LAB_KUBE_URL");
+    let link = slow_link::SlowLink::to(server.rsplit(':').next().unwrap().parse().unwrap());
+    let sites = [&ours, &theirs].map(|namespace| namespace.site(""));
+    for round in ["new", "changed"] {
+        let object = |n: usize| match n % 3 {
+            0 => format!(
+                "{{apiVersion: v1, kind: ConfigMap, metadata: {{name: c{n}}}, data: {{a: {round}}}}}\n---\n"
+            ),
+            1 => format!(
+                "{{apiVersion: v1, kind: Service, metadata: {{name: s{n}}}, spec: {{clusterIP: None, selector: {{a: {round}}}}}}}\n---\n"
+            ),
+            _ => format!(
+                "{{apiVersion: apps/v1, kind: Deployment, metadata: {{name: d{n}}}, spec: {{replicas: 0, selector: {{matchLabels: {{a: b}}}}, template: {{metadata: {{labels: {{a: b}}}}, spec: {{containers: [{{name: a, image: {round}}}]}}}}}}}}\n---\n"
+            ),
+        };
+        for (site, namespace) in sites.iter().zip([&ours, &theirs]) {
+            site.write(
+                "../kubeconfig",
+                namespace
+                    .kubeconfig()
+                    .replace(&server, &format!("https://127.0.0.1:{}", link.port)),
+            );
+            site.write("all.yaml", (0..45).map(object).collect::<String>());
+        }
+        let mut client = sites[0].client();
+        time(
+            &format!("apply, connect and preview, 45 {round} objects"),
+            1,
+            || {
+                let held = client.kubectl("apply -f all.yaml");
+                sites[0].approve(&mut client, &held).is("ran")
+            },
+        );
+        time("  kubectl apply --server-side", 1, || {
+            sites[1].sh("kubectl --kubeconfig ../kubeconfig --cache-dir ../cache apply --server-side -f all.yaml")
+        });
+    }
+    println!(
+        "an edit on a host, with its preview: {} round trips",
+        slow_link::remote_edit_round_trips()
+    );
+}
+
 fn main() {
     let word = std::env::args()
         .skip(1)
         .find(|word| !word.starts_with('-'))
         .unwrap_or_default();
-    let groups: [(&str, fn()); 9] = [
+    let groups: [(&str, fn()); 10] = [
         ("changes", changes),
         ("trees", trees),
         ("large-files", large_files),
         ("sandbox", sandbox),
         ("audit", audit),
         ("check", check),
-        ("sql-trips", round_trips),
+        ("slow-link-sql", round_trips),
+        ("slow-link-remote", slow_link),
         ("sql", sql),
         ("remote", remote),
     ];

@@ -4,7 +4,6 @@
 #![allow(
     dead_code,
     unused_imports,
-    unused_imports,
     clippy::unwrap_used,
     clippy::expect_used,
     clippy::panic,

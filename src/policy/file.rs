@@ -218,11 +218,11 @@ macro_rules! target {
 }
 
 target!(SshTarget {
-    /// An alias or host name, resolved as ssh would.
-    host: String,
+    /// An alias or host name, resolved as ssh would. With a list, each call runs on all of them together.
+    host: OneOrMany<String>,
     /// The ssh config file to use instead of the usual ones.
     config: Option<String>,
-    /// Judge `sudo COMMAND` by the command alone.
+    /// Judge `sudo COMMAND` by the command alone, and a file with `sudo` like any other.
     judge_sudo: bool,
 });
 

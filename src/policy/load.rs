@@ -253,13 +253,18 @@ impl Policy {
                 return flaw(format!("two targets are named `{name}`; rename one"), name);
             }
         }
-        if let Some((name, _)) = self
-            .ssh
-            .iter()
-            .find(|(_, target)| target.host.is_empty() || target.host.starts_with('-'))
-        {
+        if let Some((name, _)) = self.ssh.iter().find(|(_, target)| {
+            !(1..=100).contains(&target.host.as_slice().len())
+                || target
+                    .host
+                    .as_slice()
+                    .iter()
+                    .any(|host| host.is_empty() || host.starts_with('-'))
+        }) {
             return flaw(
-                format!("[ssh.{name}] needs a `host`: an alias or a host name"),
+                format!(
+                    "[ssh.{name}] needs a `host`: an alias or a host name, or a list of up to 100"
+                ),
                 &format!("ssh.{name}"),
             );
         }

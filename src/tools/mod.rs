@@ -4,6 +4,7 @@ pub mod capture;
 mod excerpts;
 pub mod files;
 pub mod git;
+pub mod isolation;
 pub mod kube;
 mod programs;
 pub mod reload;
@@ -67,16 +68,17 @@ impl Engines {
     pub fn of(policy: &Policy) -> Self {
         let mut engines = Self::default();
         for (name, target) in &policy.ssh {
-            let remote = Box::new(ssh::Live::new(
-                &target.host,
-                target.config.as_ref().map(|path| policy.resolve(path)),
-            ));
+            let config = target.config.as_ref().map(|path| policy.resolve(path));
+            let member = |host: &String| ssh::Member {
+                label: host.clone(),
+                remote: Box::new(ssh::Live::new(host, config.clone())),
+            };
             engines.hosts.insert(
                 name.clone(),
                 Arc::new(ssh::Host {
                     name: name.clone(),
                     judge_sudo: target.judge_sudo,
-                    remote,
+                    members: target.host.as_slice().iter().map(member).collect(),
                 }),
             );
         }
@@ -102,21 +104,27 @@ impl Engines {
         state_dir: &Path,
     ) -> Arc<Setup> {
         let policy = Arc::new(policy);
+        #[cfg(unix)]
+        let sandbox = Arc::new(sandbox::Sandbox::new(workspace.clone(), policy.clone()));
+        #[cfg(not(unix))]
+        let sandbox = Arc::new(isolation::Unavailable);
         let backends: Vec<Arc<dyn Backend>> = vec![
             Arc::new(files::Files {
                 workspace: workspace.clone(),
                 hosts: self.hosts.clone(),
             }),
             #[cfg(unix)]
-            Arc::new(sandbox::Sandbox::new(workspace.clone(), policy.clone())),
+            sandbox.clone(),
             Arc::new(ssh::Ssh::new(self.hosts, &policy)),
             Arc::new(sql::Sql {
                 databases: self.databases,
-                workspace,
+                workspace: workspace.clone(),
                 policy: policy.clone(),
             }),
             Arc::new(kube::Kube {
                 clusters: self.clusters,
+                workspace,
+                sandbox,
                 policy: policy.clone(),
             }),
         ];

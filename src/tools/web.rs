@@ -6,6 +6,8 @@ use std::time::Duration;
 use reqwest::StatusCode;
 use reqwest::header::HeaderMap;
 use rustls::crypto::CryptoProvider;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 
 use crate::effect::text::shorten;
 
@@ -108,4 +110,14 @@ pub async fn post_json(
     tokio::time::timeout(limit, exchange)
         .await
         .unwrap_or(Err(WebError::TimedOut(limit.as_secs())))
+}
+
+/// A client's certificate as it is. rustls would refuse one of version 1, which is for the server to judge.
+pub fn client_identity(
+    chain: Vec<CertificateDer<'static>>,
+    key: PrivateKeyDer<'static>,
+) -> Result<Arc<SingleCertAndKey>, rustls::Error> {
+    Ok(Arc::new(
+        CertifiedKey::new(chain, crypto().key_provider.load_private_key(key)?).into(),
+    ))
 }

@@ -15,7 +15,7 @@ use crate::tools::Engines;
 use crate::tools::capture::Capture;
 use crate::tools::kube::{Cluster, Order};
 use crate::tools::sql::Database;
-use crate::tools::ssh::file::{Location, RemoteFiles};
+use crate::tools::ssh::file::{Content, Depth, Location, Member, RemoteFiles};
 use crate::tools::ssh::{Account, Ending, Host, Job, Ran, Remote};
 
 #[derive(Default)]
@@ -33,7 +33,10 @@ impl World {
         let remote = Arc::new(Host {
             name: host.into(),
             judge_sudo: false,
-            remote: Box::new(ScriptedHost(self.clone())),
+            members: vec![Member {
+                label: HOST.into(),
+                remote: Box::new(ScriptedHost(self.clone())),
+            }],
         });
         Engines {
             hosts: [(host.into(), remote)].into(),
@@ -90,24 +93,40 @@ impl Remote for ScriptedHost {
             stderr: Capture::of(&stderr),
             all: Vec::new(),
             ending: Ending::Status(status),
+            has_answered: true,
         })
     }
 }
 
 #[async_trait]
 impl RemoteFiles for ScriptedHost {
-    async fn locate(&self, path: &str, context: &Context) -> Result<Location, Fault> {
-        self.0.greet(HOST, context).map(|()| Location {
-            path: super::shell::absolute(super::shell::HOME, path),
-            missing_folders: 0,
+    async fn locate(
+        &self,
+        given: &Location,
+        _: bool,
+        context: &Context,
+    ) -> Result<(Location, Option<Content>), Fault> {
+        let path = super::shell::absolute(super::shell::HOME, &given.path);
+        self.0.greet(HOST, context).map(|()| {
+            (
+                Location {
+                    path,
+                    ..given.clone()
+                },
+                None,
+            )
         })
     }
 
-    async fn links(&self, _: &[(&str, bool)], _: &Context) -> Result<Vec<(usize, String)>, Fault> {
+    async fn links(
+        &self,
+        _: &[(&str, Depth)],
+        _: &Context,
+    ) -> Result<Vec<(usize, Option<String>)>, Fault> {
         Ok(Vec::new())
     }
 
-    async fn load(&self, path: &str, _: &Context) -> Result<Option<Vec<u8>>, Fault> {
+    async fn load(&self, Location { path, .. }: &Location, _: &Context) -> Result<Content, Fault> {
         Ok(self
             .0
             .0

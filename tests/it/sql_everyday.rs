@@ -198,3 +198,30 @@ fn a_step_is_undone_only_in_the_database_that_it_changed() {
     undo(&changed.url.replace("127.0.0.1", "localhost")).ok();
     assert_eq!(changed.psql("select n from t"), "1");
 }
+
+#[test]
+fn deferred_constraints_subscripts_and_locking_batches_are_undone() {
+    let (database, site, mut client) = crate::sql_reads::connected(
+        "create table t (id int primary key, place int unique deferrable, tags text[]); insert into t values (1, 1, '{a}'), (2, 2, '{b}');
+         create table profile (id int primary key references t on delete cascade); insert into profile values (1);
+         create function born() returns trigger language plpgsql as $$ begin insert into profile values (new.id); return null; end $$;
+         create trigger born after insert on t for each row execute function born()",
+        "",
+    );
+    let before = database.psql("table t order by id");
+    for sql in [
+        "set constraints all deferred; update t set place = 2 where id = 1; update t set place = 1 where id = 2",
+        "update t set tags[1] = 'z' where id = 1",
+        "with batch as (select id from t order by id limit 1 for update skip locked) update t set place = 9 from batch where batch.id = t.id",
+    ] {
+        let held = client.sql(sql);
+        site.prompt(&held)
+            .has("updates 1 of 2 rows")
+            .has("Undo: can be undone");
+        site.approve(&mut client, &held).is("ran");
+        site.undo().ok();
+        assert_eq!(database.psql("table t order by id"), before);
+    }
+    site.prompt(&client.sql("delete from t where id = 1"))
+        .has("cannot be undone (the trigger born would make the rows of profile anew");
+}

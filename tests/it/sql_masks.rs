@@ -87,6 +87,18 @@ fn a_query_that_filters_or_computes_on_a_masked_column_asks_and_still_shows_no_v
         ("select c from customers x (a, b, c) limit 1", MASK),
         ("select mail(1)", MASK),
         (
+            "select count(*) from staff where email not in (select email from customers)",
+            "count\n1",
+        ),
+        (
+            "select count(*) from (select email, count(*) from customers group by 1) s",
+            "count\n200",
+        ),
+        (
+            "with a (i, m) as (select id, email from customers) select count(*) from a where m like '%.com'",
+            "count\n200",
+        ),
+        (
             "select email::int from customers",
             "may quote a masked value",
         ),
@@ -233,5 +245,54 @@ fn statistics_show_no_values_of_a_table_that_a_rule_denies() {
         "select * from samples where tablename = 'part'",
     ] {
         client.sql(sql).is("ran").has(MASK).lacks("hidden");
+    }
+}
+
+#[test]
+fn blocks_triggers_and_generated_columns_tell_no_credential() {
+    let (_database, site, mut client) = connected(
+        "create table users (id int primary key, name text, password text, shout text generated always as (upper(password)) stored); insert into users values (1, 'ann', 'hidden');
+         create table authtoken_token (key text primary key, user_id int); insert into authtoken_token values ('hidden', 1);
+         create function tells() returns trigger language plpgsql as $$ begin raise notice '%', to_jsonb(old); assert tg_op = 'UPDATE'; return new; end $$;
+         create function refuses() returns trigger language plpgsql as $$ begin raise 'locked: %', old; end $$;
+         create trigger tells before update on users for each row execute function tells(); create trigger refuses before delete on users for each row execute function refuses()",
+        "",
+    );
+    for sql in [
+        "table users",
+        "table authtoken_token",
+        "select u.xmin, u.* from users u",
+        "select u.name, json_agg(t) from users u join authtoken_token t on user_id = id group by u.id",
+        "select id, password, count(*) from users group by id order by 1",
+    ] {
+        client
+            .sql(sql)
+            .is("ran")
+            .has(MASK)
+            .lacks("hidden")
+            .lacks("HIDDEN");
+    }
+    client
+        .sql("select u.ctid, count(password) from users u group by 1")
+        .is("ran")
+        .has("(0,1)\t1");
+    for (sql, said) in [
+        (
+            "do $$ begin raise notice '%', (select password from users); end $$",
+            "left out",
+        ),
+        (
+            "do 'declare r record; begin select * into r from users; raise ''%'', r; end'",
+            "left out",
+        ),
+        (
+            "do $$ begin raise notice '%', (select name from users); end $$",
+            "NOTICE: ann",
+        ),
+        ("update users set name = 'bob' where id = 1", "left out"),
+        ("delete from users where id = 1", "left out"),
+    ] {
+        let held = client.sql(sql);
+        site.approve(&mut client, &held).has(said).lacks("hidden");
     }
 }

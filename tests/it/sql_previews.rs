@@ -288,7 +288,8 @@ fn begin_and_rollback_make_a_dry_run() {
         .is("ran")
         .has("nothing was executed")
         .has("deletes 2 of 5 rows in a, and 4 in b by cascade")
-        .has("could be undone");
+        .has("could be undone")
+        .has("The policy would deny it");
     client
         .sql("begin; update a set id = nextval('witness'); drop table b cascade; rollback")
         .is("ran")
@@ -356,4 +357,26 @@ fn merge_is_shown_arm_by_arm_and_undone() {
     site.approve(&mut client, &held).is("ran").has("MERGE 4");
     site.undo().ok();
     assert_eq!(all(), before);
+}
+
+#[test]
+fn a_drop_names_the_columns_that_go_with_it_and_the_other_tables_that_it_locks() {
+    let (_database, site, mut client) = connected(
+        &format!(
+            "{CHAIN} create type mood as enum ('ok'); alter table b add mood mood; create table lone (id serial primary key, n int check (n > 0)); create index on lone (n)"
+        ),
+        "",
+    );
+    client
+        .sql("drop table a")
+        .is("failed")
+        .has("2BP01")
+        .has("b_a_fkey");
+    client.sql("drop type mood").is("failed").has("2BP01");
+    let mut prompt = |sql: &str| site.prompt(&client.sql(sql));
+    prompt("drop type mood cascade")
+        .has("and drops with it 1 object, among them column mood of table b");
+    prompt("drop table c").has("Lock on b: ACCESS EXCLUSIVE");
+    prompt("drop table lone").lacks("Depends");
+    prompt("alter table c add foreign key (id) references a").has("Lock on a: SHARE ROW EXCLUSIVE");
 }

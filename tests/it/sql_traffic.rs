@@ -149,6 +149,14 @@ fn an_approval_falls_with_the_values_that_it_replaces_and_those_that_it_takes_fr
             "insert into accounts select id + 100, plan from fixes",
             "update fixes set plan = plan || 'x'",
         ),
+        (
+            "insert into accounts (id, plan, updated_at) select id + 200, plan, now() from fixes",
+            "update fixes set plan = plan || 'x'",
+        ),
+        (
+            "update accounts set (plan, updated_at) = (select max(plan), now() from fixes) where id = 3",
+            "update fixes set plan = plan || 'x'",
+        ),
         ("truncate fixes", "update fixes set plan = plan || 'x'"),
     ] {
         let held = client.sql(sql);

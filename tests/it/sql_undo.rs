@@ -374,11 +374,28 @@ fn bind_to(database: &Database, path: &std::path::Path) {
     let (rows, description) = rest.split_at(rest.len() - u64::from_le_bytes(*length) as usize);
     let mut entry: Value = serde_json::from_slice(description).unwrap();
     let identity = &mut entry["images"]["database"];
-    identity["oid"] = database.psql("select oid from pg_database where datname = current_database()").parse::<u64>().unwrap().into();
-    identity["started"] = database.psql("select extract(epoch from pg_postmaster_start_time())").into();
-    identity["system"] = database.psql("select system_identifier from pg_control_system()").into();
+    identity["oid"] = database
+        .psql("select oid from pg_database where datname = current_database()")
+        .parse::<u64>()
+        .unwrap()
+        .into();
+    identity["started"] = database
+        .psql("select extract(epoch from pg_postmaster_start_time())")
+        .into();
+    identity["system"] = database
+        .psql("select system_identifier from pg_control_system()")
+        .into();
     let description = entry.to_string();
-    std::fs::write(path, [rows, description.as_bytes(), &(description.len() as u64).to_le_bytes()].concat()).unwrap();
+    std::fs::write(
+        path,
+        [
+            rows,
+            description.as_bytes(),
+            &(description.len() as u64).to_le_bytes(),
+        ]
+        .concat(),
+    )
+    .unwrap();
 }
 
 #[test]
@@ -394,8 +411,13 @@ fn a_journal_of_each_format_is_undone() {
             "cp -r {REPOSITORY}/tests/journal-{format} ../state/journal/run"
         ));
         if format >= 3 {
-            site.cli(&["undo", "--run", "run", "--yes"]).fails().has("the database example");
-            bind_to(&database, &site.workspace.join("../state/journal/run/00000002"));
+            site.cli(&["undo", "--run", "run", "--yes"])
+                .fails()
+                .has("the database example");
+            bind_to(
+                &database,
+                &site.workspace.join("../state/journal/run/00000002"),
+            );
         }
         site.cli(&["undo", "--run", "run", "--yes"]).ok();
         assert_eq!(database.psql("table t order by id"), "1\told\n2\tgone");

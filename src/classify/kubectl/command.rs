@@ -26,6 +26,10 @@ const ALIASES: [(&str, &str); 5] = [
     ("create deploy", "create deployment"),
     ("log", "logs"),
 ];
+const FILTERS: [&str; 18] = [
+    "grep", "egrep", "fgrep", "head", "tail", "wc", "sort", "uniq", "cut", "awk", "jq", "yq",
+    "sed", "tr", "column", "base64", "cat", "tac",
+];
 const IDENTITY_FLAGS: &str = "-s --server --kubeconfig --context --cluster --user --token --as --as-group --as-uid --username --password --client-key --client-certificate --certificate-authority --insecure-skip-tls-verify --tls-server-name";
 
 #[derive(Clone, Debug, Default)]
@@ -80,37 +84,75 @@ fn find_flag(known: &[&'static str], given: &str) -> Option<(&'static str, &'sta
     })
 }
 
-/// Splits a line into words. There is no shell, so its operators are refused.
-pub fn split(line: &str) -> Result<Vec<String>, String> {
-    let (mut quote, mut escaped) = (None, false);
+/// Splits a line into the words of each command between its pipes. There is no shell, so other operators are refused.
+pub fn pipeline(line: &str) -> Result<Vec<Vec<String>>, String> {
+    let (mut quote, mut escaped, mut commands) = (None, false, Vec::new());
+    let (mut open, mut skipped) = (String::new(), 0);
     for (at, c) in line.char_indices() {
+        let rest = line.split_at(at).1;
         match (quote, c) {
+            _ if at < skipped => continue,
             _ if std::mem::take(&mut escaped) => {}
             (None | Some('"'), '\\') => escaped = true,
             (Some(open), _) if open == c => quote = None,
             (None, '\'' | '"') => quote = Some(c),
-            (None, '\n')
-                if line.split_at(at).1.trim().is_empty()
-                    || line.split_at(at).0.trim().is_empty() => {}
+            (None, '\n') if rest.trim().is_empty() || open.trim().is_empty() => {}
+            // Errors come back apart from the output in any case.
+            (None, ' ')
+                if let Some(words) = [" 2>&1", " 2>/dev/null"]
+                    .iter()
+                    .find(|words| rest.starts_with(**words)) =>
+            {
+                skipped = at + words.len();
+                continue;
+            }
+            (None, '|') if !rest.starts_with("||") => {
+                commands.push(std::mem::take(&mut open));
+                continue;
+            }
             (None, ';' | '|' | '&' | '<' | '>' | '`' | '\n') => {
                 return Err(format!(
-                    "there is no shell here, so `{}` has no meaning; give one kubectl command, and filter with -l, --field-selector or -o jsonpath",
+                    "there is no shell here, so `{}` has no meaning; give one kubectl command, with pipes if you like",
                     c.escape_default()
                 ));
             }
-            (None, '$') if line.split_at(at).1.starts_with("$(") => {
+            (None, '$') if rest.starts_with("$(") => {
                 return Err(
                     "there is no shell here, so `$(…)` has no meaning; make two calls".into(),
                 );
             }
             _ => {}
         }
+        open.push(c);
     }
-    let mut words = shlex::split(line.trim()).ok_or("a quote is not closed")?;
-    if words.first().is_some_and(|first| first == "kubectl") {
+    commands.push(open);
+    let mut commands: Vec<Vec<String>> = commands
+        .iter()
+        .map(|command| shlex::split(command.trim()))
+        .collect::<Option<_>>()
+        .ok_or("a quote is not closed")?;
+    if let Some(words) = commands
+        .first_mut()
+        .filter(|words| words.first().is_some_and(|first| first == "kubectl"))
+    {
         words.remove(0);
     }
-    Ok(words)
+    for words in commands.iter().skip(1) {
+        let program = words.first().map_or("", String::as_str);
+        if !FILTERS.contains(&program) {
+            return Err(format!(
+                "`{}` cannot follow a pipe here; these can: {}",
+                shorten(program, 60),
+                FILTERS.join(", ")
+            ));
+        }
+    }
+    Ok(commands)
+}
+
+/// The words of a line's kubectl command.
+pub fn split(line: &str) -> Result<Vec<String>, String> {
+    Ok(pipeline(line)?.into_iter().next().unwrap_or_default())
 }
 
 impl Command {
@@ -147,11 +189,8 @@ impl Command {
         if command.name.is_empty() {
             return Err(unsupported(&path));
         }
-        match (command.value("filename"), command.value("dry-run")) {
-            (Some(file), _) if file != "-" || command.values("filename").count() > 1 => {
-                Err("files cannot be named; use `-f -` and pass the manifest as `stdin`".into())
-            }
-            (_, Some(mode)) if !["true", "client", "server", "none"].contains(&mode) => {
+        match command.value("dry-run") {
+            Some(mode) if !["true", "client", "server", "none"].contains(&mode) => {
                 Err("--dry-run takes client, server or none".into())
             }
             _ if !command.inner.is_empty()
@@ -241,6 +280,20 @@ impl Command {
 
     pub fn is_on(&self, flag: &str) -> bool {
         self.value(flag) == Some("true")
+    }
+
+    /// Whether its objects come from `-f` or `-k`.
+    pub fn takes_manifests(&self) -> bool {
+        self.value("filename").or(self.value("kustomize")).is_some()
+    }
+
+    /// For `expose` and `autoscale`, the kind that they make for the object that they name.
+    pub fn made_kind(&self) -> Option<&'static str> {
+        match self.name {
+            "expose" => Some("services"),
+            "autoscale" => Some("horizontalpodautoscalers"),
+            _ => None,
+        }
     }
 
     pub fn is_dry_run(&self) -> bool {

@@ -6,7 +6,7 @@ pub mod kinds;
 use serde_json::Value;
 
 use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
-pub use command::{Command, split};
+pub use command::{Command, pipeline, split};
 
 /// Stands for a word that only a shell knows.
 pub const UNKNOWN_NAME: &str = "x-unknown-x";
@@ -79,14 +79,15 @@ pub fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! { legacy_octal_numbers: true }
 }
 
-fn manifests(text: &str) -> Result<Vec<Subject>, String> {
+/// `source` names the text in errors.
+pub fn manifests(source: &str, text: &str) -> Result<Vec<Subject>, String> {
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(
         text.trim_start_matches('\u{feff}'),
         yaml_options(),
     )
     .map_err(|error| {
         format!(
-            "`stdin` is not valid YAML or JSON: {}",
+            "`{source}` is not valid YAML or JSON: {}",
             error.to_string().lines().next().unwrap_or_default()
         )
     })?;
@@ -104,7 +105,7 @@ fn manifests(text: &str) -> Result<Vec<Subject>, String> {
                 .and_then(Value::as_str)
                 .ok_or_else(|| {
                     format!(
-                        "an object in `stdin` has no `{}`",
+                        "an object in `{source}` has no `{}`",
                         path.trim_start_matches('/').replace('/', ".")
                     )
                 })
@@ -128,6 +129,27 @@ fn manifests(text: &str) -> Result<Vec<Subject>, String> {
 impl Request {
     pub fn parse(words: &[String], stdin: Option<&str>) -> Result<Self, String> {
         let command = Command::parse(words)?;
+        if command.value("kustomize").is_some()
+            || command.values("filename").any(|file| file != "-")
+        {
+            return Err("its objects are in files".into());
+        }
+        let given = Self::from_stdin(&command, stdin)?;
+        Self::new(command, given)
+    }
+
+    /// The objects of `-f -`.
+    pub fn from_stdin(command: &Command, stdin: Option<&str>) -> Result<Vec<Subject>, String> {
+        match (command.values("filename").any(|file| file == "-"), stdin) {
+            (true, Some(text)) => manifests("stdin", text),
+            (true, None) => Err("`-f -` needs the manifest as `stdin`".into()),
+            (false, None | Some("")) => Ok(Vec::new()),
+            (false, Some(_)) => Err("`stdin` is only for `-f -`".into()),
+        }
+    }
+
+    /// `given` are the objects of its manifests.
+    pub fn new(command: Command, given: Vec<Subject>) -> Result<Self, String> {
         let sets = ["label", "annotate", "set image", "set env", "taint"].contains(&command.name);
         let is_setting = |word: &String| {
             sets && (word.contains('=')
@@ -138,21 +160,19 @@ impl Request {
             command.operands.iter().cloned().partition(is_setting);
         let selects = command
             .value("selector")
-            .is_some_and(|selector| !selector.is_empty())
+            .is_some_and(|selector| !selector.is_empty() && command.name != "expose")
             || command
                 .value("field-selector")
                 .is_some_and(|selector| !selector.is_empty())
             || command.is_on("all");
         let subjects = match (command.name, names.as_slice()) {
-            (_, []) if command.value("filename").is_some() => {
-                manifests(stdin.ok_or("`-f -` needs the manifest as `stdin`")?)?
-            }
+            (_, []) if command.takes_manifests() => given,
             (name, _)
-                if command.value("filename").is_some()
-                    || ["apply", "create", "diff"].contains(&name) =>
+                if command.takes_manifests()
+                    || ["apply", "create", "diff", "replace"].contains(&name) =>
             {
                 return Err(format!(
-                    "`{name}` takes its objects from `-f -` and `stdin` alone"
+                    "`{name}` takes its objects from `-f FILE`, `-k FOLDER`, or `-f -` and `stdin`, and from nothing else"
                 ));
             }
             (
@@ -244,9 +264,6 @@ impl Request {
         if !unnamed && command.is_on("all-namespaces") {
             return Err("an object cannot be found by name across all namespaces; use -n".into());
         }
-        if stdin.is_some_and(|text| !text.is_empty()) && command.value("filename").is_none() {
-            return Err("`stdin` is only for `-f -`".into());
-        }
         for subject in &subjects {
             check_name(subject.kind.trim_end_matches('.'))?;
             for name in [subject.name.as_deref(), subject.own_namespace()]
@@ -337,7 +354,20 @@ impl Request {
                 target: target.unwrap_or_default().into(),
                 words: vec![self.command.name.into()],
             })],
-            subjects => subjects.iter().map(effect).collect(),
+            subjects => match self.command.made_kind() {
+                Some(kind) => {
+                    let made = |source: &Subject| {
+                        Subject::new(kind, self.command.value("name").or(source.name.as_deref()))
+                    };
+                    subjects
+                        .iter()
+                        .flat_map(|source| {
+                            [Effect::read(effect(source).resource), effect(&made(source))]
+                        })
+                        .collect()
+                }
+                None => subjects.iter().map(effect).collect(),
+            },
         }
     }
 }

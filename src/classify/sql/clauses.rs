@@ -60,6 +60,7 @@ pub enum ConflictTarget {
 impl Clauses {
     /// `None` if the statement is not understood in full.
     pub fn of(sql: &str) -> Option<Vec<Self>> {
+        let sql = &without_locks(sql)?;
         let tokens = lex::tokens(sql).ok()?;
         let (with, statement) = split(&tokens, "insert update delete merge");
         let (statement, returning) = split(statement, "returning");
@@ -279,6 +280,24 @@ impl Source {
         }
         Some(source)
     }
+}
+
+/// Blanks each `FOR UPDATE` that ends a subquery, which a read-only transaction would refuse.
+fn without_locks(sql: &str) -> Option<String> {
+    let (tokens, mut text) = (lex::tokens(sql).ok()?, sql.to_owned());
+    for (index, token) in tokens.iter().enumerate() {
+        if token.is("for") && is_at(&tokens, index + 1, "update share no key") {
+            let last = skip(&tokens, index)
+                .iter()
+                .take_while(|next| next.depth >= token.depth && !next.is_any("limit offset fetch"))
+                .last()?;
+            text.replace_range(
+                token.span.start..last.span.end,
+                &" ".repeat(last.span.end - token.span.start),
+            );
+        }
+    }
+    Some(text)
 }
 
 /// What follows the WHERE, ON or AND that the tokens start with.

@@ -44,6 +44,10 @@ pub struct Definition {
     /// It says IF EXISTS, IF NOT EXISTS or OR REPLACE of its table.
     pub is_conditional: bool,
     pub cascades: bool,
+    /// The tables that its new foreign keys point at.
+    pub referenced: Vec<Name>,
+    /// For DROP of what is no table: its kind, and the names as they are written.
+    pub dropped: Option<(String, Vec<String>)>,
 }
 
 impl Lock {
@@ -87,6 +91,25 @@ impl Definition {
             table: None,
             is_conditional: has(split(rest, "add drop alter rename as").0, "exists replace"),
             cascades: rest.last().is_some_and(|last| last.is("cascade")),
+            referenced: rest
+                .split(|token| token.is("references"))
+                .skip(1)
+                .filter_map(|after| Some(Name::read(after)?.0))
+                .collect(),
+            dropped: rest
+                .first()
+                .filter(|kind| {
+                    first.is("drop")
+                        && kind.is_any("type domain extension function procedure collation")
+                })
+                .map(|kind| {
+                    let names =
+                        items(split(skip_words(skip(rest, 1), "if exists"), "cascade restrict").0);
+                    (
+                        kind.value.clone(),
+                        names.iter().map(|name| text_of(sql, name).into()).collect(),
+                    )
+                }),
         };
         let gentle = |usual| {
             if says("concurrently") {

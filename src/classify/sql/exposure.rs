@@ -9,6 +9,7 @@ use super::lex::{self, Kind, Token, is_at, is_before, skip};
 
 /// Functions that put their arguments into the result as they are.
 const WRAPPERS: &str = "row json_build_object jsonb_build_object json_build_array jsonb_build_array to_json to_jsonb row_to_json json_agg jsonb_agg array_agg array_to_json jsonb_pretty";
+pub const SYSTEM_COLUMNS: &str = "ctid xmin xmax cmin cmax tableoid";
 const CLAUSES: &str =
     "select returning from where on using group order having window limit offset set values";
 
@@ -18,6 +19,8 @@ pub struct Masked {
     /// The relations that have some, without their schema.
     pub relations: BTreeSet<String>,
     pub columns: BTreeSet<String>,
+    /// How many columns stand before the first masked one, in the relation where those are fewest.
+    pub first_place: usize,
     /// Those that may be tested for NULL unasked.
     pub nullable: BTreeSet<String>,
     /// Their other columns.
@@ -43,6 +46,8 @@ pub struct Place<'a> {
     pub depth: usize,
     /// A function or bracket between the clause and the token may compute.
     pub is_in_expression: bool,
+    /// Its query is part of an expression, as after `IN`, and not a source of rows.
+    pub is_tested: bool,
 }
 
 pub fn places(tokens: &[Token]) -> Vec<Place<'_>> {
@@ -65,10 +70,12 @@ pub fn places(tokens: &[Token]) -> Vec<Place<'_>> {
             && !is_argument
             && !is_distinct_on
         {
+            let is_nested = token.depth > place.depth && !["from", ""].contains(&place.clause);
             place = Place {
                 clause: &token.value,
                 depth: token.depth,
                 is_in_expression: false,
+                is_tested: place.is_tested || is_nested,
             };
         } else if token.is("join")
             || (token.is(",")
@@ -79,6 +86,7 @@ pub fn places(tokens: &[Token]) -> Vec<Place<'_>> {
                 clause: "from",
                 depth: token.depth,
                 is_in_expression: false,
+                ..place
             };
         }
         open.resize(token.depth, place);
@@ -163,6 +171,39 @@ fn join_aliases(tokens: &[Token]) -> BTreeSet<usize> {
 }
 
 impl Masked {
+    /// Whether the column with this number, in the query that the token at `index` belongs to, may be a masked one.
+    fn is_at_position(
+        &self,
+        tokens: &[Token],
+        index: usize,
+        depth: usize,
+        number: usize,
+        names: &BTreeSet<&str>,
+    ) -> bool {
+        let Some(start) = tokens
+            .iter()
+            .take(index)
+            .rposition(|token| token.is("select") && token.depth == depth)
+        else {
+            return number > self.first_place;
+        };
+        let list = lex::items(lex::split(skip(tokens, start + 1), "from").0);
+        match list
+            .iter()
+            .take(number)
+            .position(|item| item.last().is_some_and(|last| last.is("*")))
+        {
+            Some(star) => {
+                number > star + self.first_place
+                    || names.len() > self.columns.len()
+                    || tokens.iter().filter(|token| token.is("select")).count() > 1
+            }
+            None => list
+                .get(number.wrapping_sub(1))
+                .is_none_or(|item| lex::names(item).any(|name| names.contains(name.as_str()))),
+        }
+    }
+
     pub fn exposure(&self, sql: &str) -> Exposure {
         let unclear = Exposure {
             reaches: true,
@@ -240,7 +281,8 @@ impl Masked {
                 && qualifier.is_some_and(|name| rows.contains(name))
                 && !defining.contains(&index)
                 && !self.open_columns.contains(&token.value)
-                && !self.columns.contains(&token.value);
+                && !self.columns.contains(&token.value)
+                && !token.is_any(SYSTEM_COLUMNS);
             let is_column = token.is_name()
                 && names.contains(token.value.as_str())
                 && !is_open
@@ -262,10 +304,15 @@ impl Masked {
             if token.kind == Kind::Disguised || token.is("natural") || renames {
                 return unclear;
             } else if is_column {
-                let tests_null = self.nullable.contains(&token.value)
-                    && is_at(tokens, index + 1, "is")
-                    && is_at(lex::skip_words(skip(tokens, index + 2), "not"), 0, "null");
-                found.computes |= !is_output && !tests_null;
+                let is_counted = is_before(tokens, start, "(")
+                    && is_before(tokens, start - 1, "count")
+                    && is_at(tokens, index + 1, ")");
+                let is_compared = is_at(tokens, index + 1, "isnull notnull")
+                    || (is_at(tokens, index + 1, "is")
+                        && is_at(lex::skip_words(skip(tokens, index + 2), "not"), 0, "null"));
+                let tests_null =
+                    self.nullable.contains(&token.value) && (is_counted || is_compared);
+                found.computes |= (!is_output || place.is_tested) && !tests_null;
                 found.is_direct &= tests_null
                     || (is_output && token.depth == 0)
                     || !["select", "returning", "from", "values", ""].contains(&place.clause);
@@ -302,17 +349,29 @@ impl Masked {
                 && !(token.is("union") && is_at(tokens, index + 1, "all"))
         };
         let by_position = |(index, token): (usize, &Token)| {
-            token.kind == Kind::Number
-                && is_before(tokens, index, "by , (")
-                && places
-                    .get(index)
-                    .is_some_and(|place| ["order", "group"].contains(&place.clause))
+            let place = places.get(index).filter(|place| {
+                ["order", "group"].contains(&place.clause) && is_before(tokens, index, "by , (")
+            });
+            place
+                .zip(token.value.parse::<usize>().ok())
+                .is_some_and(|(place, number)| {
+                    self.is_at_position(tokens, index, place.depth, number, &names)
+                })
         };
-        found.computes |= (has_whole_row && tokens.iter().enumerate().any(picks_field))
-            || (is_named && tokens.iter().enumerate().any(compares));
-        found.is_direct &= !tokens.iter().enumerate().any(|entry| {
-            entry.1.is("union") || compares(entry) || (!found.computes && by_position(entry))
-        });
+        // `name (a, b)` gives the columns of a subquery other names.
+        let lists_columns = |(index, token): (usize, &Token)| {
+            let after = lex::bracket(skip(tokens, index + 1)).map_or(&[][..], |(_, after)| after);
+            token.is_name()
+                && is_at(tokens, index + 1, "(")
+                && !token.is_any("as from join in on and or where select")
+                && (is_before(tokens, index, ") as")
+                    || (is_at(after, 0, "as") && is_at(after, 1, "( materialized not")))
+        };
+        let entries = || tokens.iter().enumerate();
+        found.computes |= (has_whole_row && entries().any(picks_field))
+            || (is_named && (entries().any(compares) || entries().any(lists_columns)))
+            || (found.reaches && entries().any(by_position));
+        found.is_direct &= !entries().any(|entry| entry.1.is("union") || compares(entry));
         found
     }
 }
@@ -344,6 +403,7 @@ mod tests {
             columns: set("email"),
             open_columns: set("id name"),
             open_relations: set("staff"),
+            first_place: 2,
             ..Masked::default()
         };
         masked.exposure(sql)
@@ -388,6 +448,9 @@ mod tests {
     fn showing_a_column_is_told_from_computing_on_it() {
         for sql in [
             "select email as e, u.* from users u order by id",
+            "select id, email from users order by 1",
+            "select * from users order by 2",
+            "select * from users where exists (select * from staff)",
             "select json_build_object('e', email), to_jsonb(u) from users u",
         ] {
             assert!(!exposure(sql).computes, "{sql}");
@@ -400,6 +463,10 @@ mod tests {
             "select id from users u where u::text ~ 'a'",
             "select to_jsonb(u) ->> 'email' from users u",
             "update users set name = email",
+            "select 1 from staff where name not in (select email from users)",
+            "select email, count(*) from users group by 1",
+            "select * from users order by 3",
+            "with a (i, m) as (select id, email from users) select i from a where m > ''",
         ] {
             assert!(exposure(sql).computes, "{sql}");
         }

@@ -215,3 +215,45 @@ pub fn varies_in_output(sql: &str, tokens: &[Token]) -> bool {
     }
     false
 }
+
+/// The text with a constant in place of each clock or chance among its values, so that the rest of those can be
+/// compared over time. `None` if some would still vary.
+pub fn steadied(sql: &str) -> Option<String> {
+    let (tokens, mut text, mut done) = (super::lex::tokens(sql).ok()?, String::new(), 0);
+    for (index, (token, place)) in tokens
+        .iter()
+        .zip(super::exposure::places(&tokens))
+        .enumerate()
+    {
+        if !["select", "values", ""].contains(&place.clause)
+            || !(token.is_any(CLOCKS) || varies(sql, std::slice::from_ref(token)))
+        {
+            continue;
+        }
+        let has_brackets = super::lex::is_at(&tokens, index + 1, "(");
+        let constant = match token.value.as_str() {
+            _ if token.kind == Kind::Text => "'epoch'",
+            _ if !has_brackets && !token.value.contains("time") => continue,
+            _ if super::lex::is_before(&tokens, index, ".")
+                || (has_brackets && !super::lex::is_at(&tokens, index + 2, ")")) =>
+            {
+                return None;
+            }
+            "now"
+            | "current_timestamp"
+            | "clock_timestamp"
+            | "statement_timestamp"
+            | "transaction_timestamp" => "('epoch'::timestamptz)",
+            "localtimestamp" => "('epoch'::timestamp)",
+            "random" => "(0.5::float8)",
+            name if name.contains("uuid") => "(md5('')::uuid)",
+            _ => return None,
+        };
+        text.extend([sql.get(done..token.span.start)?, constant]);
+        done = tokens
+            .get(if has_brackets { index + 2 } else { index })?
+            .span
+            .end;
+    }
+    Some(text + sql.get(done..)?)
+}

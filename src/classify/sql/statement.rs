@@ -1,6 +1,7 @@
 //! What is known of one statement.
 
 use super::bind::ListCheck;
+use super::lex;
 use super::names::{Mentions, Name};
 use super::settings::Setting;
 use crate::effect::{Class, Hazard, Verb};
@@ -43,6 +44,47 @@ impl Statement {
         self.text
             .get(self.explained.unwrap_or(0)..)
             .unwrap_or_default()
+    }
+
+    pub fn for_real(&self) -> Self {
+        Self {
+            is_dry_run: false,
+            ..self.clone()
+        }
+    }
+
+    /// For a DO, its code.
+    pub fn block(&self) -> Option<String> {
+        let tokens = lex::tokens(&self.text).ok().filter(|_| self.word == "do")?;
+        let quoted = self.text.get(
+            tokens
+                .iter()
+                .filter(|token| token.kind == lex::Kind::Text)
+                .max_by_key(|token| token.span.len())?
+                .span
+                .clone(),
+        )?;
+        match quoted
+            .strip_prefix('$')
+            .and_then(|rest| rest.split_once('$'))
+        {
+            Some((tag, rest)) => rest
+                .get(..rest.len().checked_sub(tag.len() + 2)?)
+                .map(Into::into),
+            None => Some(
+                quoted
+                    .split_once('\'')?
+                    .1
+                    .strip_suffix('\'')?
+                    .replace("''", "'"),
+            ),
+        }
+    }
+
+    /// The tables that a DO's code names.
+    pub fn block_relations(&self) -> Vec<Name> {
+        let tokens = self.block().and_then(|code| lex::tokens(&code).ok());
+        tokens.map_or(Vec::new(), |tokens| super::names::relations(&tokens))
     }
 
     pub fn is_definition(&self) -> bool {

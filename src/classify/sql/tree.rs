@@ -87,6 +87,13 @@ fn rebuilt(tokens: &[Token]) -> String {
                 skip = 1;
                 continue;
             }
+            // `SET tags[1] = …` sets that column.
+            Kind::Punctuation
+                if token.is("[") && token.depth == 0 && sets_element(tokens, index) =>
+            {
+                skip = 2;
+                continue;
+            }
             Kind::Word if token.is("overlaps") && after(")") => "=".into(),
             Kind::Word if token.is("isnull") && !before("(") => "is null".into(),
             // The functions behind operators are looked up in the catalog, so any one stands for another.
@@ -114,6 +121,17 @@ fn rebuilt(tokens: &[Token]) -> String {
         text.push(' ');
     }
     text
+}
+
+/// Whether the bracket at `index` holds one literal, and only such brackets stand between it and a `=`.
+fn sets_element(tokens: &[Token], index: usize) -> bool {
+    let is_subscript = |three: &&[Token]| matches!(three, [open, value, close] if open.is("[") && matches!(value.kind, Kind::Text | Kind::Number) && close.is("]"));
+    let count = super::lex::skip(tokens, index)
+        .chunks(3)
+        .take(8)
+        .take_while(is_subscript)
+        .count();
+    count > 0 && super::lex::is_at(tokens, index + 3 * count, "=")
 }
 
 /// Fills in what the statement reads, calls and changes. The error says why it is not understood.

@@ -20,7 +20,11 @@ pub struct Behaviour {
     pub refuses: bool,
     /// The tables that it writes to. `None` if they are not known.
     pub writes: Option<BTreeSet<String>>,
+    /// Those that it inserts into.
+    pub inserts: BTreeSet<String>,
     pub deletes: bool,
+    /// The columns that its errors and notices may quote, with `*` for the whole row.
+    pub quotes: BTreeSet<String>,
     /// It may return no row, or another one, which for a BEFORE trigger replaces the change.
     pub may_skip: bool,
 }
@@ -35,6 +39,40 @@ fn fields<'a>(tokens: &'a [Token], record: &'a str) -> impl Iterator<Item = Stri
 
 fn until<'a>(tokens: &'a [Token], words: &str) -> &'a [Token] {
     lex::split(tokens, words).0
+}
+
+/// What a RAISE says of the row. If one says the value of a variable, that may be anything that the function reads.
+fn quoted_fields(tokens: &[Token]) -> BTreeSet<String> {
+    let raises = tokens
+        .iter()
+        .enumerate()
+        .filter(|(_, token)| token.is("raise"));
+    let said: Vec<Token> = raises
+        .flat_map(|(index, _)| {
+            lex::split(until(skip(tokens, index + 1), ";"), ", using")
+                .1
+                .to_vec()
+        })
+        .collect();
+    let is_variable = |(index, token): (usize, &Token)| {
+        token.is_name()
+            && !token.is_any("new old using")
+            && !token.value.starts_with("tg_")
+            && !is_before(&said, index, ".")
+            && !is_at(&said, index + 1, "( =")
+    };
+    let read = if said.iter().enumerate().any(is_variable) {
+        tokens
+    } else {
+        &said
+    };
+    let is_whole = |(index, token): (usize, &Token)| {
+        token.is_any("new old") && !is_at(read, index + 1, ".") && !is_before(read, index, "return")
+    };
+    fields(read, "new")
+        .chain(fields(read, "old"))
+        .chain(read.iter().enumerate().any(is_whole).then(|| "*".into()))
+        .collect()
 }
 
 impl Behaviour {
@@ -94,7 +132,7 @@ impl Behaviour {
                 }
                 "assert" => found.raises_under(until(rest, ";")),
                 "return" => found.may_skip |= !is_at(skip_words(rest, "( coalesce"), 0, "new old"),
-                "new" if starts => found.assigns(until(rest, ";")),
+                "new" if starts => found.assigns(until(rest, ";"), &open.concat()),
                 "into" if is_at(skip_words(rest, "strict"), 0, "new") => {
                     found.stamps.extend(fields(until(rest, "from ;"), "new"))
                 }
@@ -103,6 +141,12 @@ impl Behaviour {
                 {
                     found.deletes |= token.is_any("delete truncate");
                     let table = Name::read(skip_words(rest, "into from only table"));
+                    found.inserts.extend(
+                        table
+                            .iter()
+                            .filter(|_| token.is("insert"))
+                            .map(|(table, _)| table.name.clone()),
+                    );
                     found.writes =
                         found
                             .writes
@@ -126,11 +170,12 @@ impl Behaviour {
                 _ => {}
             }
         }
+        found.quotes = quoted_fields(tokens);
         found
     }
 
     /// `tokens` follow a NEW that begins a statement.
-    fn assigns(&mut self, tokens: &[Token]) {
+    fn assigns(&mut self, tokens: &[Token], conditions: &[Token]) {
         match tokens {
             [dot, column, _, value @ ..] if dot.is(".") => {
                 // Functions such as `lower` give the same again for a value that they have made.
@@ -144,6 +189,12 @@ impl Behaviour {
                         &mut self.tidies
                     }
                     .insert(column.value.clone());
+                }
+                // As in `IF NEW.id IS NULL THEN`, which leaves a given value alone.
+                if fields(conditions, "new").any(|field| field == column.value)
+                    && conditions.iter().any(|token| token.is("null"))
+                {
+                    self.tidies.insert(column.value.clone());
                 }
                 self.stamps.insert(column.value.clone());
             }

@@ -10,6 +10,7 @@ mod hard_links;
 pub mod ignores;
 pub mod images;
 pub mod index;
+pub mod input;
 mod journaling;
 pub mod later_write;
 mod line_ends;
@@ -77,6 +78,8 @@ struct ReadFile {
     limit: Option<std::num::NonZeroUsize>,
     /// An SSH host; else the workspace
     target: Option<String>,
+    /// As root, on the host
+    sudo: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -95,6 +98,8 @@ struct WriteFile {
     content: String,
     /// An SSH host; else the workspace
     target: Option<String>,
+    /// As root, on the host
+    sudo: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -107,6 +112,8 @@ struct EditFile {
     all: Option<bool>,
     /// An SSH host; else the workspace
     target: Option<String>,
+    /// As root, on the host
+    sudo: Option<bool>,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -235,7 +242,12 @@ impl Files {
         )
     }
 
-    fn host(&self, target: Option<&str>) -> Result<Option<&Arc<Host>>, Fault> {
+    fn host(&self, target: Option<&str>, sudo: Option<bool>) -> Result<Option<&Arc<Host>>, Fault> {
+        if sudo == Some(true) && target.is_none_or(str::is_empty) {
+            return Err(Fault::Invalid(
+                "`sudo` is only for a file on an SSH host; set `target`, or leave it out".into(),
+            ));
+        }
         target
             .filter(|name| !name.is_empty())
             .map(|name| Ok(choose(&self.hosts, Some(name))?.1))
@@ -247,8 +259,13 @@ impl Files {
             offset: call.offset.unwrap_or(1),
             limit: call.limit.map(usize::from),
         };
-        if let Some(host) = self.host(call.target.as_deref())? {
-            return Ok(remote::plan(host, &call.path, remote::Job::Read(window))?);
+        if let Some(host) = self.host(call.target.as_deref(), call.sudo)? {
+            return Ok(remote::plan(
+                host,
+                &call.path,
+                call.sudo == Some(true),
+                remote::Job::Read(window),
+            )?);
         }
         let (place, effects) = self.find(&call.path, Last::Followed, &[Verb::Read])?;
         plan(
@@ -258,14 +275,25 @@ impl Files {
         )
     }
 
-    fn write(&self, path: &str, target: Option<&str>, rewrite: Rewrite) -> Planned {
+    fn write(
+        &self,
+        path: &str,
+        target: Option<&str>,
+        sudo: Option<bool>,
+        rewrite: Rewrite,
+    ) -> Planned {
         if path.ends_with(std::path::is_separator) {
             return invalid(format!(
                 "`{path}` names a folder; name a file in it, and the folder is made too"
             ));
         }
-        if let Some(host) = self.host(target)? {
-            return Ok(remote::plan(host, path, remote::Job::Write(rewrite))?);
+        if let Some(host) = self.host(target, sudo)? {
+            return Ok(remote::plan(
+                host,
+                path,
+                sudo == Some(true),
+                remote::Job::Write(rewrite),
+            )?);
         }
         let existed = self.find(path, Last::Followed, &[Verb::Change])?.0.exists();
         let (word, verbs): (_, &[Verb]) = match rewrite {
@@ -294,6 +322,7 @@ impl Files {
         self.write(
             &call.path,
             call.target.as_deref(),
+            call.sudo,
             Rewrite::Part {
                 old: call.old,
                 new: call.new,
@@ -448,6 +477,7 @@ impl Backend for Files {
                 self.write(
                     &call.path,
                     call.target.as_deref(),
+                    call.sudo,
                     Rewrite::Whole(call.content),
                 )
             }
@@ -490,7 +520,7 @@ impl Backend for Files {
     }
 
     async fn undo(&self, saved: &Saved, permit: &Permit) -> Result<(), Fault> {
-        match self.host(saved.entry.target.as_deref())? {
+        match self.host(saved.entry.target.as_deref(), None)? {
             Some(host) => remote::undo(host, saved, permit).await,
             None => {
                 let (saved, permit) = (saved.clone(), permit.clone());

@@ -13,7 +13,7 @@ impl Live {
         let print = |value: Value, plain: String| {
             Ok(match Format::of(self.command())? {
                 Format::Table { .. } => plain,
-                format => format.print(vec![value], true, self.command(), context.room())?,
+                format => format.print(vec![value], true, self.command(), self.room(context))?,
             })
         };
         match self.command().name {
@@ -318,7 +318,7 @@ impl Live {
             1,
             self.command().is_on("recursive"),
             &mut shown,
-            context.room(),
+            self.room(context),
         );
         Ok(shown)
     }

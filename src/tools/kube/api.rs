@@ -1,13 +1,15 @@
 //! One cluster's API server: logging in, sending a request once, and hearing its signals.
 
+use super::login::{self, Session};
+use futures_util::StreamExt;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use http::Method;
 use http_body_util::{BodyExt, Limited};
-use kube::config::{ExecInteractiveMode, KubeConfigOptions, Kubeconfig};
-use kube::{Client, Config};
+use kube::Client;
+use kube::config::Kubeconfig;
 use parking_lot::Mutex;
 use serde_json::Value;
 
@@ -19,6 +21,12 @@ use crate::policy::Policy;
 use crate::policy::file::KubernetesTarget;
 
 pub const JSON: &str = "application/json";
+pub const MERGE: &str = "application/merge-patch+json";
+pub const STRATEGIC: &str = "application/strategic-merge-patch+json";
+pub const JSON_PATCH: &str = "application/json-patch+json";
+const AT_ONCE: usize = 48;
+/// As often as kubectl, and no longer than one request may take.
+const MOST_RETRIES: usize = 10;
 const LARGEST_ANSWER: usize = 100_000_000;
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 /// What the API server puts before an admission controller's own words.
@@ -29,10 +37,11 @@ pub struct Api {
     pub settings: KubernetesTarget,
     files: Vec<PathBuf>,
     namespace: OnceLock<String>,
-    session: tokio::sync::Mutex<Option<(Client, String)>>,
+    session: tokio::sync::Mutex<Option<Session>>,
     pub(super) kinds: Mutex<Arc<Vec<Kind>>>,
 }
 
+#[derive(Clone)]
 pub struct Call<'a> {
     method: Method,
     /// Only [`Call::write`] with a permit sets this.
@@ -142,12 +151,21 @@ impl Answer {
         let message = message
             .split_once("Invalid value: \"{")
             .map_or(&*message, |(start, _)| start);
+        let budgets = super::object::items(&status, "/details/causes")
+            .iter()
+            .filter(|cause| text(cause, "/reason") == "DisruptionBudget");
+        let budget: String = budgets
+            .map(|cause| format!(" {}", text(cause, "/message")))
+            .collect();
         let reason = Some(text(&status, "/reason"))
             .filter(|reason| !reason.is_empty())
             .map_or_else(|| self.status.to_string(), Into::into);
         Err(Fault::Target(
             TargetError::HttpStatus(self.status),
-            format!("Error from server ({reason}): {}", shorten(message, 2000)),
+            format!(
+                "Error from server ({reason}): {}{budget}",
+                shorten(message, 2000)
+            ),
         ))
     }
 }
@@ -265,8 +283,8 @@ impl Api {
     /// The client, and the server's address.
     pub async fn session(&self) -> Result<(Client, String), Fault> {
         let mut session = self.session.lock().await;
-        if let Some(open) = &*session {
-            return Ok(open.clone());
+        if let Some(open) = session.as_ref().filter(|open| !open.has_old_token()) {
+            return Ok((open.client.clone(), open.server.clone()));
         }
         let opened = tokio::time::timeout(
             self.limit() + Duration::from_secs(2),
@@ -274,14 +292,13 @@ impl Api {
         )
         .await
         .unwrap_or_else(|_| Err("its credential plugin did not answer".into()));
-        Ok(session
-            .insert(opened.map_err(|cause| {
-                Fault::Failed(format!(
-                    "cannot log in to the cluster {}: {cause}",
-                    self.name
-                ))
-            })?)
-            .clone())
+        let open = session.insert(opened.map_err(|cause| {
+            Fault::Failed(format!(
+                "cannot log in to the cluster {}: {cause}",
+                self.name
+            ))
+        })?);
+        Ok((open.client.clone(), open.server.clone()))
     }
 
     pub async fn address(&self) -> Result<String, Fault> {
@@ -295,85 +312,45 @@ impl Api {
             }))
     }
 
-    async fn log_in(&self) -> Result<(Client, String), String> {
-        let mut config = match &self.settings.context {
-            None => Config::incluster().map_err(|error| error.to_string())?,
-            Some(context) => {
-                let kubeconfig = self.kubeconfig()?;
-                let names: Vec<&str> = kubeconfig
-                    .contexts
-                    .iter()
-                    .map(|context| context.name.as_str())
-                    .collect();
-                if !names.contains(&context.as_str()) {
-                    return Err(format!(
-                        "the kubeconfig has no context `{context}`; it has: {}",
-                        names.join(", ")
-                    ));
-                }
-                Config::from_custom_kubeconfig(
-                    kubeconfig,
-                    &KubeConfigOptions {
-                        context: Some(context.clone()),
-                        ..KubeConfigOptions::default()
-                    },
-                )
-                .await
-                .map_err(|error| error.to_string())?
-            }
-        };
-        // The library would send a POST again, and let a plugin read our protocol stream for as long as it likes.
-        config.default_retry = false;
-        if let Some(plugin) = &mut config.auth_info.exec {
-            plugin.interactive_mode = Some(ExecInteractiveMode::Never);
-            if let Some(timeout) = crate::tools::find_program("timeout") {
-                let limited = [
-                    "-s".into(),
-                    "KILL".into(),
-                    self.limit().as_secs().to_string(),
-                ]
-                .into_iter()
-                .chain(
-                    plugin
-                        .command
-                        .replace(timeout.to_string_lossy().into_owned()),
-                );
-                plugin.args = Some(
-                    limited
-                        .chain(plugin.args.take().unwrap_or_default())
-                        .collect(),
-                );
-            }
+    async fn log_in(&self) -> Result<Session, String> {
+        match &self.settings.context {
+            None => login::in_cluster().await,
+            Some(context) => login::from_context(self.kubeconfig()?, context, self.limit()).await,
         }
-        let address = config
-            .cluster_url
-            .to_string()
-            .trim_end_matches('/')
-            .to_owned();
-        if ["//127.", "//localhost", "//[::1]"]
-            .iter()
-            .any(|local| address.contains(local))
-        {
-            config.proxy_url = None;
-        }
-        // A plugin's own output may hold a token.
-        let built = tokio::task::spawn_blocking(|| Client::try_from(config))
-            .await
-            .map_err(|error| error.to_string())?;
-        Ok((
-            built.map_err(|error| {
-                error
-                    .to_string()
-                    .split(": Output")
-                    .next()
-                    .unwrap_or_default()
-                    .to_owned()
-            })?,
-            address,
-        ))
     }
 
+    /// A server that answers 429 has done nothing, so the request is sent again when it says.
     pub async fn send(&self, call: Call<'_>, context: &Context) -> Result<Answer, Fault> {
+        let deadline = tokio::time::Instant::now() + self.limit();
+        // For an eviction, 429 is the answer of a disruption budget.
+        let mut retries = if call.path.ends_with("/eviction") {
+            0
+        } else {
+            MOST_RETRIES
+        };
+        loop {
+            let (answer, pause) = self.send_once(call.clone(), context).await?;
+            let due = pause.map(|pause| tokio::time::Instant::now() + pause.min(self.limit()));
+            let Some(due) =
+                due.filter(|due| answer.status == 429 && retries > 0 && *due < deadline)
+            else {
+                return Ok(answer);
+            };
+            retries -= 1;
+            context
+                .stop
+                .run_until_cancelled(tokio::time::sleep_until(due))
+                .await;
+            context.check_stop()?;
+        }
+    }
+
+    /// Also returns how long the server asks us to wait.
+    async fn send_once(
+        &self,
+        call: Call<'_>,
+        context: &Context,
+    ) -> Result<(Answer, Option<Duration>), Fault> {
         let changes = call.changes;
         let query = url::form_urlencoded::Serializer::new(String::new())
             .extend_pairs(&call.query)
@@ -395,10 +372,12 @@ impl Api {
         );
         // Each failure comes with whether the request may have reached the server.
         let exchange = async {
-            let sent = client
-                .send(request)
-                .await
-                .map_err(|error| (crate::tools::cause(&error), !is_connect_error(&error)));
+            let sent = client.send(request).await.map_err(|error| {
+                login::plugin_failure(&error).map_or_else(
+                    || (crate::tools::cause(&error), !is_connect_error(&error)),
+                    |cause| (cause, false),
+                )
+            });
             let (head, body) = sent?.into_parts();
             let body = Limited::new(body, LARGEST_ANSWER)
                 .collect()
@@ -470,7 +449,11 @@ impl Api {
                 return Err(Fault::Unknown(complaint));
             }
         }
-        Ok(answer)
+        let pause = head
+            .headers
+            .get("retry-after")
+            .and_then(|seconds| seconds.to_str().ok()?.parse().ok());
+        Ok((answer, pause.map(Duration::from_secs)))
     }
 
     pub async fn get(&self, call: Call<'_>, context: &Context) -> Result<Value, Fault> {
@@ -486,6 +469,15 @@ impl Api {
             answer.json().map(Some)
         }
     }
+}
+
+/// Runs requests side by side, and gives their results in order.
+pub fn together<F: Future>(
+    work: impl IntoIterator<Item = F>,
+) -> impl Future<Output = Vec<F::Output>> {
+    futures_util::stream::iter(work.into_iter().collect::<Vec<_>>())
+        .buffered(AT_ONCE)
+        .collect()
 }
 
 fn is_connect_error(error: &(dyn std::error::Error + 'static)) -> bool {

@@ -1,188 +1,25 @@
-//! Changing objects: planning each, trying all as a dry run, and then making them with preconditions.
+//! Changing objects: trying all as a dry run, and then making them with preconditions.
+
+use std::sync::atomic::Ordering::SeqCst;
 
 use http::Method;
 use serde_json::{Value, json};
 
-use super::api::{Answer, Call, JSON, Mode};
-use super::dropped::{replacing, without_dropped};
-use super::edits::JSON_PATCH;
+use super::api::{Answer, Call, JSON, JSON_PATCH, Mode, together};
 use super::format::Format;
-use super::kind::Scope;
 use super::live::Live;
-use super::object::{essence, items, mask, text};
+use super::object::{essence, mask, text};
 use super::planned::{Change, Edit};
 use super::undo::{BACKEND, Image};
-use crate::effect::{ALL, Verb};
+use super::{order, removal, three_way};
+use crate::effect::Verb;
 use crate::gate::{Context, Fault, Permit, TargetError};
 
-const MOST_OBJECTS: usize = 500;
+const APPLY: &str = "application/apply-patch+yaml";
 
 impl Live {
-    pub async fn plan(&mut self, context: &Context) -> Result<(), Fault> {
-        let (name, mut changes) = (self.command().name, Vec::new());
-        for (scope, manifest) in self.scopes.iter().zip(&self.manifests) {
-            if name.starts_with("create") || name == "apply" || name == "diff" {
-                let mut body = match manifest {
-                    Some(manifest) => manifest.clone(),
-                    None => self.generate(scope, context).await?,
-                };
-                json_patch::merge(
-                    &mut body,
-                    &json!({"metadata": {"namespace": Some(&scope.namespace).filter(|namespace| !namespace.is_empty())}}),
-                );
-                let (before, edit) = if name.starts_with("create") {
-                    (None, Edit::Create(body))
-                } else {
-                    (
-                        self.api.find(&scope.path(), context).await?,
-                        Edit::Apply(body),
-                    )
-                };
-                changes.push(Change {
-                    scope: scope.clone(),
-                    word: if before.is_some() {
-                        "configured"
-                    } else {
-                        "created"
-                    },
-                    before,
-                    after: None,
-                    edit,
-                });
-                continue;
-            }
-            let objects = match self.api.list(scope, MOST_OBJECTS, context).await {
-                Err(Fault::Target(TargetError::HttpStatus(404), _))
-                    if self.command().is_on("ignore-not-found") =>
-                {
-                    continue;
-                }
-                listed => listed?,
-            };
-            for object in objects {
-                let scope = scope.kind.scope_of(&object);
-                let (edit, word) = self.edit(&scope, &object, context).await?;
-                let evictions = if name == "drain" {
-                    self.evictions(text(&object, "/metadata/name"), context)
-                        .await?
-                } else {
-                    Vec::new()
-                };
-                changes.push(Change {
-                    scope,
-                    before: Some(object),
-                    after: None,
-                    edit,
-                    word,
-                });
-                changes.extend(evictions);
-            }
-        }
-        let mut seen = std::collections::HashSet::new();
-        if let Some(twice) = changes
-            .iter()
-            .find(|change| !seen.insert(change.scope.path()))
-        {
-            return Err(Fault::Invalid(format!(
-                "{} is named twice; name it once",
-                twice.scope.label()
-            )));
-        }
-        self.changes = changes;
-        Ok(())
-    }
-
-    async fn evictions(&self, node: &str, context: &Context) -> Result<Vec<Change>, Fault> {
-        let (command, kind) = (self.command(), self.api.kind("pods", context).await?);
-        let scope = Scope {
-            fields: Some(format!("spec.nodeName={node}")),
-            labels: command.value("pod-selector").map(Into::into),
-            ..kind.scope(ALL, None)
-        };
-        let (mut evictions, mut obstacles) = (Vec::new(), Vec::new());
-        for pod in self.api.list(&scope, MOST_OBJECTS, context).await? {
-            let (owner, is_done) = (
-                text(&pod, "/metadata/ownerReferences/0/kind"),
-                ["Succeeded", "Failed"].contains(&text(&pod, "/status/phase")),
-            );
-            let needs = [
-                (owner == "DaemonSet", "ignore-daemonsets"),
-                (owner.is_empty(), "force"),
-                (
-                    owner != "DaemonSet"
-                        && items(&pod, "/spec/volumes")
-                            .iter()
-                            .any(|volume| volume.get("emptyDir").is_some()),
-                    "delete-emptydir-data",
-                ),
-            ];
-            let (scope, is_mirror) = (
-                kind.scope_of(&pod),
-                pod.pointer("/metadata/annotations/kubernetes.io~1config.mirror")
-                    .is_some(),
-            );
-            obstacles.extend(
-                needs
-                    .iter()
-                    .filter(|(applies, flag)| {
-                        *applies && !is_done && !is_mirror && !command.is_on(flag)
-                    })
-                    .map(|(_, flag)| {
-                        format!("{}/{} needs --{flag}", scope.namespace, scope.label())
-                    }),
-            );
-            if owner != "DaemonSet" && !is_mirror {
-                evictions.push(Change {
-                    scope,
-                    before: Some(pod),
-                    after: None,
-                    edit: Edit::Evict(self.delete_options()?),
-                    word: "evicted",
-                });
-            }
-        }
-        if obstacles.is_empty() {
-            Ok(evictions)
-        } else {
-            Err(Fault::Invalid(format!(
-                "the node cannot be drained, and was not cordoned:\n{}",
-                obstacles.join("\n")
-            )))
-        }
-    }
-
     /// Sends one change, on condition that the object is still the version in `before`.
     async fn send(
-        &self,
-        change: &Change,
-        mode: Mode<'_>,
-        context: &Context,
-    ) -> Result<Answer, Fault> {
-        match (&change.edit, &change.before) {
-            (Edit::Apply(manifest), Some(before))
-                if !self.command().is_on("server-side")
-                    && without_dropped(before, before, manifest) != *before =>
-            {
-                let merged = self.send_edit(change, Mode::DryRun, context).await?;
-                if merged.status != 200 {
-                    return Ok(merged);
-                }
-                let steps = replacing(before, &without_dropped(&merged.json()?, before, manifest));
-                self.send_edit(
-                    &Change {
-                        edit: Edit::Patch(JSON_PATCH, steps, ""),
-                        ..change.clone()
-                    },
-                    mode,
-                    context,
-                )
-                .await
-            }
-            _ => self.send_edit(change, mode, context).await,
-        }
-    }
-
-    async fn send_edit(
         &self,
         change: &Change,
         mode: Mode<'_>,
@@ -204,11 +41,13 @@ impl Live {
                 || body.clone(),
                 |version| {
                     let mut body = body.clone();
-                    match body.as_array_mut() {
-                        Some(steps) => {
+                    match &mut body {
+Value::Array(steps) => {
                             steps.push(json!({"op": "replace", "path": "/metadata/resourceVersion", "value": version}))
                         }
-                        None => json_patch::merge(&mut body, &json!({"metadata": {"resourceVersion": version}})),
+                        // A manifest that names a version is meant for that one alone.
+                        fields if !text(fields, "/metadata/resourceVersion").is_empty() => {}
+                        fields => json_patch::merge(fields, &json!({"metadata": {"resourceVersion": version}})),
                     }
                     body
                 },
@@ -222,12 +61,25 @@ impl Live {
         };
         let (method, path, media_type, body) = match &change.edit {
             Edit::Create(body) => (Method::POST, change.scope.collection(), JSON, body.clone()),
-            Edit::Apply(body) => (
-                Method::PATCH,
-                path,
-                "application/apply-patch+yaml",
-                pinned(body),
-            ),
+            Edit::Nothing => {
+                return Ok(Answer {
+                    status: 200,
+                    bytes: serde_json::to_vec(&change.before)?.into(),
+                    warnings: Vec::new(),
+                });
+            }
+            // The server would copy the version into the annotation, where it makes every later `kubectl apply` fail.
+            Edit::Apply(body)
+                if change
+                    .before
+                    .as_ref()
+                    .and_then(three_way::last_applied)
+                    .is_some() =>
+            {
+                (Method::PATCH, path, APPLY, body.clone())
+            }
+            Edit::Apply(body) => (Method::PATCH, path, APPLY, pinned(body)),
+            Edit::Replace(body) => (Method::PUT, path, JSON, pinned(body)),
             Edit::Patch(media_type, body, part) => (
                 Method::PATCH,
                 path + part,
@@ -252,18 +104,21 @@ impl Live {
             ),
         };
         let (command, is_apply) = (self.command(), matches!(change.edit, Edit::Apply(_)));
-        // Under kubectl's name, the server keeps client-side apply's annotation in step.
-        let manager =
-            command
-                .value("field-manager")
-                .unwrap_or(if is_apply { "kubectl" } else { "halfhalt" });
-        let force = is_apply && (!command.is_on("server-side") || command.is_on("force-conflicts"));
+        // Under kubectl's own names, the fields belong to the same manager whoever applies them.
+        let manager = command
+            .value("field-manager")
+            .unwrap_or(match command.name {
+                _ if is_apply => "kubectl",
+                "apply" | "diff" => "kubectl-client-side-apply",
+                _ => "halfhalt",
+            });
+        let force = is_apply && command.is_on("force-conflicts");
         let call = Call::write(method, path, media_type, &body, mode)?
             .with("force", force.then_some(true));
-        let strict = if command.value("validate") == Some("false") {
-            "Ignore"
-        } else {
-            "Strict"
+        let strict = match command.value("validate") {
+            Some("false" | "ignore") => "Ignore",
+            Some("warn") => "Warn",
+            _ => "Strict",
         };
         self.api
             .send(
@@ -285,11 +140,16 @@ impl Live {
         mode: Mode<'_>,
         context: &Context,
     ) -> Result<Vec<String>, Fault> {
-        let (deadline, mut conflicts) = (self.deadline(20)?, 0);
+        let (deadline, mut conflicts) = (self.deadline(removal::USUAL_SECONDS)?, 0);
         let answer = loop {
             let answer = self.send(change, mode, context).await?;
             match (answer.status, &change.before) {
-                (429, _) if !mode.is_dry_run() && tokio::time::Instant::now() < deadline => {
+                // A disruption budget may allow the eviction later.
+                (429, _)
+                    if matches!(change.edit, Edit::Evict(_))
+                        && !mode.is_dry_run()
+                        && tokio::time::Instant::now() < deadline =>
+                {
                     context
                         .unless_stopped(async {
                             tokio::time::sleep(std::time::Duration::from_secs(1)).await;
@@ -332,37 +192,59 @@ impl Live {
         Ok(answer.warnings)
     }
 
-    /// Tries every change, so that a refusal of any comes before the first is made.
-    pub async fn dry_run(&mut self, context: &Context) -> Result<(), Fault> {
-        let (mut changes, mut new_namespaces) = (self.changes.clone(), Vec::new());
-        for change in &mut changes {
-            match &change.edit {
-                // The server cannot try these before their namespace exists, or while the node's other pods are there.
-                Edit::Create(body) | Edit::Apply(body)
-                    if new_namespaces.contains(&change.scope.namespace) =>
-                {
-                    change.after = Some(body.clone())
-                }
-                Edit::Evict(_) => match self.make(change, Mode::DryRun, context).await {
-                    Err(Fault::Target(TargetError::HttpStatus(429), _)) => self.warnings.push(
-                        format!("a disruption budget now blocks {}", change.scope.label()),
-                    ),
-                    other => self.warnings.extend(other?),
-                },
-                _ => {
-                    let warnings = self.make(change, Mode::DryRun, context).await?;
-                    self.warnings.extend(warnings);
-                }
-            }
-            new_namespaces.extend(
-                change
-                    .scope
-                    .name
-                    .clone()
-                    .filter(|_| change.scope.kind.is("namespaces") && change.before.is_none()),
-            );
+    async fn try_one(
+        &self,
+        change: &mut Change,
+        new_namespaces: &[String],
+        context: &Context,
+    ) -> Result<Vec<String>, Fault> {
+        // The server cannot try an object before its namespace exists.
+        if let (Edit::Create(body) | Edit::Apply(body), true) = (
+            &change.edit,
+            new_namespaces.contains(&change.scope.namespace),
+        ) {
+            change.after = Some(body.clone());
+            return Ok(Vec::new());
         }
-        (self.changes, self.is_tried) = (changes, true);
+        match self.make(change, Mode::DryRun, context).await {
+            Err(Fault::Target(TargetError::HttpStatus(429), cause))
+                if matches!(change.edit, Edit::Evict(_)) =>
+            {
+                Ok(vec![format!(
+                    "a disruption budget now blocks {}: {cause}",
+                    change.scope.label()
+                )])
+            }
+            other => other,
+        }
+    }
+
+    /// Tries every change, so that a refusal of any comes before the first is made.
+    pub async fn tried(&self, context: &Context) -> Result<(Vec<Change>, Vec<String>), Fault> {
+        let mut changes = self.changes.clone();
+        let new = changes
+            .iter()
+            .filter(|change| change.scope.kind.is("namespaces") && change.before.is_none());
+        let new_namespaces: Vec<String> =
+            new.filter_map(|change| change.scope.name.clone()).collect();
+        let warnings = together(
+            changes
+                .iter_mut()
+                .map(|change| self.try_one(change, &new_namespaces, context)),
+        )
+        .await;
+        Ok((
+            changes,
+            warnings
+                .into_iter()
+                .collect::<Result<Vec<_>, _>>()?
+                .concat(),
+        ))
+    }
+
+    pub async fn dry_run(&mut self, context: &Context) -> Result<(), Fault> {
+        (self.changes, self.warnings) = self.tried(context).await?;
+        self.is_tried = true;
         Ok(())
     }
 
@@ -388,7 +270,7 @@ impl Live {
                 objects,
                 self.changes.len() == 1,
                 self.command(),
-                context.room(),
+                self.room(context),
             )?,
             _ => {
                 warnings
@@ -406,12 +288,13 @@ impl Live {
         changes: &[Change],
         permit: &Permit,
     ) -> Result<Option<crate::store::journal::Blobs>, Fault> {
+        let address = self.api.address().await?;
         let images: Vec<Image> = changes
             .iter()
             .filter(|change| {
                 change.before.as_ref().map(essence) != change.after.as_ref().map(essence)
             })
-            .map(Image::of)
+            .map(|change| Image::of(change, &address))
             .collect();
         let draft = (!images.is_empty() && self.obstacle().is_none())
             .then(|| permit.journal())
@@ -424,27 +307,64 @@ impl Live {
         .await
     }
 
+    /// Makes the changes wave by wave, and starts none after one has failed. Each gets its result, if it was sent.
+    async fn make_all(
+        &self,
+        changes: &mut [Change],
+        permit: &Permit,
+    ) -> Vec<Option<Result<(), Fault>>> {
+        let (context, mut results) = (&permit.context, vec![None; changes.len()]);
+        let has_failed = std::sync::atomic::AtomicBool::new(false);
+        for wave in order::waves(
+            changes,
+            ["apply", "create", "replace"].contains(&self.command().name),
+        ) {
+            let members = changes
+                .iter_mut()
+                .zip(&mut results)
+                .enumerate()
+                .filter(|(number, _)| wave.contains(number));
+            together(members.map(|(_, (change, result))| async {
+                if has_failed.load(SeqCst) {
+                    return;
+                }
+                let made = match context.check_stop().and(context.check_signals()) {
+                    Ok(()) => self
+                        .make(change, Mode::Real(permit), context)
+                        .await
+                        .map(drop),
+                    stopped => stopped,
+                };
+                has_failed.fetch_or(made.is_err(), SeqCst);
+                *result = Some(made);
+            }))
+            .await;
+        }
+        results
+    }
+
     pub async fn change(&mut self, permit: &Permit) -> Result<String, Fault> {
         let context = &permit.context;
         if !self.is_tried {
             context.unless_stopped(self.dry_run(context)).await?;
         }
-        let (mut changes, mut made, mut failure) = (self.changes.clone(), 0, None);
+        let (mut changes, deadline) =
+            (self.changes.clone(), self.deadline(removal::USUAL_SECONDS)?);
         let promised = self.journal(&changes, permit).await?;
-        for change in &mut changes {
-            match context.check_stop().and(context.check_signals()) {
-                Ok(()) => failure = self.make(change, Mode::Real(permit), context).await.err(),
-                Err(fault) => failure = Some(fault),
+        let results = self.make_all(&mut changes, permit).await;
+        let (mut made, mut journaled, mut failures) = (Vec::new(), Vec::new(), Vec::new());
+        for (change, result) in changes.into_iter().zip(results) {
+            if matches!(result, Some(Ok(()) | Err(Fault::Unknown(_)))) {
+                journaled.push(change.clone());
             }
-            if failure.is_some() {
-                break;
+            match result {
+                Some(Ok(())) => made.push(change),
+                Some(Err(fault)) => failures.push((change.scope.label(), fault)),
+                None => {}
             }
-            made += 1;
         }
-        let is_unknown = matches!(failure, Some(Fault::Unknown(_)));
-        changes.truncate(made + usize::from(is_unknown));
         // The server fills in more than a dry run shows, and undo compares with what is really there.
-        let journaled = match self.journal(&changes, permit).await {
+        let journaled = match self.journal(&journaled, permit).await {
             Ok(None) => promised.map_or(Ok(()), |promised| Ok(promised.discard()?)),
             other => other.map(drop),
         };
@@ -452,29 +372,63 @@ impl Live {
         let note = journaled.err().map_or_else(String::new, |fault| {
             format!("The journal could not take the result, so an undo may be refused: {fault}\n")
         });
-        changes.truncate(made);
-        self.changes = changes;
+        let has_changed = made
+            .iter()
+            .any(|change| !matches!(change.edit, Edit::Nothing));
+        self.changes = made;
         let lines: String = self
             .changes
             .iter()
             .map(|change| change.line() + "\n")
             .collect();
-        match failure {
-            None => Ok(self
-                .report("", context)
-                .unwrap_or_else(|fault| format!("{lines}It cannot be shown as asked: {fault}\n"))
-                + &note),
-            Some(fault) if made == 0 => Err(fault),
-            Some(fault) => {
+        let is_unknown = failures
+            .iter()
+            .any(|(_, fault)| matches!(fault, Fault::Unknown(_)));
+        let causes: String = failures
+            .iter()
+            .map(|(label, fault)| format!("{label}: {fault}\n"))
+            .collect();
+        match failures
+            .into_iter()
+            .max_by_key(|(_, fault)| matches!(fault, Fault::Unknown(_)))
+        {
+            None => {}
+            Some((_, fault)) if !has_changed => return Err(fault),
+            Some(_) => {
                 let text = format!(
-                    "Only part of it was done: {fault}\nThese changes were made:\n{lines}{note}"
+                    "Only part of it was done: {causes}These changes were made:\n{lines}{note}"
                 );
-                Err(if is_unknown {
+                return Err(if is_unknown {
                     Fault::Unknown(text)
                 } else {
                     Fault::Partial(text)
-                })
+                });
             }
         }
+        match context
+            .unless_stopped(self.await_removal(deadline, context))
+            .await
+        {
+            Ok(stuck) if stuck.is_empty() => {}
+            Ok(stuck) => {
+                return Err(Fault::Partial(format!(
+                    "It has begun, but was not finished in time; --timeout waits longer.\n{stuck}These changes were made:\n{lines}{note}"
+                )));
+            }
+            Err(Fault::Stopped(_)) => {
+                return Err(Fault::Partial(format!(
+                    "It was stopped while it waited for the objects to go. These changes were made:\n{lines}{note}"
+                )));
+            }
+            Err(fault) => {
+                return Ok(format!(
+                    "{lines}Whether they are gone is not known: {fault}\n{note}"
+                ));
+            }
+        }
+        Ok(self
+            .report("", context)
+            .unwrap_or_else(|fault| format!("{lines}It cannot be shown as asked: {fault}\n"))
+            + &note)
     }
 }

@@ -1,5 +1,6 @@
 //! `describe` and `events`.
 
+use super::api::together;
 use serde_json::Value;
 
 use super::format::Format;
@@ -63,16 +64,14 @@ impl Live {
         context: &Context,
     ) -> Result<(Vec<Value>, bool), Fault> {
         let (mut events, mut more) = (Vec::new(), false);
+        let most = if self.is_piped { 100_000 } else { MOST_EVENTS };
         let mut trim = |events: &mut Vec<Value>| {
             events.sort_by(|a, b| last_seen(a).cmp(last_seen(b)));
-            more |= events
-                .drain(..events.len().saturating_sub(MOST_EVENTS))
-                .count()
-                > 0;
+            more |= events.drain(..events.len().saturating_sub(most)).count() > 0;
         };
         let listed = self.api.each(scope, context, |event| {
             events.extend(wanted(&event).then_some(event));
-            if events.len() > 2 * MOST_EVENTS {
+            if events.len() > 2 * most {
                 trim(&mut events);
             }
             true
@@ -125,10 +124,10 @@ impl Live {
                 (!command.is_on("no-headers")).then_some(&header),
                 events.iter().map(row),
             ),
-            format => format.print(events, false, command, context.room())?,
+            format => format.print(events, false, command, self.room(context))?,
         };
         Ok(if more {
-            format!("[only the latest {MOST_EVENTS}; narrow it with --for or --types]\n{text}")
+            format!("[only the latest events; narrow it with --for or --types]\n{text}")
         } else {
             text
         })
@@ -140,13 +139,19 @@ impl Live {
             let mut objects = Vec::new();
             let listed = self.api.each(scope, context, |object| {
                 objects.push(object);
-                objects.len() <= 30
+                objects.len() <= if self.is_piped { 2000 } else { 30 }
             });
             let more = listed.await?;
-            for object in objects {
-                parts.push(self.describe_one(scope, object, context).await?);
+            for part in together(
+                objects
+                    .into_iter()
+                    .map(|object| self.describe_one(scope, object, context)),
+            )
+            .await
+            {
+                parts.push(part?);
             }
-            if more || parts.iter().map(String::len).sum::<usize>() > context.room() {
+            if more || parts.iter().map(String::len).sum::<usize>() > self.room(context) {
                 parts.push("[more were cut; name the objects, or use -l]".into());
                 break;
             }
@@ -155,6 +160,71 @@ impl Live {
             "No resources found".into()
         } else {
             parts.join("\n\n")
+        })
+    }
+
+    /// A line for each of a service's ports, with the addresses behind it.
+    async fn endpoints(&self, service: &Scope, context: &Context) -> Result<Vec<String>, Fault> {
+        let labels = service
+            .name
+            .as_ref()
+            .map(|name| format!("kubernetes.io/service-name={name}"));
+        let scope = Scope {
+            labels,
+            ..self
+                .api
+                .kind("endpointslices", context)
+                .await?
+                .scope(&service.namespace, None)
+        };
+        if !self.may_read(&scope, context) {
+            return Ok(vec!["<hidden by the policy>".into()]);
+        }
+        let slices = match self.api.list(&scope, 500, context).await {
+            Err(Fault::Target(_, cause)) => return Ok(vec![format!("<{cause}>")]),
+            listed => listed?,
+        };
+        let mut ports = std::collections::BTreeMap::<_, Vec<String>>::new();
+        for (slice, port) in slices
+            .iter()
+            .flat_map(|slice| items(slice, "/ports").iter().map(move |port| (slice, port)))
+        {
+            for endpoint in items(slice, "/endpoints") {
+                let (address, state) = (
+                    text(endpoint, "/addresses/0"),
+                    endpoint.pointer("/conditions/ready"),
+                );
+                let address = if address.contains(':') {
+                    format!("[{address}]")
+                } else {
+                    address.into()
+                };
+                let note = if state == Some(&false.into()) {
+                    " (not ready)"
+                } else {
+                    ""
+                };
+                ports
+                    .entry(text(port, "/name"))
+                    .or_default()
+                    .push(format!("{address}:{}{note}", number(port, "/port")));
+            }
+        }
+        let line = |(name, addresses): (&&str, &Vec<String>)| {
+            format!(
+                "{}{}",
+                addresses.join(","),
+                if ports.len() > 1 {
+                    format!(" for {name}")
+                } else {
+                    String::new()
+                }
+            )
+        };
+        Ok(if ports.is_empty() {
+            vec!["<none>".into()]
+        } else {
+            ports.iter().map(line).collect()
         })
     }
 
@@ -203,7 +273,12 @@ impl Live {
                     .map(str::to_owned),
             )
         };
-        let facts: [(&str, Vec<String>); 8] = [
+        let endpoints = if scope.kind.is("services") {
+            self.endpoints(&own, context).await?
+        } else {
+            Vec::new()
+        };
+        let facts: [(&str, Vec<String>); 9] = [
             ("Name", one("/metadata/name")),
             ("Namespace", one("/metadata/namespace")),
             ("Kind", one("/kind")),
@@ -212,6 +287,7 @@ impl Live {
             ("Controlled By", owners),
             ("Labels", pairs(&object, "/metadata/labels")),
             ("Annotations", pairs(&object, "/metadata/annotations")),
+            ("Endpoints", endpoints),
         ];
         let mut shown: String = facts
             .iter()

@@ -84,7 +84,20 @@ impl Api {
         if !known.is_empty() {
             return Ok(known);
         }
-        let all = Box::pin(self.discover(context)).await?;
+        let mut all = Box::pin(self.discover(context)).await?;
+        // Discovery lags behind a new definition.
+        let tries = if pick(&all).is_empty() {
+            Box::pin(self.tries_for_new_kind(context)).await?
+        } else {
+            0
+        };
+        for _ in 0..tries {
+            tokio::time::sleep(std::time::Duration::from_millis(200)).await;
+            all = Box::pin(self.discover(context)).await?;
+            if !pick(&all).is_empty() {
+                break;
+            }
+        }
         let missing = || {
             Fault::Invalid(format!(
                 "the server doesn't have a resource type \"{}\"{}\n`api-resources` lists them; a new CRD needs a call of its own first",
@@ -95,6 +108,25 @@ impl Api {
         Some(pick(&all))
             .filter(|found| !found.is_empty())
             .ok_or_else(missing)
+    }
+
+    /// How often it is worth asking discovery again.
+    async fn tries_for_new_kind(&self, context: &Context) -> Result<usize, Fault> {
+        let call = Call::get("/apis/apiextensions.k8s.io/v1/customresourcedefinitions")
+            .accepting("application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1");
+        let Ok(definitions) = self.send(call, context).await?.json() else {
+            return Ok(3);
+        };
+        let is_new = |definition: &Value| {
+            text(definition, "/metadata/creationTimestamp")
+                .parse()
+                .is_ok_and(|created| jiff::Timestamp::now().duration_since(created).as_secs() < 10)
+        };
+        Ok(if items(&definitions, "/items").iter().any(is_new) {
+            15
+        } else {
+            1
+        })
     }
 
     pub async fn kind(&self, typed: &str, context: &Context) -> Result<Kind, Fault> {
@@ -129,6 +161,10 @@ impl Api {
                     .with("fieldSelector", scope.fields.as_ref())
             };
             let answer = self.send(call, context).await?;
+            // The kind may have been defined anew, with another version or scope.
+            if answer.status == 404 && scope.kind.is_custom() {
+                *self.kinds.lock() = Arc::default();
+            }
             answer.check()?;
             match take(&answer.bytes)? {
                 (_, next) if next.is_empty() => return Ok(false),

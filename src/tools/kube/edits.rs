@@ -1,5 +1,6 @@
 //! What each changing verb asks of one object.
 
+use super::api::{JSON_PATCH, MERGE, STRATEGIC};
 use serde_json::{Map, Value, json};
 
 use super::kind::Scope;
@@ -8,11 +9,7 @@ use super::object::{items, number, text};
 use super::planned::Edit;
 use crate::gate::{Context, Fault};
 
-const MERGE: &str = "application/merge-patch+json";
-const STRATEGIC: &str = "application/strategic-merge-patch+json";
-pub const JSON_PATCH: &str = "application/json-patch+json";
-
-fn invalid<T>(text: impl Into<String>) -> Result<T, Fault> {
+pub fn invalid<T>(text: impl Into<String>) -> Result<T, Fault> {
     Err(Fault::Invalid(text.into()))
 }
 
@@ -23,7 +20,7 @@ fn nested(path: &str, value: Value) -> Value {
         .fold(value, |inner, key| json!({key: inner}))
 }
 
-fn pod_spec(object: &Value) -> Result<&'static str, Fault> {
+pub fn pod_spec(object: &Value) -> Result<&'static str, Fault> {
     let found = [
         "/spec/template/spec",
         "/spec/jobTemplate/spec/template/spec",
@@ -46,7 +43,7 @@ fn setting(word: &str) -> (&str, Option<&str>) {
 }
 
 impl Live {
-    fn whole_number(&self, flag: &str) -> Result<Option<i64>, Fault> {
+    pub fn whole_number(&self, flag: &str) -> Result<Option<i64>, Fault> {
         self.command()
             .value(flag)
             .map(|given| {
@@ -212,7 +209,9 @@ impl Live {
                 "tainted",
             ),
             "set image" => (self.set_image(object)?, "image updated"),
-            _ => (self.set_env(object)?, "env updated"),
+            "set env" => (self.set_env(object)?, "env updated"),
+            "set resources" => (self.set_resources(object)?, "resource requirements updated"),
+            other => return invalid(format!("`{other}` changes no object")),
         })
     }
 
@@ -329,74 +328,45 @@ impl Live {
         }
     }
 
-    /// The object that `create KIND NAME` makes.
-    pub async fn generate(&self, scope: &Scope, context: &Context) -> Result<Value, Fault> {
-        let (command, name) = (self.command(), scope.name.as_deref().unwrap_or_default());
-        let literals = |encode: fn(&str) -> String| {
-            let pair = |literal: &str| {
-                literal
-                    .split_once('=')
-                    .map(|(key, value)| (key.to_owned(), Value::from(encode(value))))
-                    .map_or_else(|| invalid("--from-literal takes key=value"), Ok)
+    fn set_resources(&self, object: &Value) -> Result<Edit, Fault> {
+        let (path, mut resources) = (pod_spec(object)?, Map::new());
+        for flag in ["limits", "requests"] {
+            let Some(list) = self.command().value(flag) else {
+                continue;
             };
-            command
-                .values("from-literal")
-                .map(pair)
-                .collect::<Result<Map<_, _>, _>>()
-        };
-        let container = |own_name: Option<&str>| {
-            let [image] = command.values("image").collect::<Vec<_>>()[..] else {
-                return invalid("give one --image");
+            let amounts: Option<Map<_, _>> = list
+                .split(',')
+                .map(|pair| {
+                    pair.split_once('=')
+                        .map(|(name, amount)| (name.into(), amount.into()))
+                })
+                .collect();
+            let Some(amounts) = amounts else {
+                return invalid(format!(
+                    "--{flag} takes amounts such as cpu=200m,memory=512Mi"
+                ));
             };
-            let from_image = image
-                .rsplit('/')
-                .next()
-                .and_then(|last| last.split([':', '@']).next())
-                .unwrap_or_default()
-                .replace(['_', '.'], "-");
-            let ports = self
-                .whole_number("port")?
-                .map(|port| json!([{"containerPort": port}]));
-            Ok(
-                json!({"name": own_name.unwrap_or(&from_image), "image": image, "command": Some(&command.inner).filter(|words| !words.is_empty()), "ports": ports}),
-            )
-        };
-        let mut object = json!({"apiVersion": scope.kind.api_version(), "kind": scope.kind.name, "metadata": {"name": name}});
-        let more = match (
-            command.name,
-            command.value("from").map(|from| from.split_once('/')),
-        ) {
-            ("create configmap", _) => json!({"data": literals(str::to_owned)?}),
-            ("create secret generic", _) => {
-                json!({"type": command.value("type"), "data": literals(|value| base64::Engine::encode(&base64::engine::general_purpose::STANDARD, value))?})
-            }
-            ("create deployment", _) => {
-                let template = json!({"metadata": {"labels": {"app": name}}, "spec": {"containers": [container(None)?]}});
-                json!({"metadata": {"labels": {"app": name}}, "spec": {"replicas": self.whole_number("replicas")?.unwrap_or(1), "selector": {"matchLabels": {"app": name}}, "template": template}})
-            }
-            ("create job", None) => {
-                json!({"spec": {"template": {"spec": {"restartPolicy": "Never", "containers": [container(Some(name))?]}}}})
-            }
-            ("create job", Some(Some(("cronjob" | "cj" | "cronjobs", source)))) => {
-                let source = self
-                    .api
-                    .kind("cronjobs", context)
-                    .await?
-                    .scope(&scope.namespace, Some(source));
-                if !self.may_read(&source, context) {
-                    return invalid(format!("the policy guards {}", source.label()));
-                }
-                self.api
-                    .get(super::api::Call::get(source.path()), context)
-                    .await?
-                    .pointer("/spec/jobTemplate")
-                    .cloned()
-                    .unwrap_or_default()
-            }
-            ("create job", _) => return invalid("--from takes cronjob/NAME"),
-            _ => json!({}),
-        };
-        json_patch::merge(&mut object, &more);
-        Ok(object)
+            resources.insert(flag.into(), amounts.into());
+        }
+        let (mut lists, wanted) = (
+            Map::new(),
+            self.command().value("containers").unwrap_or("*"),
+        );
+        for list in ["containers", "initContainers"] {
+            let names = items(object, &format!("{path}/{list}"))
+                .iter()
+                .map(|container| text(container, "/name"));
+            let chosen: Vec<Value> = names
+                .filter(|name| crate::effect::name_matches(wanted, name))
+                .map(|name| json!({"name": name, "resources": resources}))
+                .collect();
+            lists.extend((!chosen.is_empty()).then(|| (list.to_owned(), chosen.into())));
+        }
+        if resources.is_empty() || lists.is_empty() {
+            return invalid(
+                "`set resources` needs --limits or --requests, and -c must name a container",
+            );
+        }
+        Ok(Edit::Patch(STRATEGIC, nested(path, lists.into()), ""))
     }
 }

@@ -120,7 +120,7 @@ impl Live {
     }
 
     pub async fn get(&self, context: &Arc<Context>) -> Result<String, Fault> {
-        let (format, room) = (Format::of(self.command())?, context.room());
+        let (format, room) = (Format::of(self.command())?, self.room(context));
         let (mut text, is_cut) = match &format {
             Format::Table { wide } => self.tables(*wide, context).await?,
             Format::Name | Format::Columns(_) => {
@@ -220,10 +220,10 @@ impl Live {
                 object,
             )
         };
-        match self.objects(context.room(), context, keep).await? {
+        match self.objects(self.room(context), context, keep).await? {
             (objects, _) if objects.is_empty() && is_one => Ok(Default::default()),
             (objects, is_cut) => Ok((
-                format.print(objects, is_one, self.command(), context.room())?,
+                format.print(objects, is_one, self.command(), self.room(context))?,
                 is_cut,
             )),
         }
@@ -243,7 +243,7 @@ impl Live {
                     .into(),
             ));
         }
-        let (template, room) = (template.clone(), context.room());
+        let (template, room) = (template.clone(), self.room(context));
         blocking(move || template.render(&list_of(objects), room)).await
     }
 
@@ -254,7 +254,7 @@ impl Live {
             .collect();
         let (mut tables, mut more) = (Vec::new(), false);
         for scopes in &groups {
-            let (mut rows, mut header) = (self.sorted(context.room())?, Vec::new());
+            let (mut rows, mut header) = (self.sorted(self.room(context))?, Vec::new());
             for scope in *scopes {
                 let listed = self
                     .rows(

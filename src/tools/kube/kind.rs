@@ -4,6 +4,7 @@ use super::object::text;
 use crate::effect::{ALL, Resource};
 use serde_json::Value;
 
+const BUILT_IN_GROUPS: &str = "admissionregistration apiextensions apiregistration authentication authorization certificates coordination discovery events flowcontrol.apiserver internal.apiserver metrics networking node rbac.authorization resource scheduling storage storagemigration";
 const UNSAFE: &percent_encoding::AsciiSet = &percent_encoding::CONTROLS
     .add(b' ')
     .add(b'?')
@@ -51,7 +52,12 @@ impl Kind {
     }
 
     pub fn is_custom(&self) -> bool {
-        self.group.contains('.') && !self.group.ends_with(".k8s.io")
+        // Add-ons have groups under k8s.io too, such as `gateway.networking.k8s.io`.
+        let is_built_in = self
+            .group
+            .strip_suffix(".k8s.io")
+            .is_some_and(|name| BUILT_IN_GROUPS.split(' ').any(|known| known == name));
+        self.group.contains('.') && !is_built_in
     }
 
     /// As in `deployment.apps`.

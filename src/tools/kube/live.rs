@@ -8,8 +8,8 @@ use serde_json::Value;
 use super::api::Api;
 use super::kind::Scope;
 use super::object::text;
-use super::parsed::{Order, judge_exec, limit_namespaces};
-use super::planned::Change;
+use super::parsed::{MOST_PIPED_BYTES, Order, judge_exec, limit_namespaces};
+use super::planned::{Change, Edit};
 use crate::classify::kubectl::{Command, Request};
 use crate::effect::{ALL, Class, Effect, Resource, Verb};
 use crate::gate::{Action, Committed, Context, Fault, Permit, Preview};
@@ -26,10 +26,19 @@ pub struct Live {
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
     pub is_tried: bool,
+    /// Its output goes through filters, which must see all of it.
+    pub is_piped: bool,
 }
 
 impl Live {
-    pub fn new(api: Arc<Api>, Order { request, inner }: Order) -> Self {
+    pub fn new(
+        api: Arc<Api>,
+        Order {
+            request,
+            inner,
+            is_piped,
+        }: Order,
+    ) -> Self {
         Self {
             api,
             request,
@@ -40,11 +49,20 @@ impl Live {
             changes: Vec::new(),
             warnings: Vec::new(),
             is_tried: false,
+            is_piped,
         }
     }
 
     pub fn command(&self) -> &Command {
         &self.request.command
+    }
+
+    pub fn room(&self, context: &Context) -> usize {
+        if self.is_piped {
+            MOST_PIPED_BYTES
+        } else {
+            context.room()
+        }
     }
 
     pub fn first_scope(&self) -> Result<&Scope, Fault> {
@@ -84,8 +102,40 @@ impl Live {
 
     fn effects_of_changes(&self) -> Vec<Effect> {
         let mut effects = Vec::new();
+        if self.command().made_kind().is_some() {
+            effects.extend(
+                self.scopes
+                    .iter()
+                    .map(|scope| Effect::read(scope.resource(&self.api.name))),
+            );
+        }
         for change in &self.changes {
             let effect = self.request.effect(change.scope.resource(&self.api.name));
+            if matches!(change.edit, Edit::Nothing) {
+                effects.push(Effect::read(effect.resource));
+                continue;
+            }
+            for claim in change
+                .lost_claims()
+                .into_iter()
+                .filter(|_| effect.changes())
+            {
+                let (target, namespace) = (
+                    Some(self.api.name.clone()),
+                    Some(change.scope.namespace.clone()),
+                );
+                let resource = Resource::Object {
+                    target,
+                    group: Some(String::new()),
+                    kind: Some("persistentvolumeclaims".into()),
+                    namespace,
+                    name: Some(claim),
+                };
+                effects.push(
+                    Effect::world(Verb::Delete, resource)
+                        .noting("the StatefulSet deletes it as it scales down"),
+                );
+            }
             let defined = change
                 .before
                 .as_ref()

@@ -4,11 +4,15 @@ use crate::classify::kubectl::Request;
 use crate::effect::{ALL, Class, Effect, Hazard, Resource, Verb};
 use crate::policy::file::KubernetesTarget;
 
+/// The most output that filters are given.
+pub const MOST_PIPED_BYTES: usize = 50_000_000;
+
 /// A parsed command.
 pub struct Order {
     pub request: Request,
     /// The effects of what `exec` runs.
     pub inner: Vec<Effect>,
+    pub is_piped: bool,
 }
 
 /// Marks what reaches beyond a target's namespaces. Cluster-wide objects may be read, but not changed.

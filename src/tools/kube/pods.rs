@@ -83,11 +83,13 @@ impl Live {
     }
 
     pub async fn logs(&self, context: &Context) -> Result<String, Fault> {
-        let (command, mut capture) = (self.command(), Capture::new(context.room()));
+        let (command, mut capture) = (self.command(), Capture::new(self.room(context)));
         let lines = command
             .value("tail")
             .unwrap_or(if command.value("selector").is_some() {
                 "10"
+            } else if self.is_piped {
+                "-1"
             } else {
                 USUAL_LINES
             });
@@ -133,6 +135,7 @@ impl Live {
                 answer.check()?;
                 may_have_more |= answer.bytes.len() >= LOG_BYTES
                     || (command.value("tail").is_none()
+                        && !self.is_piped
                         && memchr::memchr_iter(b'\n', &answer.bytes).count() >= 1000);
                 let prefix = if command.is_on("prefix") {
                     format!("[{}/{container}] ", scope.label())
@@ -148,7 +151,7 @@ impl Live {
                 }
             }
         }
-        let shown = capture.show(context.room(), &|text| {
+        let shown = capture.show(self.room(context), &|text| {
             mask_output(text, context.guard.redactor())
         });
         Ok(if may_have_more {
@@ -175,7 +178,10 @@ impl Live {
             .stdin(false)
             .stdout(true)
             .stderr(true);
-        let (mut stdout, mut stderr) = (Capture::new(context.room()), Capture::new(context.room()));
+        let (mut stdout, mut stderr) = (
+            Capture::new(self.room(context)),
+            Capture::new(self.room(context)),
+        );
         let work = async {
             let mut process = pods
                 .exec(
@@ -200,7 +206,7 @@ impl Live {
             .run_until_cancelled(tokio::time::timeout(EXEC_TIME, work))
             .await;
         let show = |ending: &str| {
-            report(&stdout, &stderr, ending, context.room(), &|text| {
+            report(&stdout, &stderr, ending, self.room(context), &|text| {
                 mask_output(text, context.guard.redactor())
             })
         };

@@ -1,11 +1,12 @@
 //! What a change would do, from a dry run on the server.
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
+use super::api::{Call, together};
 use super::kind::Scope;
 use super::live::Live;
 use super::object::{essence, is_owned_by, mask, number, remove, text};
-use super::planned::Change;
+use super::planned::{Change, deletes_when_scaled};
 use crate::effect::text::count;
 use crate::effect::{ALL, Verb};
 use crate::gate::TargetError;
@@ -110,6 +111,15 @@ impl Change {
             {
                 "does not let such a change be reversed"
             }
+            Verb::Change if !self.lost_claims().is_empty() => {
+                "deletes the volumes of the pods that go"
+            }
+            Verb::Change
+                if differs("/spec/replicas")
+                    && self.after.as_ref().is_some_and(deletes_when_scaled) =>
+            {
+                "would delete the volumes of its new pods on the way back"
+            }
             Verb::Change => return None,
             _ if is_any(
                 "namespaces customresourcedefinitions persistentvolumeclaims persistentvolumes nodes",
@@ -163,7 +173,8 @@ impl Live {
             })
             .collect::<String>();
         // Nobody need be asked about what the server would refuse.
-        self.dry_run(context).await.map_err(|fault| match fault {
+        let (tried, missing_right) = tokio::join!(self.tried(context), self.missing_right(context));
+        (self.changes, self.warnings) = tried.map_err(|fault| match fault {
             // A webhook with side effects refuses every dry run, and the server has no code for that, only these words.
             Fault::Target(TargetError::HttpStatus(_), cause)
                 if !cause.contains("does not support dry run") =>
@@ -172,6 +183,12 @@ impl Live {
             }
             other => other,
         })?;
+        self.is_tried = true;
+        // For an object that the agent may not read, the count of unchanged ones would tell it something.
+        let (same, changing): (Vec<&Change>, Vec<&Change>) =
+            self.changes.iter().partition(|change| {
+                change.is_same() && self.changes.len() > 1 && self.may_read(&change.scope, context)
+            });
         let (mut details, mut along) = (
             self.warnings
                 .iter()
@@ -179,7 +196,13 @@ impl Live {
                 .collect::<String>(),
             Vec::new(),
         );
-        for change in &self.changes {
+        for change in &changing {
+            along.extend(
+                change
+                    .lost_claims()
+                    .iter()
+                    .map(|name| format!("persistentvolumeclaim/{name}")),
+            );
             details += &match change.verb() {
                 Verb::Delete => format!("- {} {}\n", change.scope.namespace, change.scope.label()),
                 _ if self.may_read(&change.scope, context) || change.before.is_none() => {
@@ -201,7 +224,8 @@ impl Live {
                 .take(60)
                 .map(|label| format!("- {label} (goes with it)\n")),
         );
-        let mut headline = match self.changes.as_slice() {
+        let mut headline = match changing.as_slice() {
+            [] => "changes no object".into(),
             [only] => only.headline(),
             all if self.command().name == "drain" => format!(
                 "drains {}: evicts {}",
@@ -218,7 +242,7 @@ impl Live {
                 count(all.len(), "object"),
                 all.iter()
                     .take(4)
-                    .map(Change::headline)
+                    .map(|change| change.headline())
                     .collect::<Vec<_>>()
                     .join("; ")
             ),
@@ -227,7 +251,10 @@ impl Live {
             (!along.is_empty())
                 .then(|| format!(", and with it {}", count(along.len(), "other object"))),
         );
-        let permanent = self.obstacle().or(along
+        headline.extend(
+            (!same.is_empty()).then(|| format!("; {} unchanged", count(same.len(), "object"))),
+        );
+        let permanent = self.obstacle().or(missing_right?).or(along
             .iter()
             .find(|label| {
                 label.starts_with("persistentvolumeclaim/") || label.starts_with("secret/")
@@ -250,7 +277,7 @@ impl Live {
         });
         Ok(Preview {
             headline,
-            amount: Some(count(self.changes.len() + along.len(), "object")),
+            amount: Some(count(changing.len() + along.len(), "object")),
             details,
             permanent,
             fingerprint: sha256(
@@ -260,6 +287,41 @@ impl Live {
             ),
             ..Preview::default()
         })
+    }
+
+    /// The right that undo would need, and the account lacks. What it may change, it may change back.
+    async fn missing_right(&self, context: &Context) -> Result<Option<String>, Fault> {
+        let mut needs = std::collections::BTreeSet::new();
+        for change in &self.changes {
+            let verbs: &[&str] = match change.verb() {
+                Verb::Create => &["get", "delete"],
+                Verb::Delete => &["create"],
+                Verb::Change | Verb::Read | Verb::Execute | Verb::Unknown => &[],
+            };
+            needs.extend(verbs.iter().map(|verb| {
+                (
+                    *verb,
+                    &change.scope.kind.group,
+                    &change.scope.kind.plural,
+                    &change.scope.namespace,
+                )
+            }));
+        }
+        let answers = together(needs.iter().map(|(verb, group, resource, namespace)| async move {
+            let attributes = json!({"verb": verb, "group": group, "resource": resource, "namespace": namespace});
+            let question = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": attributes}});
+            match self.api.get(Call::self_review("authorization", "AccessReview", &question), context).await {
+                Ok(review) if review.pointer("/status/allowed") == Some(&true.into()) => Ok(None),
+                Ok(_) => Ok(Some(format!("this account may not {verb} {resource}, which undo needs"))),
+                Err(Fault::Target(..)) => Ok(Some(format!("it is not known whether this account may {verb} {resource}"))),
+                Err(fault) => Err(fault),
+            }
+        }));
+        answers
+            .await
+            .into_iter()
+            .find_map(Result::transpose)
+            .transpose()
     }
 
     /// The objects that a delete takes along, as far as the policy lets them be seen.

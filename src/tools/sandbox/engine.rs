@@ -128,6 +128,6 @@ impl Sandbox {
             overlay: ability.overlay,
             script: Script::Probe,
         };
-        watch::run(&launch, 60, context).await
+        watch::run(&launch, 60, context.room(), context).await
     }
 }

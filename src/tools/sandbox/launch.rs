@@ -32,6 +32,8 @@ pub struct Launch<'a> {
 pub enum Script<'a> {
     /// A fixed command on a sample folder, to learn whether the sandbox works.
     Probe,
+    /// On files of its own, with no workspace and no network.
+    Isolated(&'a str),
     Permitted(&'a str, &'a Permit),
 }
 
@@ -114,6 +116,7 @@ impl Launch<'_> {
         let script = match self.script {
             Script::Probe if self.overlay => "rmdir tmp && mkdir tmp",
             Script::Probe => "true",
+            Script::Isolated(script) => script,
             Script::Permitted(command, _) if settings.network.is_empty() => command,
             Script::Permitted(command, permit) => permit.demand_change().map(|()| command)?,
         };

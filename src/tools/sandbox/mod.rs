@@ -8,6 +8,7 @@ mod engine;
 mod environment;
 mod git_folder;
 mod harvest;
+mod helper;
 mod hidden;
 mod item;
 mod launch;

@@ -204,7 +204,7 @@ impl Action for Run {
             script,
         };
         let (finished, masks) = tokio::join!(
-            watch::run(&launch, run.seconds, &context),
+            watch::run(&launch, run.seconds, context.room(), &context),
             context.unless_stopped(masks)
         );
         let (finished, masks, mut note) =

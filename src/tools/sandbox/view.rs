@@ -32,7 +32,7 @@ pub struct View {
     /// Each repository's index as it was at the start, with its stamp. git never writes an index in place.
     pub indexes: HashMap<PathBuf, (File, String)>,
     /// Each with the index that was staged for it, and that file's stamp.
-    above: Vec<(Above, PathBuf, String)>,
+    pub(super) above: Vec<(Above, PathBuf, String)>,
 }
 
 /// What a view is made for.

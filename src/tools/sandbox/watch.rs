@@ -179,7 +179,12 @@ async fn end_container(
     }
 }
 
-pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result<Finished, Fault> {
+pub async fn run(
+    launch: &Launch<'_>,
+    seconds: u64,
+    room: usize,
+    context: &Context,
+) -> Result<Finished, Fault> {
     let (limits, scratch) = (launch.settings, &launch.scratch.path);
     let mut child = tokio::process::Command::from(launch.command()?)
         .kill_on_drop(true)
@@ -195,7 +200,7 @@ pub async fn run(launch: &Launch<'_>, seconds: u64, context: &Context) -> Result
         child.stdout.take(),
         child.stderr.take(),
     );
-    let (mut stdout, mut stderr) = (Capture::new(context.room()), Capture::new(context.room()));
+    let (mut stdout, mut stderr) = (Capture::new(room), Capture::new(room));
     let work = async {
         futures_util::try_join!(
             drain(out.as_mut(), &mut stdout, limits.output_megabytes),

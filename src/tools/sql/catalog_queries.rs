@@ -11,9 +11,10 @@ use crate::classify::sql::names::Name;
 pub const FIRST_OWN_OID: u32 = 16_384;
 
 /// The `Column`s of the relation `c`.
-const COLUMNS: &str = "to_json(ARRAY(SELECT json_build_array(attname, attnum,
-    (SELECT typcategory NOT IN ('B', 'D', 'E', 'N', 'T') FROM pg_catalog.pg_type WHERE oid = atttypid), has_column_privilege(attrelid, attnum, 'SELECT'))
-  FROM pg_catalog.pg_attribute WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum))";
+const COLUMNS: &str = "to_json(ARRAY(SELECT json_build_array(attname, attnum, kind NOT IN ('B', 'D', 'E', 'N', 'T'), kind = 'N', has_column_privilege(attrelid, attnum, 'SELECT'),
+    CASE WHEN attgenerated <> '' THEN (SELECT pg_get_expr(adbin, adrelid) FROM pg_catalog.pg_attrdef WHERE adrelid = attrelid AND adnum = attnum) END)
+  FROM pg_catalog.pg_attribute, LATERAL (SELECT typcategory FROM pg_catalog.pg_type WHERE oid = atttypid OFFSET 0) t (kind)
+  WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped ORDER BY attnum))";
 
 /// The names of the parents and children of the relation `c`.
 const KIN: &str = "(WITH RECURSIVE down (oid) AS (SELECT c.oid UNION SELECT inhrelid FROM pg_catalog.pg_inherits JOIN down ON inhparent = oid),

@@ -8,7 +8,8 @@ use super::rows::RowChange;
 use super::schema::{Reference, Schema, Table, columns_of, differ};
 use super::trip::Answer;
 use crate::classify::sql::clauses::Source;
-use crate::classify::sql::lex::quote_name;
+use crate::classify::sql::lex::{self, quote_name};
+use crate::classify::sql::names;
 use crate::gate::Fault;
 
 /// Beyond either, rows are counted but not copied, so the statement cannot be undone.
@@ -235,22 +236,26 @@ impl RowChange {
     }
 
     fn new_rows(&self, source: &Source) -> String {
-        let mark = if self.varies(&source.query) {
-            "0".into()
-        } else {
-            hash("s.*", 0)
+        let counted = |mark: &str| {
+            format!(
+                "concat(count(*), ':', {mark}), count(*), 0, json_build_array(json_build_array(0, count(*)))"
+            )
         };
-        let counted = "concat(count(*), ':', sum(mark)), count(*), 0, json_build_array(json_build_array(0, count(*)))";
-        match source.listed {
-            // Only the columns give the literals of such a list their types.
-            Some(rows) => format!(
-                "SELECT {counted} FROM (SELECT 0 AS mark FROM generate_series(1, {rows})) s"
-            ),
-            None => format!(
-                "{} SELECT {counted} FROM (SELECT {mark} AS mark FROM ({}) s) s",
-                self.clauses.with, source.query
-            ),
+        // Only the columns give the literals of a list their types.
+        if let Some(rows) = source.listed {
+            return format!("SELECT {} FROM generate_series(1, {rows})", counted("0"));
         }
+        let whole = format!("{} SELECT * FROM ({}) s", self.clauses.with, source.query);
+        let is_steady = |sql: &String| {
+            !self.has_varying_facts
+                && lex::tokens(sql).is_ok_and(|tokens| !names::varies_in_output(sql, &tokens))
+        };
+        let mark = names::steadied(&whole)
+            .filter(is_steady)
+            .map_or("0".into(), |steady| {
+                format!("(SELECT sum({}) FROM ({steady}) s)", hash("s.*", 0))
+            });
+        format!("SELECT {} FROM ({whole}) s", counted(&mark))
     }
 
     /// A query for [`Census::read`]. Its first column is the fingerprint, and its second the number of rows.

@@ -9,13 +9,14 @@ use super::facts::{Column, Facts, Mask, Relation};
 use super::masks::{PASSWORD, masked, may_be_masked};
 use super::trip::Failure;
 use crate::classify::sql::Statement;
+use crate::classify::sql::exposure::{Exposure, Masked, SYSTEM_COLUMNS};
 use crate::classify::sql::lex::{self, quote_name, quote_text};
 use crate::classify::sql::names::Name;
 use crate::gate::MASK;
 use crate::policy::file::PostgresTarget;
 
 /// These return the texts of other sessions, or the server's settings.
-const SHOWS_PASSWORDS: &str = "current_setting pg_stat_get_activity pg_stat_get_backend_activity pg_stat_statements pg_show_all_settings pg_show_all_file_settings";
+const RETURNS_PASSWORDS: &str = "pg_stat_get_activity pg_stat_get_backend_activity pg_stat_statements pg_show_all_settings pg_show_all_file_settings";
 
 #[derive(Default)]
 pub struct Cover {
@@ -166,7 +167,10 @@ impl Cover {
         let mut cover = Self {
             has_passwords: statement.word == "show"
                 || facts.has_mask(Mask::Passwords)
-                || calls().any(|call| SHOWS_PASSWORDS.split(' ').any(|known| known == call)),
+                || calls().any(|call| {
+                    call == "current_setting"
+                        || RETURNS_PASSWORDS.split(' ').any(|known| known == call)
+                }),
             computes_on: calls()
                 .find(|call| facts.revealing.contains(*call))
                 .map(|call| format!("{call}()")),
@@ -174,6 +178,19 @@ impl Cover {
         };
         if facts.has_password_setting && computes_on_setting(statement) {
             cover.computes_on = Some("primary_conninfo".into());
+        } else if let Some(call) =
+            calls().find(|call| RETURNS_PASSWORDS.split(' ').any(|known| known == *call))
+        {
+            // What a function returns has no copy, so only the plain texts can be masked afterwards.
+            let texts = Masked {
+                columns: ["query", "setting", "reset_val"].map(String::from).into(),
+                first_place: 1,
+                ..Masked::default()
+            };
+            cover.computes_on = cover.computes_on.or(texts
+                .exposure(&statement.text)
+                .computes
+                .then(|| format!("{call}()")));
         }
         if cover.computes_on.is_some() {
             return Self {
@@ -183,76 +200,112 @@ impl Cover {
                 reaches: true,
                 ..cover
             };
+        } else if let Some(code) = statement.block() {
+            let (names, tokens) = (
+                statement.block_relations(),
+                lex::tokens(&code).unwrap_or_else(|_| Vec::new()),
+            );
+            let secret = masked(
+                names.iter().filter_map(|name| facts.relation(name)),
+                Mask::Samples,
+            );
+            // The tables of SQL in a string are not known.
+            let is_dynamic = tokens.iter().any(|token| token.is("execute"))
+                && tokens.iter().any(|token| token.is_any("into in"));
+            return Self {
+                reaches: is_dynamic
+                    || (!secret.relations.is_empty() && secret.exposure(&code).reaches),
+                ..cover
+            };
         }
-        let names = || {
-            statement.reads.iter().chain(
-                statement
-                    .changes
-                    .iter()
-                    .filter_map(|change| change.table.as_ref()),
-            )
-        };
-        let mut named: Vec<&Relation> = names().filter_map(|name| facts.relation(name)).collect();
+        let names = statement.reads.iter().chain(
+            statement
+                .changes
+                .iter()
+                .filter_map(|change| change.table.as_ref()),
+        );
+        let mut named: Vec<&Relation> = names.filter_map(|name| facts.relation(name)).collect();
         named.sort_by_key(|table| table.oid);
         named.dedup_by_key(|table| table.oid);
-        let tables: Vec<&Relation> = named
+        let is_reached = |table: &&Relation| {
+            let mut own = masked([*table], Mask::Passwords);
+            own.open_relations = named
+                .iter()
+                .map(|other| other.name.name.clone())
+                .filter(|other| *other != table.name.name)
+                .collect();
+            own.exposure(statement.inner_text()).reaches
+        };
+        let has_masks =
+            |table: &&Relation| table.columns.iter().any(|column| column.mask.is_some());
+        let reached: Vec<&Relation> = named
             .iter()
             .copied()
-            .filter(|table| table.columns.iter().any(|column| column.mask.is_some()))
+            .filter(has_masks)
+            .filter(is_reached)
             .collect();
-        let sql = statement.inner_text();
-        if tables.is_empty()
-            || !masked(named.iter().copied(), Mask::Passwords)
-                .exposure(sql)
-                .reaches
-        {
-            return cover;
-        }
-
-        let secret = masked(named.iter().copied(), Mask::Credential);
-        let exposure = if secret.relations.is_empty() {
-            Default::default()
+        if reached.is_empty() {
+            cover
         } else {
-            secret.exposure(sql)
+            cover.of_reached(statement, &named, &reached, facts, may_read)
+        }
+    }
+
+    /// `reached` are those of the `named` tables whose masked columns the statement can get at.
+    fn of_reached(
+        self,
+        statement: &Statement,
+        named: &[&Relation],
+        reached: &[&Relation],
+        facts: &Facts,
+        may_read: &dyn Fn(&Name) -> bool,
+    ) -> Self {
+        let (sql, secret) = (
+            statement.inner_text(),
+            masked(named.iter().copied(), Mask::Credential),
+        );
+        let exposure_of = |sql: &str| {
+            if secret.relations.is_empty() {
+                Exposure::default()
+            } else {
+                secret.exposure(sql)
+            }
         };
-        let tokens = lex::tokens(sql).unwrap_or_else(|_| Vec::new());
+        let (exposure, tokens) = (
+            exposure_of(sql),
+            lex::tokens(sql).unwrap_or_else(|_| Vec::new()),
+        );
+        let says = |words: &str| tokens.iter().any(|token| token.is_any(words));
         let writes = statement
             .changes
             .iter()
             .any(|change| change.table.is_some())
             || lex::is_at(&tokens, 0, "insert update delete merge");
         let is_query = (statement.is_query || statement.explained.is_some()) && !writes;
-        let shares_name = tables.iter().any(|table| {
+        let masks = || {
+            reached.iter().flat_map(|table| {
+                table
+                    .columns
+                    .iter()
+                    .filter_map(move |column| Some((table, column, column.mask?)))
+            })
+        };
+
+        // A copy has no system columns, and no primary key to group by.
+        let is_safe_by_origin = exposure.is_direct
+            && statement.explained.is_none()
+            && masks().all(|(.., mask)| mask >= Mask::Credential);
+        let needs_table = says(SYSTEM_COLUMNS)
+            || says("tablesample")
+            || (says("group only") && is_safe_by_origin);
+        let shares_name = reached.iter().any(|table| {
             named
                 .iter()
                 .any(|other| other.name.name == table.name.name && other.oid != table.oid)
         });
-        // A copy has no primary key to group by, and no system columns.
-        let needs_table = tokens.iter().any(|token| {
-            token.is_any("ctid xmin xmax tableoid tablesample only")
-                || (token.is("group") && token.depth == 0)
-        });
-        let stores = !is_query
-            && (!statement.is_definition()
-                || !statement.reads.is_empty()
-                    && tokens.iter().any(|token| token.is_any("select as")))
-            && !secret.relations.is_empty()
-            && secret
-                .exposure(lex::text_of(sql, lex::split(&tokens, "returning").0))
-                .reaches;
-        let is_safe_by_origin = exposure.is_direct
-            && statement.explained.is_none()
-            && tables.iter().all(|table| {
-                table
-                    .columns
-                    .iter()
-                    .all(|column| column.mask.is_none_or(|mask| mask >= Mask::Credential))
-            });
-        let copied = unqualified(sql, &tables).filter(|_| {
-            is_query && !exposure.computes && !shares_name && !(needs_table && is_safe_by_origin)
-        });
-        if let Some(sql) = copied {
-            let copies: Vec<String> = tables
+        let can_be_copied = is_query && !exposure.computes && !shares_name && !needs_table;
+        if let Some(sql) = unqualified(sql, reached).filter(|_| can_be_copied) {
+            let copies: Vec<String> = reached
                 .iter()
                 .map(|table| copy(table, facts, may_read))
                 .collect();
@@ -265,37 +318,39 @@ impl Cover {
                     before: format!("{explain} WITH {} SELECT * FROM (", copies.join(", ")),
                     sql,
                 },
-                ..cover
+                ..self
             };
         }
-        let has_samples = facts.has_mask(Mask::Samples);
-        let asks = stores
-            || (!statement.is_definition()
-                && (has_samples
-                    || (exposure.reaches && (exposure.computes || !exposure.is_direct))));
-        let column = tables
-            .iter()
-            .flat_map(|table| table.columns.iter().map(move |column| (table, column)))
-            .filter(|(_, column)| column.mask >= Some(Mask::Samples));
-        let column =
-            column.min_by_key(|(_, column)| !tokens.iter().any(|token| token.value == column.name));
+
+        let has_samples = masks().any(|(.., mask)| mask == Mask::Samples);
+        let is_indirect = has_samples || (exposure.reaches && !exposure.is_direct);
+        let asks = match statement.is_definition() {
+            true => exposure.reaches && !statement.reads.is_empty() && says("select as"),
+            false => {
+                is_indirect
+                    || exposure.computes
+                    || (!is_query
+                        && exposure_of(lex::text_of(sql, lex::split(&tokens, "returning").0))
+                            .reaches)
+            }
+        };
+        let subject = masks()
+            .filter(|(.., mask)| *mask >= Mask::Samples)
+            .min_by_key(|(_, column, _)| !tokens.iter().any(|token| token.value == column.name));
         Self {
             method: Method::ByOrigin {
-                hides_computed: has_samples || (exposure.reaches && !exposure.is_direct),
+                hides_computed: is_indirect,
             },
-            computes_on: column
+            computes_on: subject
                 .filter(|_| asks)
-                .map(|(table, column)| format!("{}.{}", table.name.name, column.name)),
+                .map(|(table, column, _)| format!("{}.{}", table.name.name, column.name)),
             reaches: exposure.reaches || has_samples,
-            ..cover
+            ..self
         }
     }
 
     pub fn withheld(&self, failure: &Failure, facts: &Facts, target: &PostgresTarget) -> Withheld {
-        let (class, has_listed) = (
-            failure.code().get(..2).unwrap_or_default(),
-            facts.has_mask(Mask::Listed),
-        );
+        let class = failure.code().get(..2).unwrap_or_default();
         // The other classes are about the statement, the connection or the server, and quote no rows.
         let may_quote = ["22", "P0", "XX", "38", "39", "2F", "3F"].contains(&class)
             || failure.reported().is_some_and(|error| {
@@ -315,7 +370,11 @@ impl Cover {
             None => class == "23" && (!target.mask.is_empty() || facts.has_mask(Mask::Credential)),
         };
         Withheld {
-            message: (may_quote && self.reaches) || (class == "P0" && has_listed),
+            message: (may_quote && self.reaches)
+                || (facts.has_telling_trigger(|column| may_be_masked(column, target))
+                    && failure
+                        .reported()
+                        .is_some_and(|error| error.where_().is_some())),
             detail,
         }
     }

@@ -64,7 +64,10 @@ pub struct Column {
     pub number: i16,
     /// It is no number, truth value, time or enum.
     pub holds_text: bool,
+    pub is_number: bool,
     pub is_readable: bool,
+    /// The expression of a generated column.
+    pub generated_from: Option<String>,
     #[serde(skip)]
     pub mask: Option<Mask>,
 }
@@ -85,6 +88,33 @@ pub enum Mask {
 impl Facts {
     pub fn relation(&self, name: &Name) -> Option<&Relation> {
         self.relations.get(self.tables.get(name)?)
+    }
+
+    /// Whether an error or notice from a trigger may quote a masked value.
+    pub fn has_telling_trigger(&self, may_be_masked: impl Fn(&str) -> bool) -> bool {
+        self.schema.0.iter().any(|(oid, table)| {
+            let known = self
+                .relations
+                .get(oid)
+                .into_iter()
+                .flat_map(|table| &table.columns);
+            let mut masked: Vec<&String> = known
+                .filter(|column| column.mask.is_some())
+                .map(|column| &column.name)
+                .collect();
+            masked.extend(
+                table
+                    .shape
+                    .columns
+                    .iter()
+                    .filter(|column| !self.relations.contains_key(oid) && may_be_masked(column)),
+            );
+            let mut quoted = table
+                .triggers
+                .iter()
+                .flat_map(|trigger| &trigger.behaviour.quotes);
+            !masked.is_empty() && quoted.any(|column| column == "*" || masked.contains(&column))
+        })
     }
 
     pub fn has_mask(&self, mask: Mask) -> bool {

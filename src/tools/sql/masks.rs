@@ -1,12 +1,13 @@
 //! Which columns are masked: by the policy, by their names, and in views by where their values come from.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::facts::{Facts, Mask, Relation};
+use super::facts::{Column, Facts, Mask, Relation};
+use super::rows::words;
 use crate::classify::sql::exposure::Masked;
 use crate::classify::sql::lex;
 use crate::classify::sql::lineage::masked_columns;
@@ -140,17 +141,69 @@ fn mask_by_name(relation: &mut Relation, target: &PostgresTarget) {
             _ if is_in(&target.unmask) => None,
             Some((.., mask)) => Some(*mask),
             // The catalog's own passwords are either shown as stars, or guarded by a rule.
-            None => (column.holds_text
-                && name.schema.as_deref() != Some("pg_catalog")
-                && names_a_credential(&column.name))
+            None => (name.schema.as_deref() != Some("pg_catalog")
+                && holds_credentials(&name.name, column))
             .then_some(Mask::Credential),
         };
     }
+    let masks: Vec<(String, Mask)> = relation
+        .columns
+        .iter()
+        .filter_map(|column| Some((column.name.clone(), column.mask?)))
+        .collect();
+    for column in relation
+        .columns
+        .iter_mut()
+        .filter(|column| column.holds_text && !is_listed(&target.unmask, name, &column.name))
+    {
+        let sources = column
+            .generated_from
+            .as_deref()
+            .map(words)
+            .unwrap_or_else(BTreeSet::new);
+        column.mask = column.mask.max(
+            masks
+                .iter()
+                .filter(|(source, _)| sources.contains(source))
+                .map(|(_, mask)| *mask)
+                .max(),
+        );
+    }
+}
+
+fn holds_credentials(table: &str, column: &Column) -> bool {
+    let (table, name) = (
+        table.to_lowercase().replace('_', ""),
+        column.name.to_lowercase(),
+    );
+    // As in `authtoken_token.key`, the table's name may say what the column's does not.
+    let is_of_secrets = [
+        "token",
+        "apikey",
+        "accesskey",
+        "credential",
+        "secret",
+        "otp",
+    ]
+    .iter()
+    .any(|word| table.contains(word));
+    let is_code = name
+        .rsplit('_')
+        .next()
+        .is_some_and(|last| ["otp", "totp", "passcode"].contains(&last));
+    (column.holds_text
+        && is_of_secrets
+        && ["key", "value", "code", "hash", "digest", "seed"].contains(&name.as_str()))
+        || ((column.holds_text || (is_code && column.is_number))
+            && names_a_credential(&column.name))
 }
 
 /// The columns of these relations whose mask is at least `least`.
 pub fn masked<'a>(relations: impl IntoIterator<Item = &'a Relation>, least: Mask) -> Masked {
-    let mut masked = Masked::default();
+    let mut masked = Masked {
+        first_place: i16::MAX as usize,
+        ..Masked::default()
+    };
     let mut listed = Vec::new();
     for relation in relations {
         if !relation
@@ -162,6 +215,13 @@ pub fn masked<'a>(relations: impl IntoIterator<Item = &'a Relation>, least: Mask
             continue;
         }
         masked.relations.insert(relation.name.name.clone());
+        masked.first_place = masked.first_place.min(
+            relation
+                .columns
+                .iter()
+                .take_while(|column| column.mask < Some(least))
+                .count(),
+        );
         for column in &relation.columns {
             if column.mask >= Some(least) {
                 &mut masked.columns

@@ -10,6 +10,7 @@ mod conninfo;
 mod cover;
 mod csv;
 mod dependence;
+mod dependents;
 mod describe;
 mod effects;
 mod errors;
@@ -31,6 +32,7 @@ mod reversal;
 mod rewrite;
 mod row_security;
 mod rows;
+mod save_as;
 mod schema;
 mod script;
 mod sessions;
@@ -40,7 +42,6 @@ mod transaction;
 mod trip;
 mod undo;
 mod undo_risk;
-mod workspace_files;
 mod write;
 
 use std::collections::BTreeMap;
@@ -59,11 +60,14 @@ use crate::gate::{
 };
 use crate::policy::Policy;
 use crate::store::journal::Saved;
+use crate::tools::files::input::Inputs;
 use crate::tools::files::later_write::LaterWrite;
 use crate::tools::files::workspace::Workspace;
 use images::Images;
 pub use pool::Pool;
-use workspace_files::{FromFile, Guarded, SaveAs};
+use save_as::SaveAs;
+
+const MOST_FILE_BYTES: u64 = 2_000_000;
 
 /// A database's engine.
 pub trait Database: Send + Sync {
@@ -125,26 +129,29 @@ struct SqlDescribe {
 impl Sql {
     fn query(&self, call: SqlQuery) -> Result<Plan, Fault> {
         let (name, database) = choose(&self.databases, call.target.as_deref())?;
-        let plan = |summary, effects, action| {
-            Ok(Plan {
-                target: Some(name.clone()),
-                summary,
-                effects,
-                action,
-            })
-        };
+        let mut inputs = Inputs::new(&self.workspace, &self.policy, "sql_query", MOST_FILE_BYTES);
         let given = |text: Option<String>| text.filter(|text| !text.is_empty());
-        let (mut summary, sql, file) = match (given(call.sql), given(call.file)) {
-            (Some(sql), None) => (sql.trim().to_owned(), sql, None),
+        let (mut summary, sql) = match (given(call.sql), given(call.file)) {
+            (Some(sql), None) => (sql.trim().to_owned(), sql),
             (None, Some(path)) => {
-                match workspace_files::open(&path, &self.workspace, &self.policy)? {
-                    Ok(file) => (
-                        format!("{}: {}", file.place, file.text.trim().replace("\r\n", "\n")),
-                        file.text.clone(),
-                        Some(file),
-                    ),
-                    Err(effects) => return plan(format!("run {path}"), effects, Box::new(Guarded)),
+                let place = match inputs.find(&path) {
+                    Ok(place) => place,
+                    Err(unread) => return unread.into_plan(name, format!("run {path}")),
+                };
+                if !place
+                    .absolute()
+                    .extension()
+                    .is_some_and(|ending| ending.eq_ignore_ascii_case("sql"))
+                {
+                    return Err(Fault::Invalid(format!(
+                        "`file` takes a .sql file, and `{place}` is none; pass other text as `sql`"
+                    )));
                 }
+                let sql = inputs.text(&place)?;
+                (
+                    format!("{place}: {}", sql.trim().replace("\r\n", "\n")),
+                    sql,
+                )
             }
             (None, None) | (Some(_), Some(_)) => {
                 return Err(Fault::Invalid("give either `sql` or `file`".into()));
@@ -183,15 +190,14 @@ impl Sql {
                 })
             }
         };
-        match file {
-            Some(file) => plan(
-                summary,
-                [effects, file.reads.clone()].concat(),
-                Box::new(FromFile::new(action, file, name)),
-            ),
-            None => plan(summary, effects, action),
-        }
+        Ok(inputs.bind(Plan {
+            target: Some(name.clone()),
+            summary,
+            effects,
+            action,
+        }))
     }
+
     fn pools(&self) -> impl Iterator<Item = Arc<Pool>> {
         self.databases
             .values()

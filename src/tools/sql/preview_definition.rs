@@ -1,13 +1,14 @@
 //! The preview of DDL: the lock and who is in its way, whether the table is rewritten, its size, and what is lost.
 
 use super::dependence::Standing;
+use super::dependents;
 use super::fate::Fate;
 use super::preview_rows::{COUNTED, size_query, table_size};
 use super::rewrite::{self, Cost};
 use super::script::{Binding, Part, Script};
 use super::sessions;
 use super::shown::{Amount, Shown};
-use super::trip::{Answers, Ticket, Trip};
+use super::trip::{Answers, Row, Ticket, Trip};
 use crate::classify::sql::definition::{Definition, Lock, Work};
 use crate::classify::sql::lex::{quote_name, quote_text};
 use crate::classify::sql::names::Name;
@@ -34,12 +35,15 @@ pub struct Asked {
     action: String,
     tables: Vec<AskedTable>,
     schemas: Vec<(String, Ticket)>,
+    /// What goes with a dropped type, function or extension.
+    along: Option<Ticket>,
 }
 
 struct AskedTable {
     subject: Subject,
     rows: Option<Ticket>,
-    dependents: Ticket,
+    dependents: Option<Ticket>,
+    also_locked: Option<Ticket>,
     holders: Ticket,
     work: Vec<Option<Ticket>>,
     /// Each with its column, or none for whole rows.
@@ -174,9 +178,17 @@ pub fn ask(
     let loses_rows = changes
         .first()
         .is_some_and(|change| change.verb == Verb::Delete);
+    let is_drop = loses_rows && part.statement.word == "drop";
     for subject in subjects {
         let (oid, name) = (subject.oid, subject.name.sql());
-        let mut losses = Vec::new();
+        let (mut losses, dropped) = (
+            Vec::new(),
+            subject
+                .dropped
+                .iter()
+                .map(|(column, _)| column.clone())
+                .collect::<Vec<_>>(),
+        );
         if subject.is_readable && !subject.is_large {
             let sum = |value: &str, rows: &str| {
                 format!(
@@ -200,14 +212,32 @@ pub fn ask(
             }
         }
         tables.push(AskedTable {
-            work: definition.work.iter().map(|work| rewrite::query(work, oid).filter(|_| part.standing != Standing::Redefined).map(|query| trip.own(query))).collect(),
-            holders: trip.own(sessions::holding(oid, definition.lock, script, part, context)),
-            dependents: trip.own(format!(
-                "SELECT DISTINCT coalesce((SELECT 'view ' || ev_class::regclass FROM pg_catalog.pg_rewrite WHERE classid = 'pg_catalog.pg_rewrite'::regclass AND oid = objid), pg_describe_object(classid, objid, 0)) FROM pg_catalog.pg_depend d
-                 WHERE refclassid = 'pg_catalog.pg_class'::regclass AND refobjid = {oid} AND deptype = 'n' AND NOT EXISTS (SELECT FROM pg_catalog.pg_depend WHERE (classid, objid, refobjid) = (d.classid, d.objid, {oid}) AND deptype <> 'n') ORDER BY 1"
+            work: definition
+                .work
+                .iter()
+                .map(|work| {
+                    rewrite::query(work, oid)
+                        .filter(|_| part.standing != Standing::Redefined)
+                        .map(|query| trip.own(query))
+                })
+                .collect(),
+            holders: trip.own(sessions::holding(
+                oid,
+                definition.lock,
+                script,
+                part,
+                context,
             )),
-            rows: subject.is_readable.then(|| trip.own(size_query(oid, &name))),
-            losses: losses.into_iter().map(|(column, query)| (column, trip.own(query.clone()), query)).collect(),
+            dependents: (is_drop || !dropped.is_empty())
+                .then(|| trip.own(dependents::of_table(oid, &dropped))),
+            also_locked: is_drop.then(|| trip.own(dependents::also_locked(oid))),
+            rows: subject
+                .is_readable
+                .then(|| trip.own(size_query(oid, &name))),
+            losses: losses
+                .into_iter()
+                .map(|(column, query)| (column, trip.own(query.clone()), query))
+                .collect(),
             subject,
         });
     }
@@ -228,6 +258,10 @@ pub fn ask(
         .and_then(|change| change.note.clone())
         .filter(|_| part.statement.is_definition());
     Asked {
+        along: definition
+            .dropped
+            .as_ref()
+            .map(|(kind, names)| trip.own(dependents::of_others(kind, names))),
         definition,
         action: note.unwrap_or_else(|| part.statement.word.to_uppercase()),
         tables,
@@ -246,6 +280,25 @@ pub fn read(part: &Part, asked: Asked, answers: &mut Answers) -> Result<Shown, F
         },
         mut bytes,
     ) = (&asked, 0);
+    for name in &definition.referenced {
+        shown.details += &format!(
+            "Lock on {}: {}.\n",
+            name.name,
+            Lock::ShareRowExclusive.words()
+        );
+    }
+    if let Some(ticket) = asked.along {
+        let along = answers.take(ticket)?.rows;
+        let first = along.first().map(|row| {
+            format!(
+                ", and drops with it {}, among them {}",
+                count(along.len(), "object"),
+                row.text(0)
+            )
+        });
+        shown.headline.extend(first.filter(|_| definition.cascades));
+        list_dependents(part, definition, "it", &along, &mut shown)?;
+    }
     for (schema, ticket) in &asked.schemas {
         let held = answers.take(*ticket)?.rows;
         let (mut names, sum): (Vec<&str>, u64) = (
@@ -331,18 +384,19 @@ fn read_table(
             sessions::table(&holders)
         );
     }
-    let dependents = answers.take(table.dependents)?.rows;
+    for row in table
+        .also_locked
+        .map(|ticket| answers.take(ticket))
+        .transpose()?
+        .iter()
+        .flat_map(|answer| &answer.rows)
+        .take(30)
+    {
+        shown.details += &format!("Lock on {}: {}.\n", row.text(0), definition.lock.words());
+    }
     shown.fingerprint += &format!("{}:{cost:?};", subject.oid);
-    if word == "drop" || word == "alter" {
-        shown.details.extend(
-            dependents
-                .iter()
-                .take(30)
-                .map(|row| format!("Depends on {name}: {}\n", row.text(0))),
-        );
-        shown
-            .fingerprint
-            .extend(dependents.iter().map(|row| row.text(0)));
+    if let Some(ticket) = table.dependents {
+        list_dependents(part, definition, name, &answers.take(ticket)?.rows, shown)?;
     }
 
     let mut lost = String::new();
@@ -420,4 +474,34 @@ fn bind(shown: &mut Shown, part: &Part, subject: &Subject, query: &str, value: &
         query: query.into(),
         value: value.into(),
     });
+}
+
+fn list_dependents(
+    part: &Part,
+    definition: &Definition,
+    name: &str,
+    dependents: &[Row],
+    shown: &mut Shown,
+) -> Result<(), Fault> {
+    let lines: String = dependents
+        .iter()
+        .take(30)
+        .map(|row| format!("Depends on {name}: {}\n", row.text(0)))
+        .collect();
+    // Among several objects, or after other statements, what depends on one may be gone too.
+    let is_alone =
+        part.statement.word == "drop" && !part.statement.text.contains(',') && part.is_first;
+    if is_alone && !definition.cascades && !dependents.is_empty() {
+        return Err(Fault::Invalid(format!(
+            "ERROR 2BP01: cannot drop {name} because other objects depend on it\n{lines}HINT: Use DROP ... CASCADE to drop the dependent objects too."
+        )));
+    }
+    shown.details += &lines;
+    shown
+        .details
+        .extend((dependents.len() > 30).then(|| format!("and {} more\n", dependents.len() - 30)));
+    shown
+        .fingerprint
+        .extend(dependents.iter().map(|row| row.text(0)));
+    Ok(())
 }

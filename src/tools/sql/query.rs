@@ -1,5 +1,6 @@
 //! `sql_query` on a real database: resolving its names, and choosing how it runs.
 
+use crate::policy::Decision;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
@@ -179,6 +180,25 @@ impl Query {
             permanent,
             ..
         } = preview::show(script, context).await?;
+        let real: Vec<Arc<Statement>> = self
+            .statements
+            .iter()
+            .map(|statement| Arc::new(statement.for_real()))
+            .collect();
+        let real = Script::new(
+            &self.pool,
+            &real,
+            &questions(&real).1,
+            script.facts.clone(),
+            context,
+        )?;
+        let verdict = context
+            .guard
+            .judge("sql_query", Some(&self.pool.name), &effects(&real)?);
+        let details = match verdict.decision {
+            Decision::Deny => format!("The policy would deny it: {}.\n{details}", verdict.reason),
+            Decision::Ask | Decision::Allow => details,
+        };
         let undo = permanent.map_or("could be undone".into(), |reason| {
             format!("could not be undone ({reason})")
         });

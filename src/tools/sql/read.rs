@@ -1,5 +1,6 @@
 //! Running statements for their rows, and a call that only reads.
 
+use super::masks::may_be_masked;
 use tokio_postgres::types::Type;
 
 use super::cover::Method;
@@ -157,10 +158,12 @@ pub async fn run(
 /// Obeys the signals among the server's notices. The others are shown unless they could quote a masked value.
 pub fn shown_notices(script: &Script, lease: &Lease, context: &Context) -> Result<String, Fault> {
     let notices = lease.notices(context)?;
-    let may_quote = script
-        .parts
-        .iter()
-        .any(|part| part.cover.reaches || part.facts.has_mask(Mask::Listed));
+    let may_quote = script.parts.iter().any(|part| {
+        part.cover.reaches
+            || part
+                .facts
+                .has_telling_trigger(|column| may_be_masked(column, &script.pool.settings))
+    });
     Ok(if may_quote && !notices.is_empty() {
         "NOTICE: left out, as it may quote a masked value\n".into()
     } else {

@@ -19,7 +19,7 @@ pub struct RowChange {
     /// For the `DO UPDATE` of an upsert, where it can be told which rows conflict.
     conflicts: Option<Conflicts>,
     /// A function or view that it uses goes by the clock or by chance.
-    has_varying_facts: bool,
+    pub has_varying_facts: bool,
 }
 
 struct Conflicts {
@@ -214,8 +214,8 @@ impl RowChange {
         let mut bound = Vec::new();
         for (column, value) in &self.clauses.set {
             let Some(value) = value else { continue };
-            if !self.varies(value) {
-                bound.push(table.cast(column, value));
+            if let Some(steady) = names::steadied(value).filter(|steady| !self.varies(steady)) {
+                bound.push(table.cast(column, &steady));
                 continue;
             }
             let tokens = lex::tokens(value).unwrap_or_else(|_| Vec::new());

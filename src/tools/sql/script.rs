@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::cover::Cover;
+use super::cover::{Cover, Method};
 use super::dependence::{Earlier, Standing};
 use super::facts::{Facts, Question};
 use super::fate::Fate;
@@ -32,6 +32,7 @@ pub struct Part {
     /// Empty unless its rows can be found by queries that are themselves harmless reads.
     pub changes: Vec<RowChange>,
     pub standing: Standing,
+    pub is_first: bool,
     pub cover: Cover,
     /// Set once it has been previewed.
     pub promise: Option<Promise>,
@@ -57,8 +58,13 @@ pub struct Binding {
 
 /// The arms of a statement that changes the rows of one table, and does nothing else.
 pub fn arms(statement: &Statement) -> Option<(&Name, Vec<Clauses>)> {
-    let table = statement
+    // The others only lock the rows of a subquery.
+    let own: Vec<_> = statement
         .changes
+        .iter()
+        .filter(|change| change.verb != Verb::Execute || change.table.is_some())
+        .collect();
+    let table = own
         .first()?
         .table
         .as_ref()
@@ -68,7 +74,7 @@ pub fn arms(statement: &Statement) -> Option<(&Name, Vec<Clauses>)> {
         .iter()
         .any(|arm| arm.source().is_some_and(|source| source.may_conflict))
         && arms.len() == 2;
-    (statement.changes.len() == 1 + usize::from(is_upsert)).then_some((table, arms))
+    (own.len() == 1 + usize::from(is_upsert)).then_some((table, arms))
 }
 
 /// What a statement may do to the rows of the tables that it names.
@@ -160,6 +166,7 @@ pub fn questions(statements: &[Arc<Statement>]) -> (Vec<Question>, Vec<usize>) {
                     .then(|| Definition::of(&statement.text)?.table)
                     .flatten(),
             );
+            open.relations.extend(statement.block_relations());
             open.changes.extend(fates(statement));
         }
         numbers.push(questions.len());
@@ -228,6 +235,7 @@ impl Script {
                 standing,
                 cover: Cover::of(statement, facts, &may_read),
                 promise: None,
+                is_first: index == 0,
             };
             for change in &part.changes {
                 earlier.add_rows(change, facts)?;
@@ -283,10 +291,23 @@ impl Script {
 
     /// The server's complaint about a statement, without masked values.
     pub fn explain(&self, part: &Part, failure: &Failure) -> Fault {
-        failure.explain(
+        match failure.explain(
             part.cover
                 .withheld(failure, &part.facts, &self.pool.settings),
-        )
+        ) {
+            Fault::Target(error, text)
+                if failure.code() == "42803"
+                    && matches!(part.cover.method, Method::Copies { .. }) =>
+            {
+                Fault::Target(
+                    error,
+                    format!(
+                        "{text}\nThe table has masked columns, so its key alone does not group it here. Select the columns by name."
+                    ),
+                )
+            }
+            fault => fault,
+        }
     }
 }
 

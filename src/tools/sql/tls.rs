@@ -68,17 +68,19 @@ pub fn connector(info: &ConnInfo) -> Result<MakeRustlsConnect, String> {
         info.tls_file("sslcert", "postgresql.crt"),
         info.tls_file("sslkey", "postgresql.key"),
     );
-    let mut config =
-        match info.get("sslcert").is_some() || (certificate.exists() && mode != "disable") {
-            true => {
-                let key = PrivateKeyDer::from_pem_file(&key)
-                    .map_err(|error| format!("cannot read the key {}: {error}", key.display()))?;
-                builder
-                    .with_client_auth_cert(certificates(&certificate)?, key)
-                    .map_err(|error| format!("cannot use the client certificate: {error}"))?
-            }
-            false => builder.with_no_client_auth(),
-        };
+    let mut config = match info.get("sslcert").is_some()
+        || (certificate.exists() && mode != "disable")
+    {
+        true => {
+            let key = PrivateKeyDer::from_pem_file(&key)
+                .map_err(|error| format!("cannot read the key {}: {error}", key.display()))?;
+            let identity = crate::tools::web::client_identity(certificates(&certificate)?, key);
+            builder.with_client_cert_resolver(
+                identity.map_err(|error| format!("cannot use the client certificate: {error}"))?,
+            )
+        }
+        false => builder.with_no_client_auth(),
+    };
     config.alpn_protocols = vec![b"postgresql".to_vec()];
     Ok(MakeRustlsConnect::new(config))
 }

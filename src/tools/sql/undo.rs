@@ -26,7 +26,9 @@ pub async fn undo(
     let (lease, mut trip) = (pool.lease(&permit.context).await?, Trip::default());
     let identity = Identity::ask(&mut trip);
     // Others may go on changing the rows' other columns, which a fixed snapshot would refuse.
-    let begin = trip.own(lease.begin_writing(Isolation::Latest, permit)?);
+    // The step itself may have deferred constraints.
+    let begin = trip
+        .own(lease.begin_writing(Isolation::Latest, permit)? + "; SET CONSTRAINTS ALL DEFERRED");
     let mut answers = lease.send(trip).await?;
     if let Some(changed) = &images.database {
         changed.check(&Identity::read(identity, &mut answers, pool)?)?;
@@ -49,23 +51,15 @@ pub async fn undo(
         lease.send(trip).await?.take(last)?;
         reverse(&lease, statement, images.transaction, blobs)
             .await
-            .map_err(|fault| match fault {
-                // Class 23 is a broken constraint.
-                Fault::Target(TargetError::SqlState(code), cause) if code.starts_with("23") => {
-                    Fault::Stale(format!(
-                        "the old rows do not fit the table as it is now: {}",
-                        cause.trim_end_matches('.')
-                    ))
-                }
-                other => other,
-            })?;
+            .map_err(as_misfit)?;
     }
     lease
         .rows(&format!(
             "SET CONSTRAINTS ALL IMMEDIATE; {}",
             if has_settings { RESET } else { "" }
         ))
-        .await?;
+        .await
+        .map_err(as_misfit)?;
     lease.notices(&permit.context)?;
     commit(&lease, &permit.context).await?;
     if has_settings {
@@ -74,6 +68,19 @@ pub async fn undo(
         lease.release()
     }
     Ok(())
+}
+
+fn as_misfit(fault: Fault) -> Fault {
+    match fault {
+        // Class 23 is a broken constraint.
+        Fault::Target(TargetError::SqlState(code), cause) if code.starts_with("23") => {
+            Fault::Stale(format!(
+                "the old rows do not fit the table as it is now: {}",
+                cause.trim_end_matches('.')
+            ))
+        }
+        other => other,
+    }
 }
 
 async fn reverse(

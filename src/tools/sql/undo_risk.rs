@@ -3,7 +3,7 @@
 use super::census::Census;
 use super::fate::Fate;
 use super::rows::RowChange;
-use super::schema::{Schema, Table, columns_of, differ};
+use super::schema::{Reference, Schema, Table, columns_of, differ};
 use crate::gate::Fault;
 
 /// What the account lacks to put rows back that met this fate.
@@ -20,7 +20,7 @@ fn missing_right(table: &Table, fate: &Fate) -> Option<&'static str> {
     }
 }
 
-fn trigger_risk(table: &Table, fate: &Fate) -> Option<String> {
+fn trigger_risk(table: &Table, fate: &Fate, schema: &Schema) -> Option<String> {
     let is_set = |column: &&String| fate.columns().contains(column);
     for trigger in table.triggers_for(fate) {
         let (name, does) = (&trigger.name, &trigger.behaviour);
@@ -56,7 +56,31 @@ fn trigger_risk(table: &Table, fate: &Fate) -> Option<String> {
             Fate::Inserted => does.refuses || !does.guards.is_empty(),
             Fate::Deleted | Fate::Emptied => does.refuses,
         };
-        if may_refuse || does.may_skip {
+        // A child that goes by its parent's key would be there twice: made anew, and put back.
+        let is_made_twice = |key: &&Reference| {
+            let has_own_key = |child: &Table| {
+                child
+                    .unique
+                    .values()
+                    .any(|unique| key.columns.iter().all(|column| unique.contains(column)))
+            };
+            does.inserts.contains(&key.child_name)
+                && key.passes_on(fate) == Some(Fate::Deleted)
+                && schema.table(key.child).is_ok_and(has_own_key)
+        };
+        let sets_key = table
+            .shape
+            .key
+            .iter()
+            .any(|column| does.stamps.contains(column) && !does.tidies.contains(column));
+        if let Some(key) = table.references.iter().find(is_made_twice) {
+            return Some(format!(
+                "the trigger {name} would make the rows of {} anew",
+                key.child_name
+            ));
+        } else if sets_key && *fate != Fate::Inserted {
+            return Some(format!("the trigger {name} would give the rows new keys"));
+        } else if may_refuse || does.may_skip {
             return Some(format!("the trigger {name} may refuse the way back"));
         } else if let Some(column) = does.rewrites.iter().find(is_set) {
             return Some(format!("the trigger {name} would compute {column} anew"));
@@ -171,7 +195,7 @@ impl RowChange {
                 return Ok(Some(format!(
                     "the old rows may break {name}, which is NOT VALID"
                 )));
-            } else if let Some(risk) = trigger_risk(table, fate) {
+            } else if let Some(risk) = trigger_risk(table, fate, schema) {
                 return Ok(Some(risk));
             }
         }

@@ -77,6 +77,11 @@ impl Settings {
         self.all(key).next()
     }
 
+    /// The entries of a setting that is a list with commas.
+    pub fn list<'a>(&'a self, key: &'a str) -> impl Iterator<Item = &'a str> {
+        self.all(key).flat_map(|list| list.split(','))
+    }
+
     pub fn is_off(&self, key: &str) -> bool {
         self.lines
             .iter()
@@ -91,6 +96,7 @@ impl Settings {
             ("%p", self.port.to_string()),
             ("%r", self.user.clone()),
             ("%n", self.alias.clone()),
+            ("%k", self.one("hostkeyalias").unwrap_or(&self.alias).into()),
             ("%d", home),
             (
                 "__PROGRAMDATA__",

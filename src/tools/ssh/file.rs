@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::job::{Job, Lookup, through_sh};
 use super::remote::{Ending, Remote};
 use crate::effect::text::size;
-use crate::gate::{Context, Fault, Permit};
+use crate::gate::{Context, Fault, Output, Permit};
 use crate::store::sha256;
 
 const LARGEST: u64 = 16_000_000;
@@ -26,7 +26,7 @@ if [ "$3" = absent ]; then
   while [ "$n" -gt 0 ]; do f=${f%/*}; rmdir -- "$f" 2>/dev/null; n=$((n - 1)); done; exit 0
 fi
 mkdir -p -- "$d" || exit
-[ "$(readlink -f -- "$d")/" = "$d" ] || [ "$d" = / ] || exit 46
+[ "$(readlink -f "$d")/" = "$d" ] || [ "$d" = / ] || exit 46
 t=$(mktemp "$d.halfhalt-XXXXXX" 2>/dev/null) && near=1 || { near=; t=$(mktemp); } || exit
 trap 'rm -f -- "$t"' EXIT
 cat >"$t" && [ "$(sum "$t")" = "$3" ] || exit
@@ -43,12 +43,103 @@ pub struct Location {
     pub path: String,
     /// How many of the folders above it do not exist yet.
     pub missing_folders: usize,
+    /// It is reached through `sudo -n`.
+    #[serde(default)]
+    pub sudo: bool,
 }
 
+/// What a look-up saw of a file: its bytes, or that there is none.
+pub type Content = Option<Vec<u8>>;
+
+/// How far below a path the links matter.
+#[derive(Clone, Copy)]
+pub enum Depth {
+    Own,
+    /// It is searched by a program that may follow them on some hosts.
+    Searched,
+    All,
+}
+
+/// An SSH target.
 pub struct Host {
     pub name: String,
     pub judge_sudo: bool,
+    /// One, or a list that each call runs on together.
+    pub members: Vec<Member>,
+}
+
+pub struct Member {
+    /// As the policy names it.
+    pub label: String,
     pub remote: Box<dyn RemoteFiles>,
+}
+
+impl Host {
+    pub fn address(&self) -> Result<Option<String>, Fault> {
+        let addresses: Vec<Option<String>> = self
+            .members
+            .iter()
+            .map(|member| member.remote.address())
+            .collect::<Result<_, _>>()?;
+        Ok(addresses
+            .into_iter()
+            .collect::<Option<Vec<_>>>()
+            .map(|all| all.join(", ")))
+    }
+
+    /// The name, and for a list also the hosts.
+    pub fn in_words(&self) -> String {
+        let labels: Vec<&str> = self
+            .members
+            .iter()
+            .map(|member| member.label.as_str())
+            .collect();
+        if labels.len() > 1 {
+            format!(
+                "the {} hosts of {} ({})",
+                labels.len(),
+                self.name,
+                labels.join(", ")
+            )
+        } else {
+            self.name.clone()
+        }
+    }
+
+    /// One result from each host's own. It has failed if any host has, and is unknown if any is.
+    pub fn gather(
+        &self,
+        mut results: Vec<Result<Output, Fault>>,
+        changes: bool,
+    ) -> Result<Output, Fault> {
+        if let Some(only) = results.pop_if(|_| self.members.len() == 1) {
+            return only;
+        }
+        let (mut output, mut is_unknown, mut has_run) = (Output::default(), false, false);
+        for (member, result) in self.members.iter().zip(results) {
+            let text = match result {
+                Ok(own) => {
+                    (output.failed, has_run) = (output.failed || own.failed, true);
+                    own.text
+                }
+                Err(fault @ (Fault::Upstream(_) | Fault::Stopped(_))) if !changes => {
+                    return Err(fault);
+                }
+                Err(fault) => {
+                    (output.failed, is_unknown) =
+                        (true, is_unknown || matches!(fault, Fault::Unknown(_)));
+                    fault.to_string()
+                }
+            };
+            output.text += &format!("[{}]\n{}\n\n", member.label, text.trim_end());
+        }
+        output.text.truncate(output.text.trim_end().len());
+        match () {
+            () if is_unknown => Err(Fault::Unknown(output.text)),
+            () if !has_run => Err(Fault::Failed(output.text)),
+            () => Ok(output),
+        }
+    }
 }
 
 async fn run_script(
@@ -67,11 +158,21 @@ async fn run_script(
         Ending::Status(status @ (0 | ABSENT | NOT_A_FILE | CHANGED)) => {
             Ok((status, printed(ran.all)))
         }
-        Ending::Status(_) => Err(Fault::Failed(format!(
-            "cannot use {}: {}",
-            path,
-            String::from_utf8_lossy(&ran.stderr.head).trim()
-        ))),
+        Ending::Status(_) => {
+            let (complaint, is_sudo) = (
+                String::from_utf8_lossy(&ran.stderr.head),
+                job.command().starts_with("sudo "),
+            );
+            let hint = if is_sudo {
+                ". halfhalt never enters a password, so `sudo -n sh` must work for this account"
+            } else {
+                ""
+            };
+            Err(Fault::Failed(format!(
+                "cannot use {path}: {}{hint}",
+                complaint.trim()
+            )))
+        }
         _ if job.changes() => Err(Fault::Unknown("the host did not confirm the write".into())),
         _ => context.check_stop().and(Err(Fault::Failed(
             "the host did not answer; repeat the call".into(),
@@ -88,35 +189,74 @@ fn printed(mut all: Vec<u8>) -> Vec<u8> {
 
 #[async_trait]
 pub trait RemoteFiles: Remote {
-    async fn locate(&self, path: &str, context: &Context) -> Result<Location, Fault> {
-        let printed = String::from_utf8(
-            run_script(self, Job::lookup(Lookup::Locate, &[path]), path, context)
-                .await?
-                .1,
+    /// With `load`, the same trip also brings the content where it can.
+    async fn locate(
+        &self,
+        given: &Location,
+        load: bool,
+        context: &Context,
+    ) -> Result<(Location, Option<Content>), Fault> {
+        let (mut path, size) = (
+            given.path.clone(),
+            if load {
+                (LARGEST + 1).to_string()
+            } else {
+                String::new()
+            },
         );
-        let found = printed
-            .as_ref()
+        // Under sudo, the script's own home would be root's.
+        if let (true, Some(rest)) = (given.sudo, given.path.strip_prefix("~/")) {
+            path = format!(
+                "{}/{rest}",
+                self.account(context)
+                    .await?
+                    .homes
+                    .first()
+                    .map_or("", String::as_str)
+            );
+        }
+        let (_, printed) = run_script(
+            self,
+            Job::lookup(Lookup::Locate, &[&path, &size]).with_sudo(given.sudo),
+            &path,
+            context,
+        )
+        .await?;
+        let (head, rest) = printed.split_at(memchr::memchr(0, &printed).unwrap_or(0));
+        let found = str::from_utf8(head)
             .ok()
-            .and_then(|text| text.split_once(':'))
+            .and_then(|text| text.split_once(':'));
+        let found = found
             .filter(|(_, real)| real.starts_with('/') && !real.split('/').any(|name| name == ".."));
         let (missing, real) =
             found.ok_or_else(|| Fault::Invalid(format!("`{path}` does not lead to a file")))?;
-        Ok(Location {
-            path: real.into(),
-            missing_folders: missing.parse().unwrap_or(0),
-        })
+        let content = match rest {
+            [_, b'-'] => Some(None),
+            [_, b'+', bytes @ ..] if bytes.len() as u64 <= LARGEST => Some(Some(bytes.into())),
+            _ => None,
+        };
+        Ok((
+            Location {
+                path: real.into(),
+                missing_folders: missing.parse().unwrap_or(0),
+                sudo: given.sudo,
+            },
+            content,
+        ))
     }
 
-    /// Where the paths that fit each pattern lead through links, by the pattern's place. With `true`, those under it too.
+    /// Where the paths that fit each pattern lead through links, by the pattern's place. `None` where the host cannot tell.
     async fn links(
         &self,
-        patterns: &[(&str, bool)],
+        patterns: &[(&str, Depth)],
         context: &Context,
-    ) -> Result<Vec<(usize, String)>, Fault> {
-        let words: Vec<_> = patterns
-            .iter()
-            .map(|(pattern, deep)| format!("{}:{pattern}", if *deep { "deep" } else { "" }))
-            .collect();
+    ) -> Result<Vec<(usize, Option<String>)>, Fault> {
+        let word = |(pattern, depth): &(&str, Depth)| match depth {
+            Depth::Own => format!(":{pattern}"),
+            Depth::Searched => format!("search:{pattern}"),
+            Depth::All => format!("deep:{pattern}"),
+        };
+        let words: Vec<String> = patterns.iter().map(word).collect();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
         let (_, printed) = run_script(
             self,
@@ -131,15 +271,19 @@ pub trait RemoteFiles: Remote {
                 .strip_prefix(':')
                 .and_then(|digits| digits.parse().ok())
                 .unwrap_or(number);
-            links.extend(line.starts_with('/').then(|| (number, line.to_owned())));
+            links.extend(
+                line.starts_with(['/', '?'])
+                    .then(|| (number, line.starts_with('/').then(|| line.to_owned()))),
+            );
         }
         Ok(links)
     }
 
-    async fn load(&self, path: &str, context: &Context) -> Result<Option<Vec<u8>>, Fault> {
+    async fn load(&self, at: &Location, context: &Context) -> Result<Content, Fault> {
+        let path = at.path.as_str();
         match run_script(
             self,
-            Job::lookup(Lookup::Load, &[path, &(LARGEST + 1).to_string()]),
+            Job::lookup(Lookup::Load, &[path, &(LARGEST + 1).to_string()]).with_sudo(at.sudo),
             path,
             context,
         )
@@ -170,7 +314,7 @@ pub trait RemoteFiles: Remote {
             STORE,
             &[&at.path, expected, &wanted, &at.missing_folders.to_string()],
         );
-        let mut job = Job::permitted(command, 120, true, permit)?;
+        let mut job = Job::permitted(command, 120, true, permit)?.with_sudo(at.sudo);
         job.input = bytes.map(Vec::from);
         match run_script(self, job, &at.path, &permit.context).await? {
             (0, _) => Ok(()),

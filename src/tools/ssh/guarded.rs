@@ -1,6 +1,6 @@
 //! Guarded files that a command reaches without naming them, through a link.
 
-use super::file::Host;
+use super::file::{Depth, Host, Member};
 use crate::classify::shell::normal_path;
 use crate::effect::{Effect, Hazard, Resource, UNKNOWN_PATH, Verb, escape_glob};
 use crate::gate::{Context, Fault};
@@ -15,8 +15,9 @@ pub fn read(host: &str, name: &str) -> Effect {
 /// The reads that `effects` make through links.
 pub async fn behind_links(
     host: &Host,
+    member: &Member,
     effects: &[Effect],
-    deep: bool,
+    depth: Depth,
     context: &Context,
 ) -> Result<Vec<Effect>, Fault> {
     let reads: Vec<_> = effects
@@ -35,10 +36,19 @@ pub async fn behind_links(
     }
     let patterns: Vec<_> = reads
         .iter()
-        .map(|(effect, path)| (path.as_str(), deep && effect.deep))
+        .map(|(effect, path)| (path.as_str(), if effect.deep { depth } else { Depth::Own }))
         .collect();
-    let linked = |(number, real): (usize, String)| {
-        let ((through, pattern), found) = (reads.get(number)?, read(&host.name, &real));
+    let linked = |(number, real): (usize, Option<String>)| {
+        let (through, pattern) = reads.get(number)?;
+        let Some(real) = real else {
+            return Some(
+                (*through)
+                    .clone()
+                    .risking(Some(Hazard::MayRevealSecret))
+                    .noting("the host cannot tell where a link in it leads"),
+            );
+        };
+        let found = read(&host.name, &real);
         let found = Effect {
             commands: through.commands.clone(),
             deep: through.deep,
@@ -55,7 +65,7 @@ pub async fn behind_links(
                 .noting(format!("a link leads to {real}"))
         })
     };
-    Ok(host
+    Ok(member
         .remote
         .links(&patterns, context)
         .await?

@@ -3,23 +3,34 @@
 use crate::effect::text::quoted;
 use crate::gate::{Fault, Permit};
 
+// BusyBox's `readlink` takes no `--`, and its `find` no `-xtype`. Every path here starts with `/` or `./`.
+
+/// With a size, it also prints so much of a regular file, or a `-` if there is no file.
 const LOCATE: &str = r#"case $1 in "~"/*) f=$HOME/${1#??};; /*) f=$1;; *) f=$PWD/$1;; esac; rest= missing=-1
 while [ ! -e "$f" ] && [ ! -L "$f" ] && [ -n "$f" ]; do rest=/${f##*/}$rest; f=${f%/*}; missing=$((missing + 1)); done
-real=$(readlink -f -- "${f:-/}") && printf 'halfhalt:%s:%s' "$missing" "${real%/}$rest""#;
+real=$(readlink -f "${f:-/}") && real=${real%/}$rest && printf 'halfhalt:%s:%s\0' "$missing" "$real" || exit
+case $2:$real in :* | *:/proc/* | *:/sys/* | *:/dev/*) exit 0;; esac
+if [ ! -e "$real" ]; then printf %s -; elif [ -f "$real" ] && [ -r "$real" ]; then printf + && exec head -c "$2" <"$real"; fi"#;
 
-/// Prints the number of each pattern that passes through a link, and where it leads. Only a link costs a process.
+/// Prints the number of each pattern that passes through a link, and where it leads, or a `?` if it cannot tell. Only a
+/// link costs a process. Of the programs called `grep`, only GNU's is known to pass over links when it walks a folder.
 const LINKS: &str = r#"IFS= n=0; printf 'halfhalt:'
+each='for x do if [ -L "$x" ] && [ -e "$x" ]; then readlink -f "$x" || echo "?"; fi; done'
 for p do
-  deep=${p%%:*} p=${p#*:}; case $p in "~"*) p=.${p#?}; cd;; esac
+  deep=${p%%:*} p=${p#*:}; case $p in "~"*) p=.${p#?}; cd;; /*) ;; *) p=./$p;; esac
+  if [ "$deep" = search ]; then case $(grep --version 2>&1) in *"(GNU grep)"*) deep=;; esac; fi
   for f in $p; do
     a=$f; while [ ! -L "$a" ] && [ "$a" != "${a%/*}" ]; do a=${a%/*}; done
-    if [ -L "$a" ]; then printf '\n:%s\n' $n; readlink -f -- "$f"; fi
-    if [ -n "$deep" ]; then printf '\n:%s\n' $n; find -L "$f" -xtype l -exec readlink -f {} +; fi
+    if [ -L "$a" ] && [ -e "$f" ]; then printf '\n:%s\n' $n; readlink -f "$f" || echo '?'; fi
+    if [ -n "$deep" ] && [ -d "$f" ]; then
+      printf '\n:%s\n' $n
+      if find -L / -prune -exec true {} +; then find -L "$f" -exec sh -c "$each" sh {} +; else echo '?'; fi
+    fi
   done 2>/dev/null
   n=$((n + 1))
 done"#;
 
-const LOAD: &str = r#"[ -e "$1" ] || exit 44; [ -f "$1" ] && [ "$(readlink -f -- "$1")" = "$1" ] || exit 45; printf 'halfhalt:' && exec head -c "$2" -- "$1""#;
+const LOAD: &str = r#"[ -e "$1" ] || exit 44; [ -f "$1" ] && [ "$(readlink -f "$1")" = "$1" ] || exit 45; printf 'halfhalt:' && exec head -c "$2" <"$1""#;
 
 /// The fixed scripts that may run before a call is judged. None changes anything.
 #[derive(Clone, Copy)]
@@ -84,6 +95,19 @@ impl Job {
             changes,
             keeps_all: false,
         })
+    }
+
+    /// Runs the same as root, if that takes no password.
+    #[must_use]
+    pub fn with_sudo(self, sudo: bool) -> Self {
+        Self {
+            command: if sudo {
+                format!("sudo -n {}", self.command)
+            } else {
+                self.command
+            },
+            ..self
+        }
     }
 
     pub fn command(&self) -> &str {

@@ -1,15 +1,18 @@
 //! `ssh_exec`.
 
+mod algorithms;
 mod config;
 mod connect;
+mod exec;
 pub mod file;
 mod guarded;
 mod job;
 mod known_hosts;
 mod live;
+mod login;
 mod remote;
+mod session;
 
-use crate::gate::settings;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -17,17 +20,17 @@ use async_trait::async_trait;
 use schemars::{JsonSchema, schema_for};
 use serde::Deserialize;
 
-use super::capture::{mask_output, report};
 use crate::classify::shell::{self, Program, Takes};
-use crate::effect::text::{one_line, shorten};
-use crate::effect::{Class, Effect, Resource};
+use crate::effect::Class;
 use crate::gate::{
-    Action, Arguments, Backend, Committed, Context, Credentials, Fault, Finding, Health, Output,
-    Permit, Plan, Preview, Spec, choose, typed,
+    Arguments, Backend, Context, Credentials, Fault, Finding, Health, Plan, Spec, choose, typed,
 };
+use crate::policy::Policy;
 use crate::policy::file::Operands;
-use crate::policy::{Decision, Policy};
-pub use file::Host;
+use exec::Exec;
+pub use exec::explain;
+use file::Depth;
+pub use file::{Host, Member};
 pub use job::Job;
 use job::Lookup;
 pub use live::Live;
@@ -124,10 +127,14 @@ impl Backend for Ssh {
             host: host.clone(),
             command: command.clone(),
             seconds: call.timeout_seconds.unwrap_or(USUAL_SECONDS),
-            changes: analysis.effects.iter().any(Effect::changes),
+            unreached: Vec::new(),
             effects: analysis.effects.clone(),
             prints_found_lines: analysis.prints_found_lines,
-            follows_links: analysis.follows_links,
+            depth: match (analysis.follows_links, analysis.prints_found_lines) {
+                (true, _) => Depth::All,
+                (false, true) => Depth::Searched,
+                (false, false) => Depth::Own,
+            },
         };
         Ok(Plan {
             target: Some(name.clone()),
@@ -140,18 +147,28 @@ impl Backend for Ssh {
     async fn address(&self, target: &str) -> Result<Option<String>, Fault> {
         self.hosts
             .get(target)
-            .map_or(Ok(None), |host| host.remote.address())
+            .map_or(Ok(None), |host| host.address())
     }
 
     fn credentials(&self, found: &mut Credentials) {
-        for host in self.hosts.values() {
-            host.remote.credentials(found);
+        for member in self.hosts.values().flat_map(|host| &host.members) {
+            member.remote.credentials(found);
         }
     }
 
     async fn examine(&self, context: &Arc<Context>) -> Vec<Finding> {
         let mut findings = Vec::new();
-        for (name, host) in &self.hosts {
+        let members: Vec<_> = self
+            .hosts
+            .values()
+            .flat_map(|target| target.members.iter().map(move |member| (target, member)))
+            .collect();
+        for (target, host) in members {
+            let name = if target.members.len() > 1 {
+                format!("{} ({})", target.name, host.label)
+            } else {
+                target.name.clone()
+            };
             let job = Job::lookup(Lookup::Identity, &[]);
             let said = host
                 .remote
@@ -186,168 +203,5 @@ impl Backend for Ssh {
             findings.push(Finding::new(health, format!("ssh.{name}"), text));
         }
         findings
-    }
-}
-
-struct Exec {
-    host: Arc<Host>,
-    command: String,
-    seconds: u64,
-    changes: bool,
-    effects: Vec<Effect>,
-    prints_found_lines: bool,
-    follows_links: bool,
-}
-
-/// Each command of a line with its effects, and which of them ask.
-pub fn explain(effects: &[Effect], tool: &str, target: &str, context: &Context) -> String {
-    let (mut text, mut last) = (String::new(), None);
-    for effect in effects.iter().take(200) {
-        let words = effect.commands.last().map(|words| {
-            words
-                .iter()
-                .map(|word| {
-                    word.as_deref()
-                        .map_or("…".into(), crate::effect::text::quoted)
-                })
-                .collect::<Vec<_>>()
-                .join(" ")
-        });
-        let command = words.unwrap_or_else(|| "(redirection or syntax)".into());
-        if last.replace(command.clone()).as_ref() != Some(&command) {
-            text += &format!("$ {}\n", one_line(&shorten(&command, 300)));
-        }
-        let what = match (&effect.resource, &effect.note) {
-            (Resource::Program { .. }, None) if !effect.changes() => "only reads".into(),
-            (Resource::Program { .. }, Some(note)) => note.clone(),
-            _ => effect.to_string(),
-        };
-        let asks = context
-            .guard
-            .judge(tool, Some(target), std::slice::from_ref(effect))
-            .decision
-            != Decision::Allow;
-        text += &format!(
-            "    {}{}\n",
-            one_line(&what),
-            if asks { "  <- asks" } else { "" }
-        );
-    }
-    text
-}
-
-#[async_trait]
-impl Action for Exec {
-    async fn resolve(
-        &mut self,
-        effects: &mut Vec<Effect>,
-        context: &Arc<Context>,
-    ) -> Result<(), Fault> {
-        let account = self.host.remote.account(context).await?;
-        if !account.is_posix {
-            let effect = Effect::unknown(
-                Resource::Program {
-                    target: self.host.name.clone(),
-                    words: vec![shorten(&self.command, 200).into_owned()],
-                },
-                "the login shell is not a POSIX one, and may read the line differently",
-            );
-            effects.push(effect.clone());
-            self.effects.push(effect);
-            self.changes = true;
-        } else {
-            let linked =
-                guarded::behind_links(&self.host, effects, self.follows_links, context).await?;
-            self.effects.extend(
-                linked
-                    .iter()
-                    .filter(|effect| !context.may_read(effect))
-                    .cloned(),
-            );
-            effects.extend(linked);
-        }
-        account.add_spellings(effects);
-        Ok(())
-    }
-
-    async fn preview(&mut self, context: &Arc<Context>) -> Result<Preview, Fault> {
-        let headline = format!("runs on {}: {}", self.host.name, self.command);
-        Ok(Preview {
-            headline,
-            details: explain(&self.effects, "ssh_exec", &self.host.name, context),
-            permanent: Some("a remote command is not journaled".into()),
-            ..Preview::default()
-        })
-    }
-
-    async fn commit(self: Box<Self>, permit: Permit) -> Result<Committed, Fault> {
-        let context = &permit.context;
-        let job = Job::permitted(self.command.clone(), self.seconds, self.changes, &permit)?;
-        let ran = self.host.remote.run(&job, context).await?;
-        let mask = |text: &str| {
-            let mut words = self
-                .command
-                .split([' ', '\n', '\'', '"', ';', '|', '<', ')']);
-            let named = words
-                .find(|word| settings::is_mixed(word))
-                .unwrap_or_default();
-            let text = mask_output(
-                text,
-                &context.guard.redactor().for_file(named, text.as_bytes()),
-            );
-            let host = &self.host.name;
-            super::excerpts::mask(
-                &text,
-                Some(host),
-                self.prints_found_lines,
-                |name| guarded::read(host, name),
-                context,
-            )
-        };
-        let show = |ending: &str| report(&ran.stdout, &ran.stderr, ending, context.room(), &mask);
-        let errors = String::from_utf8_lossy(&ran.stderr.head);
-        let wants_password = [
-            "a password is required",
-            "a terminal is required",
-            "no tty present",
-        ]
-        .iter()
-        .any(|sign| errors.contains(sign));
-        let lost = "the connection dropped before the command ended; it was not sent again";
-        match &ran.ending {
-            Ending::Status(status) if wants_password => Err(Fault::Failed(show(&format!(
-                "exit status {status}; halfhalt never enters a password, so the user must allow this command with NOPASSWD in sudoers"
-            )))),
-            Ending::Status(status) => Ok(Committed::Done(Output {
-                text: show(&format!("exit status {status}")),
-                masked: true,
-                failed: *status != 0 && self.changes,
-                ..Output::default()
-            })),
-            Ending::Signal(name) => Ok(Committed::Done(Output {
-                text: show(&format!("ended by signal {name}")),
-                masked: true,
-                failed: true,
-                ..Output::default()
-            })),
-            Ending::Cut { text, .. } if self.changes => Err(Fault::Unknown(format!(
-                "{text}\n{}",
-                show("no exit status")
-            ))),
-            Ending::Cut {
-                text,
-                stopped: true,
-            } => Err(Fault::Stopped(text.clone())),
-            Ending::Cut { text, .. } => Err(Fault::Failed(show(&format!(
-                "{text}; narrow it, or raise timeout_seconds"
-            )))),
-            Ending::Lost if self.changes => Err(Fault::Unknown(format!(
-                "{lost}\n{}",
-                show("no exit status")
-            ))),
-            Ending::Lost => Err(Fault::Failed(show(&format!(
-                "{lost}. Repeat the call to reconnect"
-            )))),
-        }
     }
 }

@@ -12,7 +12,7 @@ pub trait Remote: Send + Sync {
     /// Connects, if need be.
     async fn account(&self, context: &Context) -> Result<Account, Fault>;
 
-    /// Sends the command at most once. An error means that it was not sent.
+    /// Sends a change at most once. An error means that it was not sent.
     async fn run(&self, job: &Job, context: &Context) -> Result<Ran, Fault>;
 
     fn credentials(&self, _found: &mut Credentials) {}
@@ -36,6 +36,8 @@ pub struct Ran {
     /// All of `stdout`, if the job asks for it.
     pub all: Vec<u8>,
     pub ending: Ending,
+    /// Whether the host has sent anything at all for it.
+    pub has_answered: bool,
 }
 
 pub enum Ending {

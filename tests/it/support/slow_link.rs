@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, mpsc};
 use std::time::{Duration, Instant};
 
-use super::services::{Database, lab};
-use super::{Client, Site, UNLIMITED};
+use super::services::{Database, Sshd, lab};
+use super::{Client, Site, UNLIMITED, json};
 
 const DELAY: Duration = Duration::from_millis(30);
 
@@ -130,4 +130,23 @@ pub fn sql_round_trips() -> Vec<(&'static str, usize, usize)> {
             format!("delete from t where id = {round}")
         }),
     ]
+}
+
+/// The round trips of an edit on a host on a warm connection, with its preview and approval.
+pub fn remote_edit_round_trips() -> usize {
+    let sshd = Sshd::new(
+        "echo 0 >data/f; sed -i 's/^[^ ]*/box/' known_hosts; echo 'HostKeyAlias box' >>config",
+    );
+    let link = SlowLink::to(sshd.port);
+    sshd.sh(&format!("sed -i 's/^Port .*/Port {}/' config", link.port));
+    let site = Site::new(&sshd.policy());
+    let mut client = site.client();
+    client.ssh("uptime").is("ran");
+    let edit = |round: usize| {
+        link.trips_of(|| {
+            let held = client.call("edit_file", json!({"target": "box", "path": sshd.data("f"), "old": round.to_string(), "new": (round + 1).to_string()}));
+            site.approve(&mut client, &held).is("ran");
+        })
+    };
+    (0..3).map(edit).min().unwrap()
 }
