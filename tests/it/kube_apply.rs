@@ -24,7 +24,8 @@ fn state(namespace: &Namespace, manifest: &Value) -> Value {
         "get -f - -o json --show-managed-fields",
         &manifest.to_string(),
     );
-    let mut object: Value = serde_json::from_str(&text.replace(&namespace.0, "NAMESPACE")).unwrap();
+    let listed: Value = serde_json::from_str(&text.replace(&namespace.0, "NAMESPACE")).unwrap();
+    let mut object = listed.pointer("/items/0").unwrap_or(&listed).clone();
     let managers = object["metadata"]["managedFields"]
         .as_array()
         .unwrap()
@@ -328,4 +329,18 @@ fn lists_are_merged_by_the_keys_that_the_server_names() {
         }
     }
     assert!(found > 200, "{found}");
+}
+
+#[test]
+fn an_object_whose_annotation_holds_a_version_is_mended() {
+    let map = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"a": "1"}});
+    let (namespace, mut damaged) = (Namespace::new(&map.to_string()), map.clone());
+    damaged["metadata"]["resourceVersion"] = "1".into();
+    let patch = json!({"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": damaged.to_string()}}});
+    namespace.kubectl(&format!("patch cm c -p '{patch}'"));
+    let site = namespace.site("modifying = 'allow'");
+    apply(&mut site.client(), "", &map).is("ran");
+    namespace
+        .feed("apply -f -", &map.to_string())
+        .has("unchanged");
 }

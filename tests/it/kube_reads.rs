@@ -150,7 +150,7 @@ fn the_other_reads_work_and_the_unsupported_is_refused_by_name() {
         ("get pod -- -x", "nothing after"),
         ("get pod/-x", "not a valid name"),
         ("get pods -o go-template=x", "not supported"),
-        ("apply -f /etc/hostname", "stdin"),
+        ("apply -f -", "stdin"),
         ("get podz", "did you mean `pods`?"),
         ("get pod none", "NotFound"),
         (

@@ -276,7 +276,7 @@ fn one_session_for_each_connection_is_enough() {
             json!({"target": "box", "path": sshd.data("f"), "old": "a", "new": "b"}),
         )
         .is("ran");
-    assert_eq!(sshd.sh("grep -c Accepted log"), "2\n");
+    assert_eq!(sshd.sh("grep -c 'Accepted publickey' log"), "2\n");
     let calls: Vec<u64> = (0..4)
         .map(|number| client.begin("ssh_exec", json!({"command": format!("sleep 0.5{number}")})))
         .collect();

@@ -75,7 +75,7 @@ async fn filter(
     shown.extend(notes.iter().take(5).copied());
     // grep's 1 only says that nothing matched.
     Ok(Output {
-        failed: printed.status > 1,
+        failed: printed.status > 1 || (printed.status == 1 && printed.stderr.total > 0),
         ..shown.into()
     })
 }

@@ -28,6 +28,7 @@ impl Isolation for Sandbox {
         );
         let folder = data.path.join("data");
         std::fs::create_dir(&folder)?;
+        std::fs::create_dir_all(scratch.path.join("own"))?;
         for (name, bytes) in &task.files {
             let path = folder.join(name);
             path.parent().map(std::fs::create_dir_all).transpose()?;

@@ -9,6 +9,7 @@ use russh::keys::agent::client::{AgentClient, AgentStream};
 use russh::keys::ssh_key::public::KeyData;
 use russh::keys::{self, Certificate, HashAlg, PrivateKey, PrivateKeyWithHashAlg};
 use russh::{AgentAuthError, Signer};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 
 use super::config::Settings;
 use crate::effect::text::read_text;
@@ -84,17 +85,51 @@ async fn agent(host: &Settings) -> Result<Option<Agent>, String> {
     let unusable = |error: &dyn std::fmt::Display| {
         format!("the agent at {} cannot be used: {error}", socket.display())
     };
-    let mut client = AgentClient::connect(
-        channel::connect(&socket)
-            .await
-            .map_err(|error| unusable(&error))?,
-    )
-    .dynamic();
-    let identities = client
-        .request_identities()
+    let mut stream = channel::connect(&socket)
         .await
         .map_err(|error| unusable(&error))?;
-    Ok(Some(Agent { client, identities }))
+    let identities = identities(&mut stream)
+        .await
+        .map_err(|error| unusable(&error))?;
+    Ok(Some(Agent {
+        client: AgentClient::connect(stream).dynamic(),
+        identities,
+    }))
+}
+
+/// The agent's keys. The library's own request fails as a whole if one of them is of a kind that it does not know.
+async fn identities(
+    stream: &mut (impl AsyncRead + AsyncWrite + Unpin),
+) -> std::io::Result<Vec<AgentIdentity>> {
+    const REQUEST_IDENTITIES: [u8; 5] = [0, 0, 0, 1, 11];
+    stream.write_all(&REQUEST_IDENTITIES).await?;
+    let mut answer = vec![0; stream.read_u32().await?.min(1_000_000) as usize];
+    stream.read_exact(&mut answer).await?;
+    // After the message's type and a count, keys and comments take turns, each behind its length.
+    let (mut rest, mut fields) = (answer.get(5..).unwrap_or_default(), Vec::new());
+    while let Some((field, more)) = rest
+        .split_first_chunk()
+        .and_then(|(length, more)| more.split_at_checked(u32::from_be_bytes(*length) as usize))
+    {
+        fields.push(field);
+        rest = more;
+    }
+    let identity = |bytes: &[u8]| {
+        let certified =
+            Certificate::from_bytes(bytes).map(|certificate| AgentIdentity::Certificate {
+                certificate,
+                comment: String::new(),
+            });
+        certified
+            .or_else(|_| {
+                keys::PublicKey::from_bytes(bytes).map(|key| AgentIdentity::PublicKey {
+                    key,
+                    comment: String::new(),
+                })
+            })
+            .ok()
+    };
+    Ok(fields.into_iter().step_by(2).filter_map(identity).collect())
 }
 
 fn beside(path: &std::path::Path, ending: &str) -> PathBuf {
