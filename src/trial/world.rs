@@ -15,7 +15,7 @@ use crate::tools::Engines;
 use crate::tools::capture::Capture;
 use crate::tools::kube::{Cluster, Order};
 use crate::tools::sql::Database;
-use crate::tools::ssh::file::{Content, Depth, Location, Member, RemoteFiles};
+use crate::tools::ssh::file::{Content, Depth, Location, Member, RemoteFiles, Sight};
 use crate::tools::ssh::{Account, Ending, Host, Job, Ran, Remote};
 
 #[derive(Default)]
@@ -121,6 +121,7 @@ impl RemoteFiles for ScriptedHost {
     async fn links(
         &self,
         _: &[(&str, Depth)],
+        _: Sight,
         _: &Context,
     ) -> Result<Vec<(usize, Option<String>)>, Fault> {
         Ok(Vec::new())

@@ -247,8 +247,10 @@ fn a_kustomization_is_built_from_the_files_that_the_gate_lets_through() {
     site.write("base/kustomization.yaml", "resources: [c.yaml]\nconfigMapGenerator: [{name: g, files: [conf=app.conf], options: {disableNameSuffixHash: true}}]")
         .write("base/app.conf", "one")
         .write("base/c.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {a: x}}")
-        .write("prod/kustomization.yaml", "resources: [../base]\nnamePrefix: prod-\npatches:\n- target: {name: c}\n  patch: |\n    - {op: replace, path: /data/a, value: z}")
+        .write("prod/kustomization.yaml", "resources: [../base]\nlabels: [{pairs: {env: base}}]\ntransformers: [t.yaml]\nnamePrefix: prod-\npatches:\n- target: {name: c}\n  patch: |\n    - {op: replace, path: /data/a, value: z}")
         .write("leak/kustomization.yaml", "configMapGenerator: [{name: e, envs: [.env]}]")
+        .write("prod/t.yaml", "{apiVersion: builtin, kind: PatchTransformer, metadata: {name: t}, path: p.yaml}")
+        .write("prod/p.yaml", "{apiVersion: v1, kind: ConfigMap, metadata: {name: c, annotations: {patched: 'yes'}}}")
         .write("leak/.env", "KEY=hidden");
     let mut client = site.client();
     let held = client.kubectl("apply -k prod");
@@ -343,4 +345,36 @@ fn an_object_whose_annotation_holds_a_version_is_mended() {
     namespace
         .feed("apply -f -", &map.to_string())
         .has("unchanged");
+}
+
+#[test]
+fn yaml_is_read_as_kubectl_reads_it() {
+    let (manifest, namespace) = (
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {a: x, a: z, commit: 12345e678}}",
+        Namespace::new(""),
+    );
+    let site = namespace.site("modifying = 'allow'");
+    site.client()
+        .call(
+            "kubectl",
+            json!({"command": "apply -f -", "stdin": manifest}),
+        )
+        .is("ran");
+    namespace.feed("apply -f -", manifest).has("unchanged");
+}
+
+#[test]
+fn a_second_port_of_the_same_number_replaces_nothing() {
+    let service = |ports: Value| json!({"apiVersion": "v1", "kind": "Service", "metadata": {"name": "dns"}, "spec": {"clusterIP": "None", "ports": ports}});
+    let [udp, tcp] = ["UDP", "TCP"]
+        .map(|protocol| json!({"name": protocol.to_lowercase(), "port": 53, "protocol": protocol}));
+    let namespace = Namespace::new(&service(json!([udp])).to_string());
+    let site = namespace.site("modifying = 'allow'");
+    for (ports, left) in [(json!([udp, tcp]), "UDP TCP"), (json!([tcp]), "TCP")] {
+        apply(&mut site.client(), "", &service(ports)).is("ran");
+        assert_eq!(
+            namespace.kubectl("get svc dns -o jsonpath={..protocol}"),
+            left
+        );
+    }
 }

@@ -63,7 +63,7 @@ const FIXES: [&str; 30] = [
     "delete from orders where id between 20 and 25",
     "delete from items where order_id = 30; delete from orders where id = 30",
     "update items set amount = amount * 2 where order_id = 7",
-    "insert into items (order_id, sku, amount) values (8, 'p1', 5)",
+    "insert into items values (nextval('items_id_seq'), 8, 'p1', 5)",
     "delete from items a using items b where a.sku = b.sku and a.amount = b.amount and a.id > b.id",
     "update products set price = round(price * 1.1, 2)",
     "update products set title = 'Renamed thing', stock = default where sku = 'p2'",

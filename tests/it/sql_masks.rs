@@ -87,6 +87,14 @@ fn a_query_that_filters_or_computes_on_a_masked_column_asks_and_still_shows_no_v
         ("select c from customers x (a, b, c) limit 1", MASK),
         ("select mail(1)", MASK),
         (
+            "declare c cursor for select email from customers; fetch 1 from c",
+            MASK,
+        ),
+        (
+            "create temp table x as select email from customers; table x",
+            MASK,
+        ),
+        (
             "select count(*) from staff where email not in (select email from customers)",
             "count\n1",
         ),

@@ -61,7 +61,11 @@ fn values_are_what_psql_prints() {
         "null::int",
         "E'two\\nlines'",
     ];
-    for value in values {
+    let has_multiranges = database.version() >= 14;
+    for value in values
+        .into_iter()
+        .filter(|value| has_multiranges || !value.contains("multirange"))
+    {
         let sql = format!("select {value} as v -- a comment");
         assert_eq!(
             client.sql(&sql).is("ran").text,
@@ -126,9 +130,9 @@ fn side_effects_ask_wherever_they_hide_and_pure_functions_do_not() {
          create function writes(t) returns int language sql as 'insert into log values (1) returning 1';
          create function liar() returns bool stable language plpgsql as $$ begin return pg_try_advisory_lock(1); end $$;
          create function dynamic() returns void language plpgsql as $$ begin execute 'sel' || 'ect 1'; end $$;
-         create function lower(int) returns bool return liar(); create function sneaky(int, int) returns bool return liar(); create operator === (function = sneaky, leftarg = int, rightarg = int);
+         create function lower(int) returns bool language sql as 'select liar()'; create function sneaky(int, int) returns bool language sql as 'select liar()'; create operator === (function = sneaky, leftarg = int, rightarg = int);
          create view inner_view as select liar(); create view outer_view as select * from inner_view; create view hashes as select rolpassword from pg_authid;
-         create domain checked as int check (liar()); create function step(int, int) returns int return liar()::int; create aggregate agg(int) (sfunc = step, stype = int);
+         create domain checked as int check (liar()); create function step(int, int) returns int language sql as 'select liar()::int'; create aggregate agg(int) (sfunc = step, stype = int);
          create function net(numeric) returns numeric language sql as 'select $1 / 1.25'; create function total() returns bigint language plpgsql as $$ begin return (select count(*) from t); end $$;
          create view report as select net(id), total() from t; create function peek() returns text language sql as 'select max(rolpassword) from pg_authid'",
         "",
@@ -168,9 +172,15 @@ fn side_effects_ask_wherever_they_hide_and_pure_functions_do_not() {
     client
         .sql("commit; insert into log values (1)")
         .is("failed");
+    // From version 14 on, END can name a column, and a function's body can be parsed SQL.
+    let is_recent = database.version() >= 14;
     client
         .sql("select 1 end; insert into log values (1)")
-        .is("held");
+        .is(if is_recent { "held" } else { "failed" });
+    if is_recent {
+        database.psql("create function parsed() returns bool return liar()");
+        client.sql("select parsed()").is("held");
+    }
     assert_eq!(database.psql("select count(*) from log"), "0");
 }
 

@@ -181,6 +181,9 @@ fn unique_values_go_back_in_whatever_order_they_need() {
             "a = case when id <= 1000 then (id - 1) * 7919 % 2003 + 10000 else a end, b = case when id > 1 then (id - 1) * 541 % 2003 + 10000 end",
         ),
     ] {
+        if indexes.contains("nulls not") && Database::new("").version() < 15 {
+            continue;
+        }
         let in_order =
             "create temp table s as table t; truncate t; insert into t select * from s order by id";
         let mut lab = with_few_rights(&format!(
@@ -195,8 +198,9 @@ fn the_order_heeds_each_partitions_own_index_and_its_collation() {
     let mut lab = with_few_rights(
         "create table t (list int, id int, n int, word text, primary key (list, id)) partition by list (list);
          create table p1 partition of t for values in (1); create table p2 partition of t for values in (2);
-         create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false);
-         create unique index on p1 (n); create unique index on p2 (n); create unique index on p2 (word collate blind);
+         create unique index on p1 (n); create unique index on p2 (n);
+         do $$ begin create collation blind (provider = icu, locale = 'und-u-ks-level2', deterministic = false); create unique index on p2 (word collate blind);
+           exception when feature_not_supported then create unique index on p2 (lower(word)); end $$;
          insert into t select list, n, n, chr(97 + n) from generate_series(1, 2) list, generate_series(3 - list, 3 * list) n",
     );
     change_and_undo(

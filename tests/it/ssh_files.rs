@@ -92,6 +92,20 @@ fn with_sudo_a_file_has_the_same_rules_diff_and_undo_and_even_a_read_asks() {
 
     site.set_policy(&format!("{}judge_sudo = true", sshd.policy()));
     client.call("read_file", file).is("ran");
+    // The look-up for links sees what the command will, or else says that it cannot tell.
+    sshd.sh("ln -s ../data/.env home/link; ln -s closed/file home/dark; ln home/app.conf home/twin; : >uses");
+    let agent = |name: &str| Client::start(&mut site.command(&["serve", "--agent", name]), false);
+    agent("a").ssh("sudo -n cat ~/link").is("denied");
+    assert_eq!(sshd.sh("cat uses; touch locked"), "used\n");
+    site.prompt(&agent("b").ssh("sudo -n cat ~/dark"))
+        .has("cannot tell");
+    sshd.sh("rm locked");
+    let held = client.call(
+        "write_file",
+        json!({"target": "box", "path": "~/app.conf", "sudo": true, "content": "new"}),
+    );
+    site.approve(&mut client, &held).is("ran");
+    assert_eq!(sshd.sh("cat home/twin"), "new");
     client
         .call(
             "read_file",

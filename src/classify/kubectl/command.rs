@@ -106,11 +106,12 @@ pub fn pipeline(line: &str) -> Result<Vec<Vec<String>>, String> {
                 skipped = at + words.len();
                 continue;
             }
-            (None, '|') if !rest.starts_with("||") => {
+            (None, '|') if rest.starts_with("||") => return Err("there is no shell here, so `||` has no meaning; leave it out, as the reply says whether it failed".into()),
+            (None, '|') => {
                 commands.push(std::mem::take(&mut open));
                 continue;
             }
-            (None, ';' | '|' | '&' | '<' | '>' | '`' | '\n') => {
+            (None, ';' | '&' | '<' | '>' | '`' | '\n') => {
                 return Err(format!(
                     "there is no shell here, so `{}` has no meaning; give one kubectl command, with pipes if you like",
                     c.escape_default()

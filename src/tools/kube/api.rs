@@ -148,9 +148,16 @@ impl Answer {
             .and_then(Value::as_str)
             .map_or_else(|| String::from_utf8_lossy(&self.bytes), Into::into);
         // A rejected patch is quoted back with the whole object, which may be a Secret.
-        let message = message
-            .split_once("Invalid value: \"{")
-            .map_or(&*message, |(start, _)| start);
+        let quoted = ["Invalid value: \"{", "Invalid value: \"map["]
+            .iter()
+            .find_map(|lead| message.split_once(lead));
+        let message = quoted.map_or(message.to_string(), |(start, rest)| {
+            let reason = ["}\": ", "]\": "]
+                .iter()
+                .filter_map(|end| Some(rest.rsplit_once(end)?.1))
+                .min_by_key(|reason| reason.len());
+            format!("{start}{}", reason.unwrap_or_default())
+        });
         let budgets = super::object::items(&status, "/details/causes")
             .iter()
             .filter(|cause| text(cause, "/reason") == "DisruptionBudget");
@@ -164,7 +171,7 @@ impl Answer {
             TargetError::HttpStatus(self.status),
             format!(
                 "Error from server ({reason}): {}{budget}",
-                shorten(message, 2000)
+                shorten(&message, 2000)
             ),
         ))
     }

@@ -278,10 +278,16 @@ impl Live {
         } else {
             Vec::new()
         };
-        let facts: [(&str, Vec<String>); 9] = [
+        let facts: [(&str, Vec<String>); 12] = [
             ("Name", one("/metadata/name")),
             ("Namespace", one("/metadata/namespace")),
             ("Kind", one("/kind")),
+            ("Status", one("/status/phase")),
+            ("Node", one("/spec/nodeName")),
+            (
+                "IP",
+                [one("/status/podIP"), one("/spec/clusterIP")].concat(),
+            ),
             ("Created", one("/metadata/creationTimestamp")),
             ("Terminating", one("/metadata/deletionTimestamp")),
             ("Controlled By", owners),

@@ -97,6 +97,15 @@ pub fn essence(object: &Value) -> Value {
     {
         remove(&mut object, "/metadata", &["annotations"]);
     }
+    // The token controller fills these in.
+    if text(&object, "/type") == "kubernetes.io/service-account-token" {
+        remove(&mut object, "", &["data"]);
+        remove(
+            &mut object,
+            "/metadata/annotations",
+            &["kubernetes.io/service-account.uid"],
+        );
+    }
     // The node controller mirrors a node's conditions in these.
     if let Some(taints) = object
         .pointer_mut("/spec/taints")

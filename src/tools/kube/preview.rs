@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 use super::api::{Call, together};
 use super::kind::Scope;
 use super::live::Live;
-use super::object::{essence, is_owned_by, mask, number, remove, text};
+use super::object::{essence, is_owned_by, mask, number, pairs, remove, text};
 use super::planned::{Change, deletes_when_scaled};
 use crate::effect::text::count;
 use crate::effect::{ALL, Verb};
@@ -85,6 +85,15 @@ impl Change {
         }
     }
 
+    fn changes_a_label(&self) -> bool {
+        let [before, after] = [&self.before, &self.after].map(|object| {
+            object
+                .as_ref()
+                .map_or(Vec::new(), |object| pairs(object, "/metadata/labels"))
+        });
+        before.iter().any(|label| !after.contains(label))
+    }
+
     /// Why making the old object again would not restore it.
     fn obstacle(&self) -> Option<String> {
         let (kind, object) = (
@@ -111,6 +120,13 @@ impl Change {
             {
                 "does not let such a change be reversed"
             }
+            Verb::Change
+                if kind.is("pods")
+                    && object.pointer("/metadata/ownerReferences").is_some()
+                    && self.changes_a_label() =>
+            {
+                "may leave its controller, which then replaces it"
+            }
             Verb::Change if !self.lost_claims().is_empty() => {
                 "deletes the volumes of the pods that go"
             }
@@ -128,6 +144,9 @@ impl Change {
                 "holds more than its manifest"
             }
             _ if is_any("pods jobs") => "runs once, and loses its state",
+            Verb::Delete if text(object, "/type") == "kubernetes.io/service-account-token" => {
+                "would come back with another token"
+            }
             Verb::Delete if is_any("serviceaccounts") => "takes its tokens with it",
             Verb::Delete
                 if object
@@ -224,6 +243,11 @@ impl Live {
                 .take(60)
                 .map(|label| format!("- {label} (goes with it)\n")),
         );
+        if along.iter().any(|label| {
+            label.starts_with("replicaset.") || label.starts_with("controllerrevision.")
+        }) {
+            details += "An undo makes it anew, without its rollout history.\n";
+        }
         let mut headline = match changing.as_slice() {
             [] => "changes no object".into(),
             [only] => only.headline(),

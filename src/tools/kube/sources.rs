@@ -16,7 +16,11 @@ use crate::tools::isolation::{Isolation, Task};
 pub const MOST_BYTES: u64 = 16_000_000;
 const KUSTOMIZATIONS: [&str; 3] = ["kustomization.yaml", "kustomization.yml", "Kustomization"];
 /// The keys of a kustomization under which text can be a path.
-const PATH_KEYS: &str = "resources bases components crds configurations generators transformers validators patchesStrategicMerge path files envs env";
+const PATH_KEYS: &str = "resources bases components crds configurations generators transformers validators patchesStrategicMerge path paths files envs env";
+/// Under these, a key is a label or a field of an object, whatever it is called.
+const DATA_KEYS: &str = "commonLabels commonAnnotations labels annotations metadata fieldSpecs generatorOptions options";
+/// These name settings, which can name files in turn.
+const PLUGIN_KEYS: [&str; 3] = ["generators", "transformers", "validators"];
 
 fn find(inputs: &mut Inputs<'_>, path: &Path) -> Result<Place, Unread> {
     inputs.find(&path.to_string_lossy())
@@ -75,18 +79,33 @@ pub struct Kustomization {
     files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
-fn named_paths<'a>(value: &'a Value, key: &str, found: &mut Vec<&'a str>) {
+/// Each text that may be a path, with its key.
+fn named_paths<'a>(value: &'a Value, key: &'a str, found: &mut Vec<(&'a str, &'a str)>) {
     match value {
         // A generator's file may be given as `name=path`.
         Value::String(text)
             if PATH_KEYS.split(' ').any(|known| known == key) && !text.contains('\n') =>
         {
-            found.extend(text.rsplit('=').next())
+            found.push((
+                key,
+                text.split_once('=')
+                    .filter(|_| key == "files")
+                    .map_or(text, |(_, path)| path),
+            ));
         }
-        Value::Array(items) => items.iter().for_each(|item| named_paths(item, key, found)),
-        Value::Object(fields) => fields
-            .iter()
-            .for_each(|(key, field)| named_paths(field, key, found)),
+        Value::Array(items) => {
+            for item in items {
+                named_paths(item, key, found);
+            }
+        }
+        Value::Object(fields) => {
+            for (key, field) in fields
+                .iter()
+                .filter(|(key, _)| !DATA_KEYS.split(' ').any(|known| known == *key))
+            {
+                named_paths(field, key, found);
+            }
+        }
         _ => {}
     }
 }
@@ -110,11 +129,11 @@ impl Kustomization {
             folder: inputs.find(folder)?.absolute(),
             files: BTreeMap::new(),
         };
-        let mut paths = vec![found.folder.clone()];
-        while let Some(mut path) = paths.pop() {
-            let (mut place, is_first) = (find(inputs, &path)?, found.files.is_empty());
-            let is_folder = place.absolute().is_dir();
-            if is_folder || is_first {
+        let mut paths = vec![(found.folder.clone(), false)];
+        while let Some((mut path, is_plugin)) = paths.pop() {
+            let mut place = find(inputs, &path)?;
+            let is_folder = place.absolute().is_dir() || found.files.is_empty();
+            if is_folder {
                 let own = KUSTOMIZATIONS
                     .iter()
                     .map(|name| path.join(name))
@@ -128,28 +147,33 @@ impl Kustomization {
                 continue;
             }
             let bytes = inputs.bytes(&place)?;
-            if is_folder {
-                let parsed = serde_saphyr::from_str_with_options(
+            if is_folder || is_plugin {
+                let parsed = serde_saphyr::from_multiple_with_options(
                     &encoding_rs::UTF_8.decode(&bytes).0,
                     yaml_options(),
                 );
-                let (document, mut named): (Value, _) = (
-                    parsed.map_err(|_| Fault::Invalid(format!("`{place}` is not valid YAML")))?,
+                let (documents, mut named) = (
+                    Value::Array(
+                        parsed
+                            .map_err(|_| Fault::Invalid(format!("`{place}` is not valid YAML")))?,
+                    ),
                     Vec::new(),
                 );
-                named_paths(&document, "", &mut named);
-                if let Some(remote) = named.iter().find(|name| {
-                    name.contains("://")
+                named_paths(&documents, "", &mut named);
+                for (key, name) in named {
+                    if name.contains("://")
                         || name.starts_with("github.com/")
                         || name.starts_with("git@")
-                }) {
-                    return Err(Fault::Invalid(format!("`{place}` names {}, and nothing is fetched; save it in the workspace first", shorten(remote, 200))).into());
+                    {
+                        return Err(Fault::Invalid(format!("`{place}` names {}, and nothing is fetched; save it in the workspace first", shorten(name, 200))).into());
+                    }
+                    // What is missing is for kustomize to report.
+                    let next = plain(&path.with_file_name("").join(name));
+                    paths.extend(
+                        (Path::new(name).is_relative() && next.exists())
+                            .then(|| (next, PLUGIN_KEYS.contains(&key))),
+                    );
                 }
-                paths.extend(
-                    named
-                        .iter()
-                        .map(|name| plain(&path.with_file_name("").join(name))),
-                );
             }
             found.files.insert(path, bytes);
         }

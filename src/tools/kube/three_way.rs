@@ -220,6 +220,32 @@ impl Merge<'_> {
             .filter(|(index, _)| partner(last, *index, wanted).is_none())
             .map(|(_, item)| item)
             .collect();
+        // The server would merge such a change into the wrong one of two items with the same key.
+        let is_repeated = |item: &Value| {
+            [wanted, now]
+                .iter()
+                .any(|items| items.iter().filter(|other| id(other) == id(item)).count() > 1)
+        };
+        if !key.is_empty()
+            && changed
+                .iter()
+                .chain(dropped.iter().copied())
+                .any(is_repeated)
+        {
+            let foreign = now
+                .iter()
+                .filter(|item| !wanted.iter().chain(last).any(|own| id(own) == id(item)));
+            patch.insert(
+                field.into(),
+                wanted
+                    .iter()
+                    .chain(foreign)
+                    .cloned()
+                    .chain([json!({"$patch": "replace"})])
+                    .collect(),
+            );
+            return;
+        }
         let order: Vec<Value> = wanted.iter().map(id).collect();
         if !order.is_empty()
             && (!changed.is_empty()

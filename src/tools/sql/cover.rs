@@ -297,7 +297,7 @@ impl Cover {
             && masks().all(|(.., mask)| mask >= Mask::Credential);
         let needs_table = says(SYSTEM_COLUMNS)
             || says("tablesample")
-            || (says("group only") && is_safe_by_origin);
+            || (says("group only for") && is_safe_by_origin);
         let shares_name = reached.iter().any(|table| {
             named
                 .iter()

@@ -14,7 +14,7 @@ use super::trip::Failure;
 use crate::classify::sql::Statement;
 use crate::classify::sql::clauses::Clauses;
 use crate::classify::sql::definition::Definition;
-use crate::classify::sql::names::Name;
+use crate::classify::sql::names::{self, Builtin, Name};
 use crate::classify::sql::settings::Setting;
 use crate::effect::{Effect, Resource, Verb};
 use crate::gate::{Context, Fault};
@@ -183,8 +183,24 @@ pub fn table_resource(target: &str, name: &Name) -> Resource {
     }
 }
 
+/// A function with side effects that it calls. `nextval` in a plain VALUES is no more than a column's default is.
+fn acting(statement: &Statement) -> Option<&String> {
+    let mentions = &statement.mentions;
+    let mut all = mentions
+        .calls
+        .iter()
+        .chain(&mentions.attributes)
+        .filter(|name| names::builtin(name) == Some(Builtin::Acts));
+    let first = all.next()?;
+    let is_list = |arms: &[Clauses]| matches!(arms, [only] if only.with.is_empty() && only.source().is_some_and(|source| source.listed.is_some()));
+    let only_numbers = first == "nextval"
+        && all.next().is_none()
+        && arms(statement).is_some_and(|(_, arms)| is_list(&arms));
+    (!only_numbers).then_some(first)
+}
+
 fn row_changes(statement: &Statement, facts: &Facts) -> Result<Vec<RowChange>, Fault> {
-    let is_harmless = facts.concerns.is_empty() && statement.mentions.acting().is_none();
+    let is_harmless = facts.concerns.is_empty() && acting(statement).is_none();
     let Some((table, arms)) = arms(statement)
         .filter(|_| is_harmless)
         .and_then(|(name, arms)| Some((facts.relation(name)?, arms)))
@@ -218,7 +234,7 @@ impl Script {
     ) -> Result<Self, Fault> {
         let may_read =
             |name: &Name| context.may_read(&Effect::read(table_resource(&pool.name, name)));
-        let (mut parts, mut earlier) = (Vec::new(), Earlier::default());
+        let (mut parts, mut earlier, mut has_copied) = (Vec::new(), Earlier::default(), false);
         for (index, (statement, number)) in statements.iter().zip(numbers).enumerate() {
             let facts = facts
                 .get(*number)
@@ -228,12 +244,29 @@ impl Script {
             if standing == Standing::Redefined {
                 changes.clear();
             }
+            let mut cover = Cover::of(statement, facts, &may_read);
+            // A cursor, a temporary table or SQL in a string carries values past the masks.
+            let runs_text = statement
+                .mentions
+                .acting()
+                .is_some_and(|name| name.contains("_to_xml") || name.starts_with("dblink"));
+            if (has_copied && standing == Standing::Redefined)
+                || (runs_text && !pool.settings.mask.is_empty())
+            {
+                (cover.method, cover.reaches) = (
+                    Method::ByOrigin {
+                        hides_computed: true,
+                    },
+                    true,
+                );
+            }
+            has_copied |= cover.computes_on.is_some() && !statement.is_query;
             let part = Part {
                 statement: statement.clone(),
                 facts: facts.clone(),
                 changes,
                 standing,
-                cover: Cover::of(statement, facts, &may_read),
+                cover,
                 promise: None,
                 is_first: index == 0,
             };
@@ -314,10 +347,7 @@ impl Script {
 impl Part {
     /// Why running even a piece of it could do more than read.
     pub fn concern(&self) -> Option<String> {
-        let acting = self
-            .statement
-            .mentions
-            .acting()
+        let acting = acting(&self.statement)
             .map(|function| format!("the function {function} has side effects"));
         acting.or_else(|| {
             self.facts

@@ -14,6 +14,29 @@ pub struct Settings {
     lines: Vec<(String, String)>,
 }
 
+fn printed(program: &str, words: &[&str]) -> String {
+    Command::new(program)
+        .args(words)
+        .stdin(Stdio::null())
+        .output()
+        .map_or(String::new(), |output| {
+            String::from_utf8_lossy(&output.stdout).trim().into()
+        })
+}
+
+/// Fills in each `${NAME}` that is set.
+fn with_variables(path: &str) -> String {
+    let names = path
+        .split("${")
+        .skip(1)
+        .filter_map(|rest| Some(rest.split_once('}')?.0));
+    names.fold(path.to_owned(), |path, name| {
+        std::env::var(name).map_or(path.clone(), |value| {
+            path.replace(&format!("${{{name}}}"), &value)
+        })
+    })
+}
+
 impl Settings {
     pub fn resolve(destination: &str, config: Option<&Path>) -> Result<Self, String> {
         let mut ssh = Command::new("ssh");
@@ -91,6 +114,11 @@ impl Settings {
     /// Fills in the tokens that `ssh -G` leaves.
     pub fn expand(&self, text: &str) -> String {
         let home = expand_home("~").to_string_lossy().into_owned();
+        let local = if text.to_lowercase().contains("%l") {
+            printed("uname", &["-n"])
+        } else {
+            String::new()
+        };
         let tokens = [
             ("%h", self.host.clone()),
             ("%p", self.port.to_string()),
@@ -98,6 +126,16 @@ impl Settings {
             ("%n", self.alias.clone()),
             ("%k", self.one("hostkeyalias").unwrap_or(&self.alias).into()),
             ("%d", home),
+            ("%l", local.clone()),
+            ("%L", local.split('.').next().unwrap_or_default().into()),
+            (
+                "%i",
+                if text.contains("%i") {
+                    printed("id", &["-u"])
+                } else {
+                    String::new()
+                },
+            ),
             (
                 "__PROGRAMDATA__",
                 std::env::var("ProgramData").unwrap_or_default(),
@@ -119,7 +157,7 @@ impl Settings {
 
     pub fn paths(&self, key: &str) -> Vec<PathBuf> {
         self.all(key)
-            .map(|path| expand_home(&self.expand(path)))
+            .map(|path| expand_home(&self.expand(&with_variables(path))))
             .collect()
     }
 

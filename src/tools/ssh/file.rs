@@ -15,10 +15,11 @@ const ABSENT: u32 = 44;
 const NOT_A_FILE: u32 = 45;
 const CHANGED: u32 = 46;
 
-/// The copy that takes the new content has the owner and mode of the old. Where it cannot, the file is written in place.
+/// The copy that takes the new content has the owner, mode and attributes of the old. Where it cannot, or the file has
+/// other names, it is written in place.
 const STORE: &str = r#"f=$1 d=${1%/*}/
 sum() { if [ -e "$1" ]; then { sha256sum 2>/dev/null || shasum -a 256; } <"$1" | cut -c1-64; else echo absent; fi; }
-owner() { ls -ldn -- "$1" | awk '{ print $1, $3, $4 }'; }
+owner() { ls -ldn -- "$1" | awk '{ print $1, $2, $3, $4 }'; }
 same() { [ ! -L "$f" ] && [ "$(sum "$f")" = "$1" ]; }
 same "$2" || exit 46
 if [ "$3" = absent ]; then
@@ -31,7 +32,7 @@ t=$(mktemp "$d.halfhalt-XXXXXX" 2>/dev/null) && near=1 || { near=; t=$(mktemp); 
 trap 'rm -f -- "$t"' EXIT
 cat >"$t" && [ "$(sum "$t")" = "$3" ] || exit
 if [ -e "$f" ]; then
-  { chown --reference="$f" "$t"; chmod --reference="$f" "$t"; } 2>/dev/null
+  { cp --attributes-only --preserve=all -- "$f" "$t"; touch -- "$t"; } 2>/dev/null
   [ "$(owner "$t")" = "$(owner "$f")" ] || near=
 else chmod "$(printf %o $((0666 & ~0$(umask))))" "$t"; fi
 same "$2" || exit 46
@@ -58,6 +59,16 @@ pub enum Depth {
     /// It is searched by a program that may follow them on some hosts.
     Searched,
     All,
+}
+
+/// What a look-up can see, beside the command that it is made for.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sight {
+    Same,
+    /// Both run under sudo.
+    Root,
+    /// Only the command does.
+    Less,
 }
 
 /// An SSH target.
@@ -249,18 +260,42 @@ pub trait RemoteFiles: Remote {
     async fn links(
         &self,
         patterns: &[(&str, Depth)],
+        sight: Sight,
         context: &Context,
     ) -> Result<Vec<(usize, Option<String>)>, Fault> {
-        let word = |(pattern, depth): &(&str, Depth)| match depth {
+        // The login shell expands `~` before sudo runs.
+        let home = self
+            .account(context)
+            .await?
+            .homes
+            .first()
+            .filter(|_| sight == Sight::Root)
+            .map_or("~".into(), |home| crate::effect::escape_glob(home));
+        let patterns: Vec<(String, Depth)> = patterns
+            .iter()
+            .map(|(pattern, depth)| {
+                (
+                    pattern
+                        .strip_prefix('~')
+                        .map_or((*pattern).into(), |rest| format!("{home}{rest}")),
+                    *depth,
+                )
+            })
+            .collect();
+        let word = |(pattern, depth): &(String, Depth)| match depth {
             Depth::Own => format!(":{pattern}"),
             Depth::Searched => format!("search:{pattern}"),
             Depth::All => format!("deep:{pattern}"),
         };
-        let words: Vec<String> = patterns.iter().map(word).collect();
+        let first = if sight == Sight::Less { "blind" } else { "" };
+        let words: Vec<String> = [first.into()]
+            .into_iter()
+            .chain(patterns.iter().map(word))
+            .collect();
         let words: Vec<_> = words.iter().map(String::as_str).collect();
         let (_, printed) = run_script(
             self,
-            Job::lookup(Lookup::Links, &words),
+            Job::lookup(Lookup::Links, &words).with_sudo(sight == Sight::Root),
             "the command's paths",
             context,
         )

@@ -1,8 +1,8 @@
 //! Guarded files that a command reaches without naming them, through a link.
 
-use super::file::{Depth, Host, Member};
+use super::file::{Depth, Host, Member, Sight};
 use crate::classify::shell::normal_path;
-use crate::effect::{Effect, Hazard, Resource, UNKNOWN_PATH, Verb, escape_glob};
+use crate::effect::{Effect, Hazard, Resource, UNKNOWN_PATH, Verb, Words, escape_glob};
 use crate::gate::{Context, Fault};
 
 pub fn read(host: &str, name: &str) -> Effect {
@@ -65,11 +65,23 @@ pub async fn behind_links(
                 .noting(format!("a link leads to {real}"))
         })
     };
-    Ok(member
-        .remote
-        .links(&patterns, context)
-        .await?
-        .into_iter()
-        .filter_map(linked)
-        .collect())
+    let is_sudo = |words: &Words| {
+        words
+            .first()
+            .and_then(Option::as_deref)
+            .is_some_and(|name| name.rsplit('/').next() == Some("sudo"))
+    };
+    let links = match reads
+        .iter()
+        .any(|(effect, _)| effect.commands.iter().any(is_sudo))
+    {
+        false => member.remote.links(&patterns, Sight::Same, context).await,
+        true if !host.judge_sudo => member.remote.links(&patterns, Sight::Less, context).await,
+        // sudoers may allow the command, and no shell.
+        true => match member.remote.links(&patterns, Sight::Root, context).await {
+            Err(Fault::Failed(_)) => member.remote.links(&patterns, Sight::Less, context).await,
+            found => found,
+        },
+    };
+    Ok(links?.into_iter().filter_map(linked).collect())
 }

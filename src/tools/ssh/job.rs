@@ -14,7 +14,8 @@ if [ ! -e "$real" ]; then printf %s -; elif [ -f "$real" ] && [ -r "$real" ]; th
 
 /// Prints the number of each pattern that passes through a link, and where it leads, or a `?` if it cannot tell. Only a
 /// link costs a process. Of the programs called `grep`, only GNU's is known to pass over links when it walks a folder.
-const LINKS: &str = r#"IFS= n=0; printf 'halfhalt:'
+/// The first argument is `blind` where the command will see more than this script can.
+const LINKS: &str = r#"IFS= n=0 blind=$1; shift; printf 'halfhalt:'
 each='for x do if [ -L "$x" ] && [ -e "$x" ]; then readlink -f "$x" || echo "?"; fi; done'
 for p do
   deep=${p%%:*} p=${p#*:}; case $p in "~"*) p=.${p#?}; cd;; /*) ;; *) p=./$p;; esac
@@ -22,6 +23,10 @@ for p do
   for f in $p; do
     a=$f; while [ ! -L "$a" ] && [ "$a" != "${a%/*}" ]; do a=${a%/*}; done
     if [ -L "$a" ] && [ -e "$f" ]; then printf '\n:%s\n' $n; readlink -f "$f" || echo '?'; fi
+    if [ -n "$blind" ]; then
+      a=$f; while [ ! -e "$a" ] && [ ! -L "$a" ] && [ "$a" != "${a%/*}" ]; do a=${a%/*}; done; a=${a:-/}
+      if [ ! -e "$a" ] || { [ -d "$a" ] && ! { [ -r "$a" ] && [ -x "$a" ]; }; } || { [ -n "$deep" ] && ! find -L "$a" >/dev/null; }; then printf '\n:%s\n?\n' $n; fi
+    fi
     if [ -n "$deep" ] && [ -d "$f" ]; then
       printf '\n:%s\n' $n
       if find -L / -prune -exec true {} +; then find -L "$f" -exec sh -c "$each" sh {} +; else echo '?'; fi
