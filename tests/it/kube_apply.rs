@@ -350,7 +350,7 @@ fn an_object_whose_annotation_holds_a_version_is_mended() {
 #[test]
 fn yaml_is_read_as_kubectl_reads_it() {
     let (manifest, namespace) = (
-        "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {a: x, a: z, commit: 12345e678}}",
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: c}, data: {a: x, a: z}}",
         Namespace::new(""),
     );
     let site = namespace.site("modifying = 'allow'");
@@ -361,6 +361,10 @@ fn yaml_is_read_as_kubectl_reads_it() {
         )
         .is("ran");
     namespace.feed("apply -f -", manifest).has("unchanged");
+    // A commit that looks like a huge number must not be stored as `.inf`.
+    let call = json!({"command": "apply -f -", "stdin": manifest.replace("a: z", "a: 12345e678")});
+    site.client().call("kubectl", call).has("12345e678");
+    assert_eq!(namespace.kubectl("get cm c -o jsonpath={.data.a}"), "z");
 }
 
 #[test]

@@ -74,12 +74,12 @@ pub fn check_name(name: &str) -> Result<(), String> {
     }
 }
 
-/// As for kubectl, `0644` is octal, the last of two equal keys counts, and a commit such as `12345e678` is text.
+/// As for kubectl, `0644` is octal, and the last of two equal keys counts.
 pub fn yaml_options() -> serde_saphyr::Options {
     serde_saphyr::options! {
         legacy_octal_numbers: true,
         duplicate_keys: serde_saphyr::options::DuplicateKeyPolicy::LastWins,
-        non_finite_float_policy: serde_saphyr::options::NonFiniteFloatPolicy::AsString,
+
     }
 }
 
