@@ -19,6 +19,7 @@ fn new_objects_and_edits_are_those_that_kubectl_makes() {
     [&ours, &theirs]
         .iter()
         .for_each(|namespace| drop(namespace.kubectl("create cm c --from-literal=old=1")));
+    let generated = regex::Regex::new(r"[0-9a-f-]{36}|10\.96\.0\.\d+").unwrap();
     for (line, object) in [
         ("create job by-hand --from=cronjob/nightly", "job/by-hand"),
         (
@@ -52,10 +53,7 @@ fn new_objects_and_edits_are_those_that_kubectl_makes() {
         );
         let state = |namespace: &Namespace| {
             let text = namespace.kubectl(&format!("get {object} -o jsonpath={{.metadata.labels}}{{.metadata.annotations.c}}{{.metadata.annotations.cronjob\\\\.kubernetes\\\\.io/instantiate}}{{.metadata.ownerReferences}}{{.spec}}{{.data}}"));
-            regex::Regex::new(r"[0-9a-f-]{36}|10\.96\.0\.\d+")
-                .unwrap()
-                .replace_all(&text, "")
-                .into_owned()
+            generated.replace_all(&text, "").into_owned()
         };
         assert_eq!(state(&ours), state(&theirs), "{line}");
     }

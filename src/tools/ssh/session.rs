@@ -18,6 +18,8 @@ use super::remote::{Account, Ending, Ran};
 use crate::gate::Context;
 use crate::tools::capture::Capture;
 
+type OpeningChannel = JoinHandle<Result<Channel<Msg>, russh::Error>>;
+
 const OPEN_TIME: Duration = Duration::from_secs(5);
 const KILL_TIME: Duration = Duration::from_millis(650);
 /// A connection that has answered so recently is taken to be alive.
@@ -36,7 +38,7 @@ pub struct Connection {
     pub room: AtomicUsize,
     hops: Vec<Settings>,
     /// A session that was opened ahead, which saves the next command a round trip.
-    spare: Mutex<Option<JoinHandle<Result<Channel<Msg>, russh::Error>>>>,
+    spare: Mutex<Option<OpeningChannel>>,
     last_heard: Mutex<Instant>,
 }
 
