@@ -194,10 +194,10 @@ fn sandbox() {
     if let Ok(srt) = std::env::var("SRT") {
         time("srt true", 11, || site.sh(&format!("exec {srt} true")));
     }
-    site.write("app/.env", "KEY=hidden");
+    site.write("app/.env", "KEY=swordfish");
     fill(&site, "tree", 100_000, 100);
     time("run_command true, 100000 files", 11, || {
-        client.run("cat app/.env").lacks("hidden")
+        client.run("cat app/.env").lacks("swordfish")
     });
     time("one walk of those (find)", 11, || {
         site.sh("exec find . -name nothing")
