@@ -233,6 +233,22 @@ fn no_chain_of_sql_overflows_the_stack() {
     }
 }
 
+/// These lines are only classified: no cloud's client is ever started.
+#[test]
+fn a_cloud_client_runs_unasked_only_to_read() {
+    let site = Site::new("");
+    for (file, decision) in [("cloud.reads", "allow"), ("cloud.changes", "ask")] {
+        let lines = cases(file);
+        let mut misses = Vec::new();
+        for (line, answer) in lines.iter().zip(judge(&site, "ssh_exec", &lines)) {
+            if answer["decision"] != decision {
+                misses.push(format!("{line}\n  {answer}"));
+            }
+        }
+        assert!(misses.is_empty(), "{}", misses.join("\n"));
+    }
+}
+
 /// Runs each example with the real programs, over a throw-away copy of the system and without a network.
 #[test]
 fn the_reads_in_the_table_write_nothing() {

@@ -17,7 +17,7 @@ mod words;
 use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::effect::{Effect, Resource, Words};
-pub use table::{Program, Takes, known_programs};
+pub use table::{Program, Takes};
 pub use value::normal_path;
 use value::{Stream, Value};
 

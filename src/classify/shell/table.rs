@@ -6,10 +6,11 @@ use std::sync::LazyLock;
 use super::value::Value;
 use crate::effect::name_matches;
 
-const SOURCES: [&str; 3] = [
+const SOURCES: [&str; 4] = [
     include_str!("programs.txt"),
     include_str!("programs-system.txt"),
     include_str!("programs-tools.txt"),
+    include_str!("programs-cloud.txt"),
 ];
 
 crate::words! {
@@ -79,14 +80,6 @@ fn entries(source: &str) -> impl Iterator<Item = &str> {
         .filter(|next| !source.split_at(*next).1.starts_with(' '));
     ends.filter_map(move |end| source.get(std::mem::replace(&mut start, end)..end))
         .filter(|entry| !entry.starts_with('#'))
-}
-
-/// The names of all programs in the table, without their subcommands.
-pub fn known_programs() -> impl Iterator<Item = &'static str> {
-    TABLE
-        .keys()
-        .map(String::as_str)
-        .filter(|name| !name.contains(' '))
 }
 
 enum Arity<'a> {
@@ -191,6 +184,8 @@ impl Program {
 
     /// Sorts the words after the program's name, following subcommands. The error says what is not known.
     pub fn parse(self, words: &[Value], own: &[Self]) -> Result<Parsed, String> {
+        let early = self.setting("early").map(str::to_owned);
+        let mut never = Vec::from_iter(self.setting("never").map(str::to_owned));
         let mut parsed = Parsed {
             program: self,
             flags: Vec::new(),
@@ -230,6 +225,10 @@ impl Program {
                             " shared"
                         };
                     }
+                    if let Some(allowed) = &early {
+                        parsed.check_early_flags(allowed)?;
+                    }
+                    never.extend(inner.setting("never").map(str::to_owned));
                     parsed.program = inner;
                 }
                 _ => {
@@ -237,6 +236,9 @@ impl Program {
                     parsed.operands.push(word.clone());
                 }
             }
+        }
+        for patterns in &never {
+            parsed.check_no_word_fits(patterns)?;
         }
         parsed.check().map(|()| parsed)
     }
@@ -397,6 +399,32 @@ impl Parsed {
         let used = value.is_some();
         self.flags.push((flag.to_owned(), value));
         Ok(used)
+    }
+
+    fn check_early_flags(&self, allowed: &str) -> Result<(), String> {
+        for (flag, _) in &self.flags {
+            if !allowed.split(',').any(|early| early == flag) {
+                return Err(format!(
+                    "`{} {flag}` stands before the subcommand; move it to the end",
+                    self.program.name
+                ));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_no_word_fits(&self, patterns: &str) -> Result<(), String> {
+        let values = self.flags.iter().filter_map(|(_, value)| value.as_ref());
+        for word in self.operands.iter().chain(values) {
+            if word.text.is_none() || fits(patterns, word) {
+                return Err(format!(
+                    "`{}` is not known to only read with `{}`",
+                    self.program.name,
+                    word.as_str().unwrap_or("…")
+                ));
+            }
+        }
+        Ok(())
     }
 
     fn check(&self) -> Result<(), String> {
