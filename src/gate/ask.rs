@@ -21,7 +21,8 @@ use crate::store::{now, random_id, sha256_of_json};
 
 const PREVIEW_TIME: Duration = Duration::from_secs(10);
 
-/// What an approval is bound to besides its call: what the preview showed, the effects, and the target's address.
+/// What an approval is bound to besides its call: the facts that the engine put in `Preview::fingerprint` (not the
+/// preview's text), the effects, and the target's address.
 fn fingerprint(judged: &Judged, preview: &Preview) -> String {
     // The same words may come to mean other things, through a link or a view. What was staged cannot.
     let outer = if preview.saved.is_some() {

@@ -56,7 +56,8 @@ impl Step<'_> {
     ///
     /// Everything that changes something comes through here: a tool's call, a command, the changes that the command
     /// staged, and an undo. Each stage takes what only the one before it can make, so none can be skipped. The gate
-    /// never waits for a person: a held call ends here, and comes again once it is answered.
+    /// never waits for a person: a held call ends here, and comes again once it is answered. An undo is the operator's
+    /// own act, so `judge` clears it without the policy.
     pub async fn decide(&self, trail: &mut Trail, mut call: Resolved) -> Result<End, Fault> {
         loop {
             let cleared = match self.judge(trail, call) {

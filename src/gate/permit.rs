@@ -8,9 +8,11 @@ use super::fault::Fault;
 use crate::store::Store;
 use crate::store::journal::{Draft, Entry};
 
-/// The gate's word that an action may run. Only `Step::record_intent` makes one.
+/// The gate's word that an action may run. Only `Step::record_intent` makes one. It serves the whole of that action's
+/// `commit`, and names no resource: what may be touched is fixed by the action that was judged.
 ///
-/// The lowest function that can change anything takes one: `Edit::make` and `node::rename` for files,
+/// Above the system's and the drivers' own calls, each engine has one way to write, which takes one:
+/// `Edit::make` and `node::rename` for files,
 /// `Script::Permitted` for the sandbox, `Job::permitted` for SSH, `Lease::begin_writing` for PostgreSQL, and
 /// `Mode::Real` and `Live::exec` for Kubernetes. So an engine that has one can write:
 ///
@@ -68,7 +70,8 @@ impl Permit {
         }
     }
 
-    /// Fails for a call that was judged as a read, so that a fault in a classifier or an engine changes nothing.
+    /// Fails for a call that was judged as a read, so that an engine cannot write for it by mistake. A command on a host
+    /// or in a pod has no such net: there the classifier alone says that it only reads.
     pub fn demand_change(&self) -> io::Result<()> {
         self.journal.as_ref().map(drop).ok_or_else(only_a_read)
     }

@@ -60,7 +60,7 @@ impl Gate {
         let limits = &self.setup.policy.limits;
         match barrier {
             Barrier::Halted(halt) if halt.cause == Cause::Budget => Ok(self.halted(&Halt {
-                reason: self.sum_up(state)?,
+                reason: self.sum_up_once(halt, state)?,
                 ..halt.clone()
             })),
             Barrier::Halted(halt) => Ok(self.halted(halt)),
@@ -87,6 +87,21 @@ impl Gate {
                 )
             }
         }
+    }
+
+    /// Summing up reads the log, which an agent that ignores its halt must not make the server do at every call.
+    fn sum_up_once(&self, halt: &Halt, state: &Snapshot) -> io::Result<String> {
+        let summaries = &self.setup.summaries;
+        if let Some((id, text)) = summaries.lock().get(&self.agent)
+            && *id == halt.id
+        {
+            return Ok(text.clone());
+        }
+        let text = self.sum_up(state)?;
+        summaries
+            .lock()
+            .insert(self.agent.clone(), (halt.id.clone(), text.clone()));
+        Ok(text)
     }
 
     /// What a run did with its budget.

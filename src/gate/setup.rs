@@ -1,5 +1,6 @@
 //! A policy together with the back ends that it configures.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -22,6 +23,8 @@ pub struct Setup {
     pub policy_hash: String,
     /// Why the policy's file, which has changed since, cannot be loaded.
     pub reload_error: Mutex<Option<String>>,
+    /// For each agent that is out of steps: the id of that halt, and what the run did.
+    pub(super) summaries: Mutex<HashMap<String, (String, String)>>,
     pub guard: Arc<Guard>,
     pub backends: Vec<Arc<dyn Backend>>,
     /// The tools that an agent can see and call.
@@ -107,6 +110,7 @@ impl Setup {
             policy,
             policy_hash,
             reload_error: Mutex::default(),
+            summaries: Mutex::default(),
             guard: Arc::new(guard),
             backends,
             tools,

@@ -112,7 +112,7 @@ pub struct Approval {
     pub class: Class,
     pub rule: String,
     pub effects: Arc<[Effect]>,
-    /// The hash of what the preview showed, the effects, and `address`.
+    /// The hash of the facts behind the preview, the effects, and `address`.
     pub fingerprint: String,
     /// What the target's name resolved to. `None` in the workspace.
     #[serde(default)]

@@ -301,3 +301,16 @@ fn an_empty_policy_file_is_refused() {
         .has("is empty")
         .has("extends = \"default\"");
 }
+
+#[test]
+fn each_halt_for_the_budget_sums_up_the_run_so_far() {
+    let site = Site::new("[limits]\nsteps = 1\n");
+    let mut client = site.client();
+    client.write("a", "a").is("ran");
+    for _ in 0..2 {
+        client.read("a").is("halted").has("It made 1 change");
+    }
+    site.confirm(&["resume", "--steps", "1"]);
+    client.write("b", "b").is("ran");
+    client.read("b").is("halted").has("It made 2 changes");
+}
